@@ -1,0 +1,1 @@
+"""Edge inference agent: cameras in, pinned accelerators, results out over MQTT."""
