@@ -1,0 +1,8 @@
+"""Turns Hub checkpoints of ResNet and DETR into ONNX, without torch.
+
+It runs as a child process, `python -m falconet.convert CHECKPOINT_DIR OUTPUT.onnx`, so that the
+service never holds `onnx` or a model's weights. This file must stay free of imports.
+"""
+
+# Part of the cache key of a converted model: raise it whenever the output changes.
+VERSION: int = 1
