@@ -1,0 +1,50 @@
+// A view of one picture in somebody else's memory.
+#pragma once
+
+#include <array>
+#include <cstddef>
+
+namespace falconet {
+
+inline constexpr int kMaxFrameSide = 32768;
+
+enum class Format { kI420, kI422, kI444, kNv12, kYuyv, kBgr, kRgb, kGray };
+enum class Matrix { kBt601, kBt709, kBt2020 };
+
+struct Plane {
+  const void* data = nullptr;  // The first sample of the top row.
+  std::ptrdiff_t stride = 0;   // Bytes from one row to the next; of any sign.
+};
+
+struct Frame {
+  Format format = Format::kI420;
+  int width = 0;  // As stored, before rotation.
+  int height = 0;
+  std::array<Plane, 3> planes{};
+  Matrix matrix = Matrix::kBt601;
+  bool full_range = false;  // For YUV and grey; RGB is always full.
+  int bit_depth = 8;        // 9 to 16, for planar YUV, in the low bits of 16-bit samples.
+  int rotation = 0;         // Degrees counter-clockwise that turn the stored picture upright.
+
+  [[nodiscard]] bool sideways() const { return rotation == 90 || rotation == 270; }
+  [[nodiscard]] int upright_width() const { return sideways() ? height : width; }
+  [[nodiscard]] int upright_height() const { return sideways() ? width : height; }
+};
+
+// The memory that one plane must cover. Nothing outside it is ever read.
+struct PlaneShape {
+  int rows = 0;
+  int columns = 0;
+  int samples = 0;  // For each column: 3 for RGB, 2 for YUYV and for the chroma of NV12.
+  int sample_bytes = 0;
+
+  [[nodiscard]] int row_bytes() const { return columns * samples * sample_bytes; }
+};
+
+int plane_count(Format format);
+PlaneShape plane_shape(const Frame& frame, int index);
+
+// Throws std::invalid_argument if a field is out of range or a plane is missing.
+void validate(const Frame& frame);
+
+}  // namespace falconet

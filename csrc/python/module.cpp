@@ -1,0 +1,335 @@
+// falconet._core: checks numpy arrays, and hands their memory to the library without the GIL.
+// falconet.preprocess is its public face.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <initializer_list>
+#include <limits>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "falconet/nms.hpp"
+#include "falconet/preprocess.hpp"
+#include "falconet/simd.hpp"
+
+namespace py = pybind11;
+
+namespace falconet {
+namespace {
+
+using Shape = std::vector<py::ssize_t>;
+template <class T>
+using Packed = py::array_t<T, py::array::c_style | py::array::forcecast>;
+
+template <class Error = py::value_error, class... Values>
+[[noreturn]] void fail(const char* format, const Values&... values) {
+  throw Error(std::string(py::str(format).format(values...)));
+}
+
+Shape shape_of(const py::array& array) { return {array.shape(), array.shape() + array.ndim()}; }
+py::tuple as_tuple(const Shape& shape) { return {py::cast(shape)}; }
+
+template <class Enum>
+Enum choose(const char* name, const py::handle& value,
+            std::initializer_list<std::pair<const char*, Enum>> choices) {
+  py::list names;
+  for (const auto& [text, choice] : choices) {
+    if (py::str(text).equal(value)) return choice;
+    names.append(text);
+  }
+  fail("{}: found {!r}, expected one of {}", name, value, py::str(", ").attr("join")(names));
+}
+
+int as_int(const char* name, const py::handle& value) {
+  if (PyIndex_Check(value.ptr()) == 0) {
+    fail<py::type_error>("{}: found {!r}, expected an integer", name, value);
+  }
+  try {
+    return value.cast<int>();
+  } catch (const py::cast_error&) {
+    fail("{}: found {}, expected an integer of 32 bits", name, value);
+  }
+}
+
+py::array as_array(const char* name, const py::handle& value, const py::dtype& dtype) {
+  if (!py::isinstance<py::array>(value)) {
+    fail<py::type_error>("{}: found {}, expected a numpy array", name,
+                         py::type::of(value).attr("__name__"));
+  }
+  auto array = py::reinterpret_borrow<py::array>(value);
+  if (!array.dtype().equal(dtype)) {
+    fail<py::type_error>("{}: found dtype {}, expected {}", name, array.dtype(), dtype);
+  }
+  return array;
+}
+
+// For small inputs, which may be copied: any array or sequence of numbers that T can stand for.
+template <class T>
+Packed<T> as_numbers(const char* name, const py::handle& value) {
+  constexpr bool kWhole = std::numeric_limits<T>::is_integer;
+  const char* expected = kWhole ? "integers" : "real numbers";
+  const py::array array = py::array::ensure(value);
+  if (!array) fail<py::type_error>("{}: found {!r:.80}, expected {}", name, value, expected);
+  const char kind = array.dtype().kind();
+  if (kind != 'i' && kind != 'u' && (kind != 'f' || (kWhole && array.size() > 0))) {
+    fail<py::type_error>("{}: found dtype {}, expected {}", name, array.dtype(), expected);
+  }
+  const Packed<T> packed(array);
+  const bool aligned = reinterpret_cast<std::uintptr_t>(py::array(packed).data()) % alignof(T) == 0;
+  return aligned ? packed : Packed<T>(packed.attr("copy")());
+}
+
+template <class T>
+Packed<T> as_boxes(const py::handle& value) {
+  auto boxes = as_numbers<T>("boxes", value);
+  if (boxes.ndim() != 2 || boxes.shape(1) != 4) {
+    fail("boxes: found shape {}, expected (N, 4)", as_tuple(shape_of(boxes)));
+  }
+  return boxes;
+}
+
+template <class T>
+Packed<T> one_for_each_box(const char* name, const py::handle& value, py::ssize_t count) {
+  auto array = as_numbers<T>(name, value);
+  if (shape_of(array) != Shape{count}) {
+    fail("{}: found shape {}, expected ({},)", name, as_tuple(shape_of(array)), count);
+  }
+  return array;
+}
+
+std::optional<Box> as_crop(const py::handle& value) {
+  if (value.is_none()) return {};
+  const auto edges = as_numbers<double>("crop", value);
+  if (shape_of(edges) != Shape{4}) fail("crop: found {!r:.80}, expected x1, y1, x2, y2", value);
+  return Box{edges.at(0), edges.at(1), edges.at(2), edges.at(3)};
+}
+
+std::array<double, 3> per_channel(const char* name, const py::handle& value, Order order) {
+  const auto array = as_numbers<double>(name, value);
+  const double* at = array.data();
+  if (array.size() == 1) return {at[0], at[0], at[0]};
+  if (array.size() != 3) fail("{}: found {!r:.80}, expected one number or three", name, value);
+  if (order == Order::kGray && (at[0] != at[1] || at[0] != at[2])) {
+    fail("{}: found {!r}, expected one number for order 'gray'", name, value);
+  }
+  return {at[0], at[1], at[2]};
+}
+
+// Frames
+
+struct HeldFrame {
+  Frame frame;
+  std::vector<py::array> arrays;  // Keeps the planes alive.
+};
+
+// The frame's size is that of its first plane.
+void read_size(Frame& frame, const char* name, const py::array& array) {
+  const int samples = plane_shape(frame, 0).samples;
+  const Shape shape = shape_of(array);
+  const bool flat_yuyv = samples == 2 && shape.size() == 2 && shape[1] % 2 == 0;
+  const bool usual = samples == 1 ? shape.size() == 2 : shape.size() == 3 && shape[2] == samples;
+  if (!usual && !flat_yuyv) {
+    const std::array<const char*, 3> expected{"(h, w)", "(h, w, 2) or (h, 2w)", "(h, w, 3)"};
+    fail("{}: found shape {}, expected {}", name, as_tuple(shape), expected[samples - 1]);
+  }
+  const py::ssize_t width = flat_yuyv ? shape[1] / 2 : shape[1];
+  if (std::min(width, shape[0]) < 1 || std::max(width, shape[0]) > kMaxFrameSide) {
+    fail("{}: found shape {}, expected 1 to {} pixels a side", name, as_tuple(shape),
+         kMaxFrameSide);
+  }
+  frame.width = static_cast<int>(width);
+  frame.height = static_cast<int>(shape[0]);
+}
+
+Plane as_plane(const char* name, const py::array& array, const PlaneShape& wanted) {
+  const Shape shape = shape_of(array);
+  const Shape flat{wanted.rows, py::ssize_t{wanted.columns} * wanted.samples};
+  const Shape nested{wanted.rows, wanted.columns, wanted.samples};
+  if (wanted.samples == 1 && shape != flat) {
+    fail("{}: found shape {}, expected {}", name, as_tuple(shape), as_tuple(flat));
+  }
+  if (shape != flat && shape != nested) {
+    fail("{}: found shape {}, expected {} or {}", name, as_tuple(shape), as_tuple(nested),
+         as_tuple(flat));
+  }
+  py::ssize_t packed = wanted.sample_bytes;
+  for (py::ssize_t axis = array.ndim() - 1; axis > 0; packed *= shape[axis--]) {
+    if (shape[axis] > 1 && array.strides(axis) != packed) {
+      fail("{}: found strides {}, expected {} on axis {}: only rows may have gaps or run backwards",
+           name, array.attr("strides"), packed, axis);
+    }
+  }
+  return {array.data(), array.strides(0)};
+}
+
+HeldFrame make_frame(const py::object& format, const py::dict& planes, const py::object& matrix,
+                     bool full_range, const py::object& bit_depth, const py::object& rotation) {
+  HeldFrame held;
+  Frame& frame = held.frame;
+  frame.format = choose<Format>("format", format,
+                                {{"i420", Format::kI420},
+                                 {"i422", Format::kI422},
+                                 {"i444", Format::kI444},
+                                 {"nv12", Format::kNv12},
+                                 {"yuyv", Format::kYuyv},
+                                 {"bgr", Format::kBgr},
+                                 {"rgb", Format::kRgb},
+                                 {"gray", Format::kGray}});
+  frame.matrix = choose<Matrix>(
+      "matrix", matrix,
+      {{"bt601", Matrix::kBt601}, {"bt709", Matrix::kBt709}, {"bt2020", Matrix::kBt2020}});
+  frame.full_range = full_range;
+  frame.bit_depth = as_int("bit_depth", bit_depth);
+  frame.rotation = as_int("rotation", rotation);
+  if (static_cast<int>(planes.size()) != plane_count(frame.format)) {
+    fail("planes: found {}, expected {}", planes.size(), plane_count(frame.format));
+  }
+  const py::dtype dtype(frame.bit_depth > 8 ? "uint16" : "uint8");
+  int index = 0;
+  for (const auto& [key, value] : planes) {
+    const std::string name = py::str(key);
+    const py::array& array = held.arrays.emplace_back(as_array(name.c_str(), value, dtype));
+    if (index == 0) read_size(frame, name.c_str(), array);
+    frame.planes[index] = as_plane(name.c_str(), array, plane_shape(frame, index));
+    ++index;
+  }
+  validate(frame);
+  return held;
+}
+
+// Preprocessing
+
+Preprocessor make_preprocessor(const py::kwargs& given) {
+  Options options;
+  options.width = as_int("width", given["width"]);
+  options.height = as_int("height", given["height"]);
+  options.fit = choose<Fit>(
+      "fit", given["fit"],
+      {{"stretch", Fit::kStretch}, {"letterbox", Fit::kLetterbox}, {"crop", Fit::kCrop}});
+  options.align = choose<Align>("align", given["align"],
+                                {{"center", Align::kCenter}, {"top-left", Align::kTopLeft}});
+  options.crop_fraction = py::float_(given["crop_fraction"]);
+  options.order =
+      choose<Order>("order", given["order"],
+                    {{"rgb", Order::kRgb}, {"bgr", Order::kBgr}, {"gray", Order::kGray}});
+  options.layout =
+      choose<Layout>("layout", given["layout"], {{"nchw", Layout::kNchw}, {"nhwc", Layout::kNhwc}});
+  options.dtype = choose<DType>(
+      "dtype", given["dtype"],
+      {{"float32", DType::kFloat32}, {"float16", DType::kFloat16}, {"uint8", DType::kUint8}});
+  options.pad = per_channel("pad", given["pad"], options.order);
+  options.mean = per_channel("mean", given["mean"], options.order);
+  options.std = per_channel("std", given["std"], options.order);
+  return Preprocessor(options);
+}
+
+Shape output_shape(const Preprocessor& prepare) {
+  const Options& options = prepare.options();
+  if (options.layout == Layout::kNchw)
+    return {1, prepare.channels(), options.height, options.width};
+  return {1, options.height, options.width, prepare.channels()};
+}
+
+py::dtype output_dtype(const Preprocessor& prepare) {
+  switch (prepare.options().dtype) {
+    case DType::kUint8: return py::dtype("uint8");
+    case DType::kFloat16: return py::dtype("float16");
+    default: return py::dtype("float32");
+  }
+}
+
+void run(const Preprocessor& prepare, const HeldFrame& held, const py::object& out,
+         const py::object& crop) {
+  const std::optional<Box> box = as_crop(crop);
+  py::array array = as_array("out", out, output_dtype(prepare));
+  const Shape found = shape_of(array);
+  const Shape batch = output_shape(prepare);
+  const Shape single(batch.begin() + 1, batch.end());
+  if (found != batch && found != single) {
+    fail("out: found shape {}, expected {} or {}", as_tuple(found), as_tuple(batch),
+         as_tuple(single));
+  }
+  if ((array.flags() & py::array::c_style) == 0) {
+    fail("out: found strides {}, expected a C-contiguous array", array.attr("strides"));
+  }
+  if (!array.writeable()) fail("out: found a read-only array, expected a writable one");
+  void* data = array.mutable_data();
+  if (reinterpret_cast<std::uintptr_t>(data) % array.itemsize() != 0) {
+    fail("out: found a misaligned array, expected one aligned to {} bytes", array.itemsize());
+  }
+  const auto bytes = static_cast<std::size_t>(array.nbytes());
+  const py::gil_scoped_release released;
+  prepare.run(held.frame, data, bytes, box);
+}
+
+// Boxes
+
+py::array_t<float> to_source(const Placement& placement, const py::object& given) {
+  const auto boxes = as_boxes<double>(given);
+  py::array_t<float> mapped(shape_of(boxes));
+  const double* from = boxes.data();
+  float* to = mapped.mutable_data();
+  for (py::ssize_t row = 0; row < boxes.shape(0); ++row, from += 4) {
+    const Box box = placement.to_source({from[0], from[1], from[2], from[3]});
+    for (const double edge : {box.x1, box.y1, box.x2, box.y2}) *to++ = static_cast<float>(edge);
+  }
+  return mapped;
+}
+
+py::array_t<std::int64_t> suppress(const py::object& given_boxes, const py::object& given_scores,
+                                   double iou, const py::object& given_classes,
+                                   std::optional<py::ssize_t> limit) {
+  if (limit && *limit < 0) fail("limit: found {}, expected 0 or more", *limit);
+  const auto boxes = as_boxes<float>(given_boxes);
+  const auto scores = one_for_each_box<float>("scores", given_scores, boxes.shape(0));
+  Candidates candidates{static_cast<std::size_t>(boxes.shape(0)), boxes.data(), scores.data()};
+  Packed<std::int64_t> classes;
+  if (!given_classes.is_none()) {
+    classes = one_for_each_box<std::int64_t>("classes", given_classes, boxes.shape(0));
+    candidates.classes = classes.data();
+  }
+  std::vector<std::int64_t> kept;
+  {
+    const py::gil_scoped_release released;
+    kept = nms(candidates, iou, limit);
+  }
+  return py::array_t<std::int64_t>(static_cast<py::ssize_t>(kept.size()), kept.data());
+}
+
+void define(py::module_& module) {
+  py::class_<HeldFrame>(module, "Frame")
+      .def(py::init(&make_frame))
+      .def_property_readonly("width", [](const HeldFrame& it) { return it.frame.upright_width(); })
+      .def_property_readonly("height",
+                             [](const HeldFrame& it) { return it.frame.upright_height(); });
+
+  py::class_<Placement>(module, "Placement", "Where a frame landed in a model's input.")
+      .def("to_source", &to_source, py::arg("boxes"),
+           "Map (N, 4) boxes from model-input pixels to upright frame pixels, clipped to the "
+           "frame.");
+
+  py::class_<Preprocessor>(module, "Preprocessor")
+      .def(py::init(&make_preprocessor))
+      .def_property_readonly("width", [](const Preprocessor& it) { return it.options().width; })
+      .def_property_readonly("height", [](const Preprocessor& it) { return it.options().height; })
+      .def_property_readonly("shape",
+                             [](const Preprocessor& it) { return as_tuple(output_shape(it)); })
+      .def_property_readonly("dtype", &output_dtype)
+      .def("run", &run)
+      .def("placement", [](const Preprocessor& it, const HeldFrame& held, const py::object& crop) {
+        return it.placement(held.frame, as_crop(crop));
+      });
+
+  module.def("nms", &suppress);
+  module.def("simd_target", &simd_target);
+  module.def("simd_targets", &simd_targets);
+  module.def("force_simd_target", &force_simd_target);
+}
+
+}  // namespace
+}  // namespace falconet
+
+PYBIND11_MODULE(_core, module) { falconet::define(module); }

@@ -1,0 +1,51 @@
+// Bilinear sampling of a frame's channels, one line of the output at a time.
+//
+// Lines always run along the stored rows, since that is how memory is fast. Mirroring only
+// reverses the taps. For a sideways frame a line is a column of the output; the canvas turns it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "falconet/frame.hpp"
+#include "falconet/placement.hpp"
+#include "kernels/kernels.hpp"
+#include "taps.hpp"
+
+namespace falconet {
+
+// Where the samples of one colour channel lie.
+struct Channel {
+  const std::uint8_t* data;
+  std::ptrdiff_t stride;
+  int step;     // Bytes from one sample to the next.
+  int shift_x;  // 1 where it has half the resolution.
+  int shift_y;
+};
+
+class Sampler {
+ public:
+  // Reads the first `channels` of Y, U, V or R, G, B, and no pixel outside `visible`.
+  Sampler(const Kernels& kernels, const Frame& frame, int channels, const Placement& placement,
+          const Box& visible);
+
+  // The rows are good until the next call.
+  Samples sample(int line);
+
+ private:
+  // The taps of the channels that have one resolution.
+  struct Grid {
+    ColumnTable across;
+    std::vector<Tap> down;
+    SampleRow sample_row;
+  };
+
+  int channel_count_;
+  std::array<Channel, 3> channels_;
+  std::vector<Grid> grids_;  // That of the first channel, then that of the others if it differs.
+  std::vector<float> rows_;
+};
+
+}  // namespace falconet
