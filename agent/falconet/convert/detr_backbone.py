@@ -55,5 +55,5 @@ def _check_last_stage(backbone: Settings, stages: int) -> None:
     """DETR reads the last map that its backbone gives, and the weights do not show which it is."""
     for key in ("out_indices", "_out_indices", "out_features", "_out_features"):
         listed = backbone.get(key, list, [])
-        if listed and listed[-1] not in (-1, stages, f"stage{stages}"):
+        if listed and listed[-1] not in (-1, stages, f"stage{stages}", f"layer{stages}"):
             raise UnsupportedError(backbone.describe(key), "features from the last stage")

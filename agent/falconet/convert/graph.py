@@ -1,8 +1,9 @@
 """Writes an ONNX graph to a file while it is being built.
 
-A model built in memory and then saved holds its weights three times over. Protobuf defines the
-concatenation of messages as their merge, so here each weight is written at once, as a model of
-its own, and the nodes follow at the end.
+A model built in memory and then saved holds its weights three times over. Protobuf allows the
+fields of a message in any order, so here each weight is written at once and the nodes follow at
+the end. Appending whole models, which protobuf would merge, fails: OpenVINO recognises ONNX by
+the usual first fields. So there is one graph field, whose length is filled in last.
 """
 
 from typing import Any, BinaryIO
@@ -19,6 +20,8 @@ _OPSET = 11
 _IR_VERSION = 6
 # Protobuf's limit is 2 GiB, of which the nodes need a little.
 _MAX_WEIGHT_BYTES = 2**31 - 2**24
+# A protobuf key: the field's number, and the wire type that says "a length follows".
+_GRAPH_KEY = bytes([ModelProto.GRAPH_FIELD_NUMBER << 3 | 2])
 
 
 class Graph:
@@ -28,7 +31,16 @@ class Graph:
         self._file = file
         self._graph = GraphProto(name="model")
         self._constants = 0
-        self._weight_bytes = 0
+        header = ModelProto(
+            ir_version=_IR_VERSION,
+            opset_import=[helper.make_opsetid("", _OPSET)],
+            producer_name="falconet.convert",
+            producer_version=str(VERSION),
+        )
+        file.write(header.SerializeToString() + _GRAPH_KEY)
+        self._length_offset = file.tell()
+        file.write(_padded_varint(0))
+        self._start = file.tell()
 
     def input(self, name: str, *shape: int | str) -> str:
         self._graph.input.append(_float_tensor(name, shape))
@@ -59,25 +71,24 @@ class Graph:
         return self.op("Reshape", value, self.ints(list(shape)))
 
     def finish(self) -> None:
-        model = helper.make_model(
-            self._graph,
-            ir_version=_IR_VERSION,
-            opset_imports=[helper.make_opsetid("", _OPSET)],
-            producer_name="falconet.convert",
-            producer_version=str(VERSION),
-        )
-        self._file.write(model.SerializeToString())
+        self._file.write(self._graph.SerializeToString())
+        length = self._file.tell() - self._start
+        self._file.seek(self._length_offset)
+        self._file.write(_padded_varint(length))
 
     def _constant(self, name: str, array: NDArray[Any]) -> str:
-        self._weight_bytes += array.nbytes
-        if self._weight_bytes > _MAX_WEIGHT_BYTES:
+        if self._file.tell() + array.nbytes > _MAX_WEIGHT_BYTES:
             raise UnsupportedError("the weights fill more than 2 GiB", "models below that size")
         self._constants += 1
         name = f"{name}_{self._constants}"
-        part = ModelProto()
-        part.graph.initializer.append(numpy_helper.from_array(array, name))
+        part = GraphProto(initializer=[numpy_helper.from_array(array, name)])
         self._file.write(part.SerializeToString())
         return name
+
+
+def _padded_varint(value: int) -> bytes:
+    """Always five bytes of seven bits, lowest first; the top bit says that another follows."""
+    return bytes([*(value >> shift & 0x7F | 0x80 for shift in (0, 7, 14, 21)), value >> 28])
 
 
 def _float_tensor(name: str, shape: tuple[int | str, ...]) -> ValueInfoProto:
