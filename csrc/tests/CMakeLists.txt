@@ -1,0 +1,17 @@
+add_executable(preprocess_test preprocess_test.cpp picture.cpp reference.cpp)
+add_executable(boundary_test boundary_test.cpp)
+add_executable(nms_test nms_test.cpp)
+foreach(test preprocess_test boundary_test nms_test)
+  target_link_libraries(${test} PRIVATE falconet::core)
+  add_test(NAME ${test} COMMAND ${test})
+endforeach()
+
+if(FALCONET_SIMDE)
+  # Wide flags are set on this file only in the parent directory, so this copy runs anywhere.
+  add_library(avx512_over_simde OBJECT ../src/kernels/avx512.cpp)
+  target_include_directories(avx512_over_simde PRIVATE . ../include)
+  target_compile_definitions(avx512_over_simde PRIVATE FALCONET_OVER_SIMDE)
+  target_compile_options(avx512_over_simde PRIVATE -Wno-psabi)
+  target_sources(falconet_core PRIVATE $<TARGET_OBJECTS:avx512_over_simde>)
+  target_compile_definitions(falconet_core PRIVATE FALCONET_SIMDE)
+endif()
