@@ -1,0 +1,56 @@
+"""OpenVINO."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any, ClassVar, Mapping
+
+from ..cores import usable_cores
+from ..options import Reader, whole_number
+from .base import Backend
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_PLUGINS = {"cpu": "CPU"}
+
+
+class OpenVino(Backend):
+    sdk = "openvino"
+    options: ClassVar[Mapping[str, Reader]] = {"num_of_threads": whole_number(1, 1024)}
+
+    def __init__(self, path: str, device: str, options: Mapping[str, Any]) -> None:
+        # The import alone queues an analytics event. Older telemetry packages may not know the
+        # variable; with the module blocked, OpenVINO takes its own stub.
+        os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+        sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+        import openvino
+
+        if device not in _PLUGINS:
+            raise ValueError(f"openvino cannot drive {device}")
+        settings = {
+            "PERFORMANCE_HINT": "LATENCY",
+            # The default is bf16 or f16 where the CPU has it, so answers would differ by box.
+            "INFERENCE_PRECISION_HINT": "f32",
+            "INFERENCE_NUM_THREADS": options.get("num_of_threads") or usable_cores(),
+            # Every worker would pin its threads to the same first cores.
+            "ENABLE_CPU_PINNING": False,
+        }
+        model = openvino.Core().compile_model(path, _PLUGINS[device], settings)
+        self._request = model.create_infer_request()
+        self._output_names = [port.any_name for port in model.outputs]
+        self.version = openvino.__version__
+        self.inputs = [
+            {
+                "name": port.any_name,
+                "dtype": port.element_type.to_dtype().name,
+                # `port.shape` throws when any dimension is free.
+                "shape": [n.get_length() if n.is_static else None for n in port.partial_shape],
+            }
+            for port in model.inputs
+        ]
+
+    def infer(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
+        outputs = self._request.infer(inputs, share_inputs=True, share_outputs=True)
+        return {name: outputs[index] for index, name in enumerate(self._output_names)}

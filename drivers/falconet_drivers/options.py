@@ -1,0 +1,43 @@
+"""Backend options: the two ways to write them, and their checking."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, Mapping
+
+Reader = Callable[[str], Any]
+
+
+def parse(text: str) -> dict[str, str]:
+    """Split `"key|value key|value"` as onnxruntime_perf_test does: each word at its first bar."""
+    options: dict[str, str] = {}
+    for word in text.split():
+        key, bar, value = word.partition("|")
+        if not key or not bar:
+            raise ValueError(f"{word!r} is not of the form key|value")
+        if key in options:
+            raise ValueError(f"{key!r} is given twice")
+        options[key] = value
+    return options
+
+
+def read(options: Mapping[str, str], readers: Mapping[str, Reader]) -> dict[str, Any]:
+    """Turn texts into values, refusing what the backend does not know."""
+    values = {}
+    for key, text in options.items():
+        name = key.lower()
+        if name not in readers:
+            raise ValueError(f"unknown option {key!r}; the choices are: {', '.join(readers)}")
+        try:
+            values[name] = readers[name](text)
+        except ValueError as error:
+            raise ValueError(f"option {key!r} {error}, not {text!r}") from None
+    return values
+
+
+def whole_number(least: int, most: int) -> Reader:
+    def reader(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            raise ValueError(f"must be a whole number from {least} to {most}")
+        return int(text)
+
+    return reader

@@ -1,0 +1,49 @@
+"""What the agent and a worker say to each other.
+
+Messages are JSON objects behind a four-byte length, on a socket of their own: vendors print to
+stdout. The worker answers each request once, in order. Tensors never cross the socket; a message
+only says where in a slot of shared memory they lie.
+
+    {"op": "load", "path", "device", "options"}  ->  {"inputs": [spec], "version"}
+    {"op": "infer", "slot", "inputs": [tensor]}  ->  {"outputs": [tensor], "seconds"}
+    either                                       ->  {"error"}
+
+A spec has `name`, `dtype` and `shape`, with null for a free dimension; a tensor adds `offset`.
+"""
+
+from __future__ import annotations
+
+import json
+import struct
+from typing import Any, Dict
+
+Message = Dict[str, Any]
+
+HEADER = struct.Struct("<I")
+MAX_MESSAGE_BYTES = 1 << 20
+
+
+class ProtocolError(Exception):
+    """The other side sent something that is not a message of this protocol."""
+
+
+def encode(message: Message) -> bytes:
+    body = json.dumps(message).encode()
+    return HEADER.pack(len(body)) + body
+
+
+def body_length(header: bytes) -> int:
+    length: int = HEADER.unpack(header)[0]
+    if length > MAX_MESSAGE_BYTES:
+        raise ProtocolError(f"a message of {length} bytes is over the limit of {MAX_MESSAGE_BYTES}")
+    return length
+
+
+def decode(body: bytes) -> Message:
+    try:
+        message = json.loads(body)
+    except (ValueError, RecursionError) as error:
+        raise ProtocolError(f"a message is not JSON: {error}") from None
+    if not isinstance(message, dict):
+        raise ProtocolError("a message is not a JSON object")
+    return message
