@@ -8,6 +8,9 @@ and gets a traceback.
 class FalconetError(Exception):
     """Something that the operator can mend."""
 
+    lasting = False
+    """Whether trying again soon is pointless or harmful."""
+
 
 class ConfigError(FalconetError):
     """The config file or the command line is wrong."""
@@ -20,13 +23,17 @@ class CameraError(FalconetError):
 class CameraLoginError(CameraError):
     """The camera refused the user name or password."""
 
+    lasting = True
+
 
 class ModelError(FalconetError):
     """A model cannot be fetched, converted or loaded, or does not fit its family."""
 
 
-class DownloadError(ModelError):
-    """A model's server is out of reach, which may pass."""
+class UnusableModelError(ModelError):
+    """The model's file is at hand, but is the wrong one or cannot be used as configured."""
+
+    lasting = True
 
 
 class DeviceError(FalconetError):
@@ -43,3 +50,13 @@ class InferenceError(FalconetError):
 
 class BrokerError(FalconetError):
     """The MQTT broker cannot be started or reached."""
+
+
+class BrokerLoginError(BrokerError):
+    """The broker refused the user name, password or certificate."""
+
+    lasting = True
+
+
+class OutputError(FalconetError):
+    """Results cannot be written to the file that was asked for."""

@@ -1,0 +1,1 @@
+"""Cameras and files: from an address to frames that the core can read."""

@@ -1,0 +1,54 @@
+"""Where pictures come from."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from falconet.spelling import choose
+from falconet.urls import Url, parse_path, parse_url, scheme_of
+
+SCHEMES = ("rtsp", "rtsps", "http", "https", "file")
+
+
+@dataclass(frozen=True)
+class Address:
+    place: Url | Path
+    timeout: float = 4.0
+    """Seconds of silence that end a live stream. FFmpeg's RTSP reader may take twice this."""
+    transport: str = "tcp"
+    size: tuple[int, int] | None = None
+    input_format: str | None = None
+
+    def __str__(self) -> str:
+        return str(self.place)
+
+    @property
+    def is_device(self) -> bool:
+        # By name too, so that a camera which is unplugged now is not taken for a missing file.
+        if isinstance(self.place, Url):
+            return False
+        with suppress(OSError):
+            if self.place.is_char_device():
+                return True
+        return str(self.place).startswith(("/dev/video", "/dev/v4l/"))
+
+    @property
+    def exists(self) -> bool:
+        """A live camera that is away may come back."""
+        return self.is_live or os.path.exists(str(self.place))  # noqa: PTH110 - never raises
+
+    @property
+    def is_live(self) -> bool:
+        return isinstance(self.place, Url) or self.is_device
+
+
+def parse_place(text: str, base: Path) -> Url | Path:
+    """A camera's `url`. Raises ValueError, whose text holds no password."""
+    scheme = scheme_of(text)
+    if scheme is None:
+        return parse_path(text, base)
+    if choose(scheme, SCHEMES, "scheme") == "file":
+        return base / unquote(text[len("file://") :])
+    return parse_url(text)

@@ -1,0 +1,145 @@
+"""A camera's thread: it reads, numbers and times frames, and reconnects."""
+
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from enum import StrEnum
+
+import structlog
+
+from falconet.cameras.address import Address
+from falconet.cameras.decoded import Damage, Picture
+from falconet.cameras.reading import read
+from falconet.cameras.timing import Pace, Sampler, Timeline
+from falconet.retry import Retry, reason_of
+
+DAMAGE_LOG_SECONDS = 60.0
+DAMAGE_LOG_BURST = 10
+
+
+class State(StrEnum):
+    CONNECTING = "connecting"
+    STREAMING = "streaming"
+    DOWN = "down"
+    DISABLED = "disabled"
+
+
+@dataclass(frozen=True)
+class Health:
+    state: State
+    reason: str | None = None
+    width: int | None = None
+    height: int | None = None
+    decoder: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Shot:
+    picture: Picture
+    number: int
+    time: float
+    """When it reached the agent, on the wall clock."""
+    arrived: float
+    """The same moment on the monotonic clock."""
+
+
+class Camera:
+    """`deliver` and `report` are called on the camera's thread; `deliver` may hold a file up."""
+
+    def __init__(
+        self,
+        name: str,
+        address: Address,
+        fps: float | None,
+        deliver: Callable[[Shot], None],
+        report: Callable[[Health], None],
+    ) -> None:
+        self.frames = 0
+        self.skipped = 0
+        self.damaged = 0
+        self.failures = 0
+        self._address = address
+        self._fps = fps
+        self._deliver = deliver
+        self._report = report
+        self._log = structlog.get_logger().bind(camera=name, source=str(address))
+        self._retry = Retry(self._log, "camera is down")
+        self._timeline, self._pace, self._sampler = Timeline(), Pace(), Sampler(fps)
+        self._health: Health | None = None
+        self._stopping = threading.Event()
+        self._damage_window = (0.0, 0)
+
+    def stop(self) -> None:
+        """The thread ends when its current read returns, which nobody need wait for."""
+        self._stopping.set()
+
+    def run_forever(self) -> None:
+        """Stream until stopped. A file plays at its own speed, and loops."""
+        self._become(Health(State.CONNECTING))
+        while not self._stopping.is_set():
+            try:
+                self._play(paced=True)
+            except Exception as error:
+                self.failures += 1
+                # It stays down through the retries, so that its retained topic does not flicker.
+                self._become(Health(State.DOWN, reason_of(error)))
+                self._stopping.wait(self._retry.failed(error))
+
+    def run_once(self) -> None:
+        """Read a file to its end, as fast as `deliver` allows."""
+        self._become(Health(State.CONNECTING))
+        try:
+            self._play(paced=False)
+        except Exception as error:
+            self._become(Health(State.DOWN, reason_of(error)))
+            raise
+        self._become(Health(State.DOWN, "read to its end"))
+
+    def _play(self, paced: bool) -> None:
+        live = self._address.is_live
+        with closing(read(self._address)) as items:
+            for item in items:
+                if self._stopping.is_set():
+                    return
+                if isinstance(item, Damage):
+                    self._note_damage(item)
+                    continue
+                # A live camera's own stamps may be missing, made up (MJPEG) or adrift.
+                moment = time.monotonic() if live else self._position(item, paced)
+                self._retry.succeeded()
+                size = item.frame.width, item.frame.height
+                self._become(Health(State.STREAMING, None, *size, item.decoder))
+                if item.file or self._sampler.takes(moment):
+                    self._deliver(Shot(item, self.frames, time.time(), time.monotonic()))
+                else:
+                    self.skipped += 1
+                self.frames += 1
+
+    def _position(self, picture: Picture, paced: bool) -> float:
+        # Stills have no speed of their own, so `fps` sets it instead of thinning them out.
+        interval = 1 / self._fps if picture.file and self._fps else picture.interval
+        position = self._timeline.advance(picture.pts, interval)
+        if paced:
+            self._stopping.wait(self._pace.wait(position, time.monotonic()))
+        return position
+
+    def _become(self, health: Health) -> None:
+        if health == self._health or self._stopping.is_set():
+            return
+        if health.state is State.STREAMING:
+            was_streaming = self._health and self._health.state is State.STREAMING
+            log = self._log.debug if was_streaming else self._log.info
+            log("camera is streaming", width=health.width, height=health.height)
+        self._health = health
+        self._report(health)
+
+    def _note_damage(self, damage: Damage) -> None:
+        self.damaged += 1
+        since, count = self._damage_window
+        if time.monotonic() - since > DAMAGE_LOG_SECONDS:
+            since, count = time.monotonic(), 0
+        self._damage_window = (since, count + 1)
+        log = self._log.warning if count < DAMAGE_LOG_BURST else self._log.debug
+        log("skipped what cannot be read", reason=damage.reason)

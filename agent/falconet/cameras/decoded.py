@@ -1,0 +1,25 @@
+"""What a reader yields."""
+
+from dataclasses import dataclass
+
+from falconet.preprocess import Frame
+
+MAX_PIXELS = 1 << 27  # above 8K video, and above the 108-megapixel stills of phones
+
+
+@dataclass(frozen=True, slots=True)
+class Picture:
+    frame: Frame
+    decoder: str
+    interval: float
+    """Seconds from one picture to the next, where timestamps do not tell."""
+    pts: float | None = None
+    file: str | None = None
+    """Its name, if it is a file of its own."""
+
+
+@dataclass(frozen=True, slots=True)
+class Damage:
+    """Something unreadable, after which reading goes on."""
+
+    reason: str

@@ -1,0 +1,27 @@
+"""One pass over any source."""
+
+from collections.abc import Generator
+from contextlib import closing
+from pathlib import Path
+
+from falconet.cameras.address import Address
+from falconet.cameras.decoded import Damage, Picture
+from falconet.cameras.stills import is_still, read_stills
+from falconet.cameras.video import read_video
+from falconet.errors import CameraError
+
+
+def read(address: Address) -> Generator[Picture | Damage, None, None]:
+    """Yields at least one picture, or raises CameraError."""
+    place, empty = address.place, True
+    try:
+        stills = isinstance(place, Path) and (place.is_dir() or is_still(place))
+        items = read_stills(Path(str(place))) if stills else read_video(address)
+        with closing(items):
+            for item in items:
+                empty = empty and isinstance(item, Damage)
+                yield item
+    except OSError as error:
+        raise CameraError(f"cannot read {address}: {error.strerror}") from None
+    if empty:
+        raise CameraError(f"{address} holds no picture that can be decoded")

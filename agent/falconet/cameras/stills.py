@@ -1,0 +1,68 @@
+"""Reading a picture, or a folder of them."""
+
+import os
+import re
+from collections.abc import Generator
+from pathlib import Path
+
+import numpy as np
+
+from falconet.cameras.decoded import MAX_PIXELS, Damage, Picture
+from falconet.errors import CameraError
+from falconet.preprocess import Frame
+from falconet.spelling import printable
+
+SUFFIXES = (".avif", ".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+MAX_FILE_BYTES = 1 << 29
+SECONDS_EACH = 1.0
+
+
+def is_still(path: Path) -> bool:
+    return path.suffix.lower() in SUFFIXES
+
+
+def read_stills(path: Path) -> Generator[Picture | Damage, None, None]:
+    """A bad picture in a folder is damage; one that was named itself is an error."""
+    if not path.is_dir():
+        yield _picture(path)
+        return
+    # Hidden files include the "._name.jpg" that macOS leaves beside each picture.
+    files = [file for file in path.iterdir() if is_still(file) and file.name[0] != "."]
+    if not files:
+        raise CameraError(f"{path} holds no pictures ({', '.join(SUFFIXES)})")
+    for file in sorted(files, key=_as_people_count):
+        try:
+            yield _picture(file)
+        except CameraError as error:
+            yield Damage(str(error))
+
+
+def _picture(file: Path) -> Picture:
+    try:
+        return Picture(_read(file), "opencv", SECONDS_EACH, file=printable(file.name))
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise CameraError(f"cannot read {printable(str(file))}: {cause}") from None
+
+
+def _as_people_count(file: Path) -> tuple[list[int | str], str]:
+    """Puts 2.jpg before 10.jpg."""
+    parts = re.split(r"([0-9]+)", file.name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], file.name
+
+
+def _read(file: Path) -> Frame:
+    # OpenCV reads its limit as it loads. It is loaded late, as video has no use for its 15 MB.
+    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(MAX_PIXELS))
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    import cv2
+
+    if not 0 < file.stat().st_size <= MAX_FILE_BYTES:
+        raise ValueError(f"it is empty or over the limit of {MAX_FILE_BYTES >> 20} MiB")
+    try:
+        pixels = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
+    except cv2.error:
+        raise ValueError(f"it is damaged or over the limit of {MAX_PIXELS} pixels") from None
+    if pixels is None:
+        raise ValueError("it is damaged or not a picture")
+    return Frame.bgr(pixels)

@@ -1,0 +1,59 @@
+"""When a file's frames are due, and which frames a rate limit lets through."""
+
+LONGEST_STEP = 60.0  # a longer leap between timestamps is a splice, not a pause
+STAMP_ROUNDING = 0.001  # Matroska keeps timestamps to a millisecond
+
+
+class Timeline:
+    """A file's running time. It only goes forwards, through loops, splices and missing stamps."""
+
+    def __init__(self) -> None:
+        self._position: float | None = None
+        self._pts: float | None = None
+
+    def advance(self, pts: float | None, interval: float) -> float:
+        step = pts - self._pts if pts is not None and self._pts is not None else 0
+        self._pts = pts
+        if self._position is None:
+            self._position = 0.0
+        else:
+            self._position += step if 0 < step <= LONGEST_STEP else interval
+        return self._position
+
+
+class Pace:
+    """Holds a file to its own speed."""
+
+    MOST_BEHIND = 1.0  # after a longer hold-up it plays on from there instead of racing
+
+    def __init__(self) -> None:
+        self._origin: float | None = None
+
+    def wait(self, position: float, now: float) -> float:
+        if self._origin is None or now - position - self._origin > self.MOST_BEHIND:
+            self._origin = now - position
+        return max(0.0, self._origin + position - now)
+
+
+class Sampler:
+    """Lets `fps` frames a second through, evenly.
+
+    Credit carries over, up to one frame's worth. A plain minimum gap would turn 25 frames a second
+    into 8.3 when asked for 10, and would halve a jittery camera that runs at just the rate asked.
+    """
+
+    def __init__(self, fps: float | None) -> None:
+        self._fps = fps
+        self._credit = 1.0
+        self._last: float | None = None
+
+    def takes(self, moment: float) -> bool:
+        if self._fps is None:
+            return True
+        if self._last is not None:
+            self._credit = min(2.0, self._credit + (moment - self._last) * self._fps)
+        self._last = moment
+        if self._credit < 1 - STAMP_ROUNDING * self._fps:
+            return False
+        self._credit -= 1
+        return True

@@ -1,0 +1,79 @@
+"""Child processes that cannot outlive the agent, and that say why they ended."""
+
+import asyncio
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+TAIL_BYTES = 2000
+TAIL_LINES = 3
+REAP_SECONDS = 1.0  # a process stuck in a kernel driver dies only when the driver lets go
+
+
+class Child:
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self.process = process
+        self._tail = b""
+        self._listener = asyncio.create_task(self._keep_tail())
+
+    async def _keep_tail(self) -> None:
+        assert self.process.stderr
+        while chunk := await self.process.stderr.read(1 << 16):
+            self._tail = (self._tail + chunk)[-TAIL_BYTES:]
+
+    async def ended(self) -> None:
+        await asyncio.shield(self._listener)
+        await self.process.wait()
+
+    async def end(self) -> None:
+        """Kill it, with whatever it started."""
+        if self.process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(REAP_SECONDS):
+                await self.ended()
+
+    @property
+    def last_words(self) -> str:
+        lines = [line.strip() for line in self._tail.decode(errors="replace").splitlines()]
+        return " | ".join([line for line in lines if line][-TAIL_LINES:])
+
+    @property
+    def fate(self) -> str:
+        code = self.process.returncode
+        if code is None:
+            how = "cannot be killed"
+        elif code < 0:
+            how = f"died of signal {-code} ({signal.strsignal(-code)})"
+        else:
+            how = f"exited with status {code}"
+        return f"{how}: {self.last_words}" if self.last_words else how
+
+
+@asynccontextmanager
+async def child_process(
+    module: str, *arguments: str, descriptors: Sequence[int] = (), talk: bool = False
+) -> AsyncIterator[Child]:
+    """Run a Python module until the block ends. With `talk`, its stdin and stdout are pipes.
+
+    Call this from the main thread: the kernel kills the child when the thread that started it ends.
+    """
+    stream = asyncio.subprocess.PIPE if talk else asyncio.subprocess.DEVNULL
+    process = await asyncio.create_subprocess_exec(
+        # -P keeps a stray numpy.py in the working folder off the child's path.
+        *(sys.executable, "-P", "-m", "falconet_drivers.tether", str(os.getpid()), module),
+        *arguments,
+        stdin=stream,
+        stdout=stream,
+        stderr=asyncio.subprocess.PIPE,
+        pass_fds=descriptors,
+        start_new_session=True,  # Ctrl-C is for the agent, which then stops things in order
+    )
+    child = Child(process)
+    try:
+        yield child
+    finally:
+        await child.end()

@@ -1,0 +1,58 @@
+"""The `falconet` command. Each subcommand is a module with a `main(arguments)`."""
+
+import importlib
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NoReturn
+
+from falconet.cli.arguments import parser
+from falconet.errors import FalconetError
+
+MISTAKE = 2
+
+
+def main() -> NoReturn:
+    # Before numpy loads, and for the children too: OpenBLAS starts a spinning thread for each core.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    arguments = parser().parse_args()
+    # Until the command takes these signals over, there is nothing to put away.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if arguments.command in ("run", "demo") and not getattr(arguments, "once", False):
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    try:
+        from falconet import logs
+
+        logs.configure(arguments.log_level)
+        status = importlib.import_module(f"falconet.cli.{arguments.command}").main(arguments)
+    except Exception as error:
+        status = _report(error)
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    # An orderly exit would wait for threads that are stuck in a dead camera or a name look-up.
+    os._exit(status)
+
+
+def _report(error: Exception) -> int:
+    causes = list(_causes(error))
+    if any(isinstance(cause, BrokenPipeError) for cause in causes):
+        return 128 + signal.SIGPIPE  # as in `falconet infer … | head`
+    if all(isinstance(cause, FalconetError) for cause in causes):
+        for line in str(causes[0]).splitlines():
+            print(f"falconet: {line}", file=sys.stderr)
+        return MISTAKE
+    traceback.print_exception(error)
+    return 1
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _causes(inner)
+    else:
+        yield error

@@ -1,0 +1,89 @@
+"""The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
+
+import argparse
+import math
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+DEMO_MODEL = "hf://facebook/detr-resnet-50"
+_SOURCE_HELP = "a file, a folder, hf://owner/name, or an https URL with --sha256"
+_MODEL_KEYS = "sha256 family devices backend options threshold only labels size max_results"
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(
+        prog="falconet", description="Cameras in, pinned accelerators, results out over MQTT."
+    )
+    root.add_argument("--version", action="version", version=f"falconet {version('falconet')}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, log_level: str = "info") -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary)
+        levels = ("debug", "info", "warning", "error")
+        added.add_argument("--log-level", choices=levels, type=str.lower, default=log_level)
+        return added
+
+    demo = command("demo", "run a clip through a detector to the embedded broker, and listen")
+    demo.add_argument(
+        "--seconds",
+        type=_seconds,
+        default=20.0,
+        metavar="N",
+        help="how long to go on after the first result (default: 20; inf: until Ctrl-C)",
+    )
+    demo.add_argument(
+        "--camera", metavar="URL", help="a stream, device, file or folder of your own"
+    )
+    demo.add_argument("--model", default=DEMO_MODEL, help=f"{_SOURCE_HELP} (default: {DEMO_MODEL})")
+    _add_model_flags(demo)
+
+    run = command("run", "run the service")
+    run.add_argument("-c", "--config", type=Path, required=True, metavar="FILE")
+    run.add_argument(
+        "--once", action="store_true", help="process every frame of the files, deliver, and exit"
+    )
+    run.add_argument(
+        "--jsonl", type=Path, metavar="PATH", help="also append each result as a line; - is stdout"
+    )
+
+    check = command("check", "validate a config file")
+    check.add_argument("-c", "--config", type=Path, required=True, metavar="FILE")
+
+    devices = command("devices", "list the devices and the backends that can drive each")
+    devices.add_argument("--json", action="store_true")
+
+    infer = command("infer", "run one model on pictures, with no broker", "warning")
+    infer.add_argument("model", metavar="MODEL", help=_SOURCE_HELP)
+    infer.add_argument("inputs", nargs="+", metavar="INPUT", help="pictures, folders or videos")
+    infer.add_argument("--json", action="store_true", help="one line of JSON for each picture")
+    _add_model_flags(infer)
+    return root
+
+
+def _add_model_flags(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("model settings, as in the config").add_argument
+    add("--family", metavar="F", help="default: the one that the model's outputs fit")
+    add("-d", "--device", dest="devices", action="append", metavar="ID")
+    add("-b", "--backend", metavar="NAME")
+    add("-i", "--options", metavar='"KEY|VALUE …"')
+    add("--threshold", metavar="SCORE")
+    add("--only", action="append", metavar="LABEL", help="may be repeated")
+    add("--labels", metavar="FILE")
+    add("--size", metavar="WxH", help="for a model that takes any size")
+    add("--max-results", metavar="N")
+    add("--sha256", metavar="HASH")
+
+
+def model_settings(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {"source": arguments.model} | {key: vars(arguments)[key] for key in _MODEL_KEYS.split()}
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise argparse.ArgumentTypeError("must be a number above 0")
+    return seconds

@@ -1,0 +1,16 @@
+"""`falconet check`."""
+
+from argparse import Namespace
+
+from falconet.config.load import load
+from falconet.service.link import broker_of
+
+
+def main(arguments: Namespace) -> int:
+    config = load(arguments.config, files_must_exist=True)
+    broker = broker_of(config.mqtt) or "the embedded broker"
+    print(f"{arguments.config} is valid: agent {config.agent.id} publishes to {broker}")
+    for name, camera in config.cameras.items():
+        models = ", ".join(config.models_of(name)) or "no model"
+        print(f"  {name}: {camera.url} -> {models if camera.enabled else 'disabled'}")
+    return 0

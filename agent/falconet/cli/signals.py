@@ -1,0 +1,31 @@
+"""Running a command until it ends or is told to."""
+
+import asyncio
+import signal
+from collections.abc import Coroutine
+from typing import Any
+
+import structlog
+
+STOP_SECONDS = 4.0  # whatever is left then dies with the process
+
+
+def run_until_signalled(job: Coroutine[Any, Any, int], stop_is_success: bool) -> int:
+    """The exit status. A job that was to finish, and did not, must not look as if it had."""
+    # Not asyncio.run, which waits for the threads of the default executor.
+    return asyncio.new_event_loop().run_until_complete(_supervise(job, stop_is_success))
+
+
+async def _supervise(job: Coroutine[Any, Any, int], stop_is_success: bool) -> int:
+    received: asyncio.Queue[int] = asyncio.Queue()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
+    work, stop = asyncio.create_task(job), asyncio.create_task(received.get())
+    await asyncio.wait([work, stop], return_when=asyncio.FIRST_COMPLETED)
+    if work.done():
+        stop.cancel()
+        return work.result()
+    structlog.get_logger().info("stopping", signal=signal.Signals(stop.result()).name)
+    work.cancel()
+    await asyncio.wait([work], timeout=STOP_SECONDS)
+    return 0 if stop_is_success else 128 + stop.result()

@@ -1,0 +1,153 @@
+"""YAML as plain data that remembers its lines.
+
+Every scalar stays text until the schema says what it is. YAML's own guesses would turn the password
+`0123` into 83, a camera called `off` into False and the size `1280:720` into a base-60 number.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import yaml
+
+MAX_VALUES = 100_000  # counted after aliases are followed
+MAX_DEPTH = 16
+
+Key = tuple[str, ...]
+
+_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
+_NULLS = ("", "~", "null", "Null", "NULL")
+
+
+@dataclass(frozen=True, order=True)
+class Fault:
+    line: int
+    key: Key
+    message: str
+
+
+class _UnreadableError(Exception):
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
+
+
+@dataclass
+class Document:
+    data: object = None
+    faults: list[Fault] = field(default_factory=list)
+    readable: bool = True
+    lines: dict[Key, int] = field(default_factory=dict)
+
+    def line_of(self, key: Key) -> int:
+        """The key's own line, or that of the nearest section around it."""
+        while key and _folded(key) not in self.lines:
+            key = key[:-1]
+        return self.lines.get(_folded(key), 1)
+
+
+def _folded(key: Key) -> Key:
+    return tuple(part.casefold() for part in key)
+
+
+def parse(content: bytes, environment: Mapping[str, str]) -> Document:
+    try:
+        root = yaml.compose(content, yaml.BaseLoader)
+        reader = _Reader(environment)
+        reader.document.data = reader.value(root, ()) if root else None
+        return reader.document
+    except _UnreadableError as error:
+        fault = error.fault
+    except yaml.MarkedYAMLError as error:
+        fault = _syntax_fault(error)
+    except yaml.reader.ReaderError as error:
+        line = content[: error.position].count(b"\n") + 1
+        fault = Fault(line, (), "this is not UTF-8 text, or it holds a control character")
+    except RecursionError:
+        fault = Fault(1, (), f"it is nested deeper than {MAX_DEPTH} levels")
+    return Document(faults=[fault], readable=False)
+
+
+def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
+    """Without PyYAML's excerpt and quotations, which may be from a password."""
+    line = error.problem_mark.line + 1 if error.problem_mark else 1
+    problem = error.problem or ""
+    if "'\\t'" in problem:
+        return Fault(line, (), "YAML does not allow tabs here; use spaces")
+    problem = (
+        re.sub(r" ?(?!'.')['\"].*['\"]", "", problem) if "expected '" not in problem else problem
+    )
+    if error.context_mark and error.context_mark.line + 1 != line:
+        problem += f" ({error.context} from line {error.context_mark.line + 1})"
+    hint = "check the indentation, and quote any value with special characters"
+    return Fault(line, (), f"this is not valid YAML: {problem}; {hint}")
+
+
+class _Reader:
+    def __init__(self, environment: Mapping[str, str]) -> None:
+        self.document = Document()
+        self._environment = environment
+        self._values = 0
+
+    def value(self, node: yaml.Node, key: Key, depth: int = 0) -> object:
+        self._values += 1
+        if self._values > MAX_VALUES or depth > MAX_DEPTH:
+            limit = f"it has over {MAX_VALUES} values or is nested deeper than {MAX_DEPTH} levels"
+            raise _UnreadableError(Fault(_line(node), (), limit))
+        if not node.tag.startswith("tag:yaml.org,2002:"):
+            self._fault(node, key, "a value that begins with ! must be quoted")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, key, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            for index, item in enumerate(node.value):
+                self.document.lines[_folded((*key, str(index)))] = _line(item)
+            return [
+                self.value(item, (*key, str(i)), depth + 1) for i, item in enumerate(node.value)
+            ]
+        if isinstance(node, yaml.ScalarNode) and node.style is None and node.value in _NULLS:
+            return None
+        return _VARIABLE.sub(lambda match: self._variable(match, node, key), node.value)
+
+    def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, object]:
+        merged: dict[str, object] = {}
+        own: dict[str, object] = {}
+        seen: dict[str, int] = {}
+        for name_node, value_node in node.value:
+            name = name_node.value
+            if not isinstance(name, str):
+                self._fault(name_node, key, "a key must be text; quote a value that has { or [")
+            elif name == "<<":
+                merged = self._merge(value_node, key, depth) | merged
+            elif name.casefold() in seen:
+                first = seen[name.casefold()]
+                self._fault(name_node, (*key, name), f"is given twice, first on line {first}")
+            else:
+                seen[name.casefold()] = _line(name_node)
+                self.document.lines[_folded((*key, name))] = _line(name_node)
+                own[name] = self.value(value_node, (*key, name), depth)
+        return {name: value for name, value in merged.items() if name.casefold() not in seen} | own
+
+    def _merge(self, node: yaml.Node, key: Key, depth: int) -> dict[str, object]:
+        merged: dict[str, object] = {}
+        for part in node.value if isinstance(node, yaml.SequenceNode) else [node]:
+            if isinstance(values := self.value(part, key, depth), dict):
+                merged = values | merged
+            else:
+                self._fault(part, key, "<< takes a mapping or a list of them")
+        return merged
+
+    def _variable(self, match: re.Match[str], node: yaml.Node, key: Key) -> str:
+        escaped, name, default = match.groups()
+        if escaped:
+            return match[0][1:]
+        if default is not None:
+            return self._environment.get(name) or default
+        if name not in self._environment:
+            self._fault(node, key, f"the environment variable {name} is not set")
+        return self._environment.get(name, "")
+
+    def _fault(self, node: yaml.Node, key: Key, message: str) -> None:
+        self.document.faults.append(Fault(_line(node), key, message))
+
+
+def _line(node: yaml.Node) -> int:
+    return int(node.start_mark.line) + 1

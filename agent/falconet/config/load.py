@@ -1,0 +1,140 @@
+"""From a file, or from command-line flags, to a checked config."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from falconet.config import schema
+from falconet.config.document import Document, Fault, Key, parse
+from falconet.config.schema import Config, Section
+from falconet.config.values import Context
+from falconet.errors import ConfigError
+from falconet.spelling import suggest
+
+MAX_FILE_BYTES = 1 << 20
+MAX_FAULTS_SHOWN = 50
+
+_S = TypeVar("_S", bound=Section)
+_SECTIONS: dict[Key, type[Section]] = {
+    (): Config,
+    ("agent",): schema.AgentConfig,
+    ("mqtt",): schema.MqttConfig,
+    ("mqtt", "tls"): schema.TlsConfig,
+    ("models", "*"): schema.ModelConfig,
+    ("cameras", "*"): schema.CameraConfig,
+}
+_WORDING = {
+    "missing": "is required",
+    "model_type": "must be a section of keys, indented below it",
+    "dict_type": "must be a section of keys, indented below it",
+    "tuple_type": "must be a list",
+    "string_type": "must be text; quote a value that begins with [ or {",
+    "bool_parsing": "must be true or false",
+    "int_parsing": "must be a whole number",
+    "float_parsing": "must be a number, with a point for any decimals",
+    "too_short": "must not be empty",
+}
+
+
+def load(path: Path, files_must_exist: bool = False) -> Config:
+    """Raises ConfigError with one line for each fault.
+
+    The service does not ask for `files_must_exist`: a disk that is mounted late must not keep the
+    other cameras down.
+    """
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+    document = parse(content, os.environ)
+    if document.readable and not document.data:
+        raise ConfigError(f"{path} is empty; it needs models and cameras")
+    config, faults = (
+        _validate(document, path.absolute().parent) if document.readable else (None, [])
+    )
+    if config and files_must_exist:
+        faults = [
+            Fault(document.line_of(key), key, f"{file} does not exist")
+            for key, file in _named_files(config)
+            if not os.path.exists(file)  # noqa: PTH110 - pathlib's raises for lack of permission
+        ]
+    # A variable that is not set would be reported again as an empty value.
+    explained = {fault.line for fault in document.faults}
+    faults = document.faults + [fault for fault in faults if fault.line not in explained]
+    if faults or config is None:
+        raise ConfigError(_report(path, sorted(set(faults))))
+    return config
+
+
+def from_flags(section: type[_S], values: Mapping[str, Any], models: tuple[str, ...] = ()) -> _S:
+    """The same checks for what a command line says."""
+    try:
+        return section.model_validate(values, context=Context(Path.cwd(), list(models)))
+    except ValidationError as error:
+        faults = [f"{_key(detail)[-1]}: {_message(detail)}" for detail in error.errors()]
+        raise ConfigError("\n".join(faults)) from None
+
+
+def _validate(document: Document, base: Path) -> tuple[Config | None, list[Fault]]:
+    top = document.data if isinstance(document.data, dict) else {}
+    models = next((value for key, value in top.items() if key.lower() == "models"), None)
+    context = Context(base, list(models) if isinstance(models, dict) else [])
+    try:
+        return Config.model_validate(document.data, context=context), []
+    except ValidationError as error:
+        details = error.errors()
+    # A list whose items all failed is also reported as too short.
+    parents = {_key(detail)[:-1] for detail in details}
+    details = [d for d in details if d["type"] != "too_short" or _key(d) not in parents]
+    return None, [Fault(document.line_of(_key(d)), _key(d), _message(d)) for d in details]
+
+
+def _key(detail: ErrorDetails) -> Key:
+    return tuple(str(part) for part in detail["loc"] if part != "[key]")
+
+
+def _message(detail: ErrorDetails) -> str:
+    if detail["type"] == "extra_forbidden":
+        *where, name = _key(detail)
+        if ":" in name or "=" in name:
+            return "write a key, a colon and a space before the value"
+        if where and where[0] in ("models", "cameras"):
+            where[1] = "*"
+        section = _SECTIONS[tuple(where)]
+        if name.lower() in section.reserved:
+            return "this release of falconet does not have this feature"
+        return f"unknown key; {suggest(name, section.model_fields)}"
+    text = _WORDING.get(detail["type"], detail["msg"])
+    return re.sub(r"^(Input|String|Value) should", "must", text.removeprefix("Value error, "))
+
+
+def _named_files(config: Config) -> Iterator[tuple[Key, Path]]:
+    named: dict[Key, object] = {}
+    for name in ("ca", "cert", "key"):
+        named["mqtt", "tls", name] = getattr(config.mqtt.tls, name, None)
+    for name, model in config.models.items():
+        named["models", name, "source"] = model.source
+        named["models", name, "labels"] = model.labels
+    for name, camera in config.cameras.items():
+        if camera.enabled and not camera.address.is_live:
+            named["cameras", name, "url"] = camera.url
+    return ((key, value) for key, value in named.items() if isinstance(value, Path))
+
+
+def _report(path: Path, faults: list[Fault]) -> str:
+    lines = []
+    for fault in faults[:MAX_FAULTS_SHOWN]:
+        # In `{password:secret}` the missing space makes the secret part of the key.
+        key = ".".join(re.split(r"[:=]", part)[0][:80] for part in fault.key)
+        lines.append(f"{path}, line {fault.line}: {key and key + ': '}{fault.message}")
+    if len(faults) > MAX_FAULTS_SHOWN:
+        lines.append(f"and {len(faults) - MAX_FAULTS_SHOWN} more faults")
+    return "\n".join(lines)

@@ -1,0 +1,228 @@
+"""Every key of the config, with its type, default and limits."""
+
+import os
+import socket
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from falconet.cameras.address import Address, parse_place
+from falconet.config.values import (
+    Context,
+    LocalPath,
+    Name,
+    Options,
+    Several,
+    Sha256,
+    Size,
+    check_name,
+    from_text,
+    number,
+    one_of,
+)
+from falconet.devices import AUTO, check_device_name
+from falconet.models.card import MAX_SIDE
+from falconet.models.families import FAMILIES
+from falconet.models.source import Source, parse_source
+from falconet.mqtt.address import parse_broker
+from falconet.spelling import choose
+from falconet.urls import Url, parse_path
+from falconet_drivers import options
+from falconet_drivers.backends import BACKENDS
+
+MAX_MODELS = 64
+MAX_CAMERAS = 256
+
+Publish = Literal["always", "detections", "changes", "never"]
+Transport = Literal["tcp", "udp", "http"]
+DeviceName = Annotated[str, AfterValidator(check_device_name)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    reserved: ClassVar[tuple[str, ...]] = ()
+    """Keys of features that this release lacks. They may be off, and are refused otherwise."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        """Keys match in any letter case, and one that is left empty takes its default."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        known = cls.model_fields
+        folded = {key.lower() if key.lower() in known else key: v for key, v in data.items()}
+        for key in cls.reserved:
+            if str(folded.get(key)).lower() in ("none", "false", "{}"):
+                folded.pop(key, None)
+        return {key: v for key, v in folded.items() if v is not None or key not in known}
+
+
+def default_state_dir() -> Path:
+    if given := os.environ.get("STATE_DIRECTORY"):
+        return Path(given.split(":")[0])  # systemd joins several with colons
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "falconet"
+
+
+class AgentConfig(Section):
+    id: Name = Field(default_factory=socket.gethostname, validate_default=True)
+    groups: Several[Name] = Field((), max_length=64)
+    state_dir: LocalPath = Field(default_factory=default_state_dir)
+    stats_interval: float = number(default=5.0, ge=0.1, le=3600)
+
+
+class TlsConfig(Section):
+    ca: LocalPath | None = None
+    cert: LocalPath | None = None
+    key: LocalPath | None = None
+    key_password: SecretStr | None = None
+
+    @model_validator(mode="after")
+    def _key_has_a_certificate(self) -> "TlsConfig":
+        if self.key and not self.cert:
+            raise ValueError("key needs cert beside it")
+        return self
+
+
+def _tls_switch(value: object) -> object:
+    if isinstance(value, str):
+        word = choose(value, ("true", "false", "yes", "no", "on", "off"), "value")
+        return {} if word in ("true", "yes", "on") else None
+    return value
+
+
+def _prefix(text: str) -> str:
+    if text.startswith("$") or len(text) > 256:
+        raise ValueError("must not begin with $ or be over 256 characters")
+    return "/".join(check_name(level) for level in text.rstrip("/").split("/"))
+
+
+class MqttConfig(Section):
+    url: Annotated[Url, from_text(lambda text, _: parse_broker(text))] | None = None
+    username: str | None = Field(None, max_length=4096)
+    password: SecretStr | None = Field(None, max_length=16384)
+    tls: Annotated[TlsConfig | None, BeforeValidator(_tls_switch)] = None
+    prefix: Annotated[str, AfterValidator(_prefix)] = "falconet"
+    client_id: str | None = Field(None, min_length=1, max_length=256)
+    embedded_port: int = Field(1883, ge=0, le=65535)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> "MqttConfig":
+        if self.url is None and (self.username or self.password or self.tls):
+            raise ValueError("username, password and tls need a url; the embedded broker has none")
+        if self.url and self.url.username is not None and self.username is not None:
+            raise ValueError("the user name is given twice, in url and in username")
+        if self.url and self.password and not (self.username or self.url.username):
+            raise ValueError("password needs a username")
+        if (
+            self.url
+            and self.url.scheme == "mqtts"
+            and "tls" in self.model_fields_set
+            and not self.tls
+        ):
+            raise ValueError("tls is off, but the url begins with mqtts://")
+        return self
+
+
+def _labels(value: object, info: ValidationInfo) -> Path | tuple[str, ...]:
+    assert isinstance(info.context, Context)
+    if isinstance(value, str):
+        return parse_path(value, info.context.base)
+    if isinstance(value, list) and value and all(isinstance(label, str) for label in value):
+        return tuple(value)
+    raise ValueError("must be a file with one label on each line, or a list of labels")
+
+
+class ModelConfig(Section):
+    source: Annotated[Source, from_text(parse_source)]
+    sha256: Sha256 | None = Field(None, validate_default=True)
+    family: Annotated[str, one_of(FAMILIES, "family")] | None = None
+    devices: Several[DeviceName] = Field((AUTO,), min_length=1, max_length=64)
+    fallback: Several[DeviceName] = Field((), max_length=64)
+    backend: Annotated[str, one_of(BACKENDS, "backend")] | None = None
+    options: Options = Field({}, max_length=64)
+    threshold: float | None = number(default=None, ge=0, le=1)
+    only: Several[str] | None = Field(None, min_length=1, max_length=1000)
+    labels: (
+        Annotated[
+            Path | tuple[str, ...], PlainValidator(_labels, json_schema_input_type=str | list[str])
+        ]
+        | None
+    ) = None
+    size: Size | None = None
+    max_results: int | None = Field(None, ge=1, le=1000)
+
+    @field_validator("sha256")
+    @classmethod
+    def _downloads_are_pinned(cls, sha256: str | None, info: ValidationInfo) -> str | None:
+        if sha256 is None and isinstance(info.data.get("source"), Url):
+            raise ValueError("is required for a model that is downloaded from a URL")
+        return sha256
+
+    @field_validator("size")
+    @classmethod
+    def _size_is_feasible(cls, size: tuple[int, int]) -> tuple[int, int]:
+        if max(size) > MAX_SIDE:
+            raise ValueError(f"must be at most {MAX_SIDE} a side")
+        return size
+
+    @field_validator("options")
+    @classmethod
+    def _options_are_known(cls, given: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        names = [info.data["backend"]] if info.data.get("backend") else BACKENDS
+        options.read(given, {k: v for name in names for k, v in BACKENDS[name].options.items()})
+        return given
+
+
+def _model_name(name: str, info: ValidationInfo) -> str:
+    assert isinstance(info.context, Context)
+    return choose(name, info.context.models, "model")
+
+
+class CameraConfig(Section):
+    reserved = ("motion", "track", "zones")
+
+    url: Annotated[Url | Path, from_text(parse_place)]
+    enabled: bool = True
+    fps: float | None = number(default=None, gt=0, le=1000)
+    models: Several[Annotated[str, AfterValidator(_model_name)]] | None = None
+    publish: Annotated[Publish, one_of(get_args(Publish), "value")] = "always"
+    timeout: float = number(default=Address.timeout, ge=0.5, le=600)
+    transport: Annotated[Transport, one_of(get_args(Transport), "transport")] = "tcp"
+    size: Size | None = None
+    format: Annotated[str, AfterValidator(str.lower)] | None = Field(None, pattern=r"^\w{1,32}$")
+
+    @field_validator("size", "format")
+    @classmethod
+    def _is_for_a_device(cls, value: object, info: ValidationInfo) -> object:
+        if "url" in info.data and not Address(info.data["url"]).is_device:
+            raise ValueError("applies only to a V4L2 camera such as /dev/video0")
+        return value
+
+    @property
+    def address(self) -> Address:
+        return Address(self.url, self.timeout, self.transport, self.size, self.format)
+
+
+class Config(Section):
+    reserved = ("remote", "http", "drivers")
+
+    agent: AgentConfig = Field(default_factory=AgentConfig)
+    mqtt: MqttConfig = Field(default_factory=MqttConfig)
+    models: dict[Name, ModelConfig] = Field({}, max_length=MAX_MODELS)
+    cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)
+
+    def models_of(self, camera: str) -> list[str]:
+        named = self.cameras[camera].models
+        return list(self.models if named is None else dict.fromkeys(named))

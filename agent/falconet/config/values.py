@@ -1,0 +1,85 @@
+"""The kinds of value in a config, as people write them."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, ValidationInfo
+
+from falconet.spelling import choose
+from falconet.urls import parse_path
+from falconet_drivers import options
+
+MAX_NAME_CHARACTERS = 64
+MAX_SIZE = 8192
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class Context:
+    base: Path
+    """What relative paths start from."""
+    models: list[str] = field(default_factory=list)
+
+
+def from_text(parse: Callable[[str, Path], object]) -> PlainValidator:
+    def validate(value: object, info: ValidationInfo) -> object:
+        if not isinstance(value, str):
+            raise ValueError("must be text")
+        assert isinstance(info.context, Context)
+        return parse(value.strip(), info.context.base)
+
+    return PlainValidator(validate, json_schema_input_type=str)
+
+
+def one_of(choices: Iterable[str], kind: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: choose(str(value), choices, kind))
+
+
+def check_name(name: str) -> str:
+    """A name is one level of a topic, and must stay one."""
+    if not 0 < len(name) <= MAX_NAME_CHARACTERS or not name.isprintable() or set(name) & set("/+#"):
+        raise ValueError(f"a name has 1 to {MAX_NAME_CHARACTERS} characters, none of them / + or #")
+    return name
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _size(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    if match := re.fullmatch(
+        r"\s*([0-9]+)\s*(?:[xX*:,\N{MULTIPLICATION SIGN}]\s*([0-9]+)\s*)?", value
+    ):
+        return match[1], match[2] or match[1]
+    raise ValueError("must be a width and height, such as 640x480")
+
+
+def _sha256(text: str) -> str:
+    digest = text.strip().lower().removeprefix("sha256:")
+    if not re.fullmatch(r"[0-9a-f]{64}", digest):
+        raise ValueError("must be 64 hexadecimal digits, as sha256sum prints them")
+    return digest
+
+
+def _options(value: object) -> object:
+    return options.parse(value) if isinstance(value, str) else value
+
+
+_Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
+
+Name = Annotated[str, AfterValidator(check_name)]
+Several = Annotated[tuple[_T, ...], BeforeValidator(_as_list)]
+LocalPath = Annotated[Path, from_text(parse_path)]
+Size = Annotated[tuple[_Side, _Side], BeforeValidator(_size)]
+Sha256 = Annotated[str, AfterValidator(_sha256)]
+Options = Annotated[dict[str, str], BeforeValidator(_options)]
+
+
+def number(**bounds: Any) -> Any:
+    return Field(allow_inf_nan=False, **bounds)

@@ -1,0 +1,1 @@
+"""Running a model: its worker process, its loading, and its life through crashes."""

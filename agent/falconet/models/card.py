@@ -1,0 +1,142 @@
+"""What the files beside a model say about it: labels, normalisation and size."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from falconet.errors import UnusableModelError
+
+MAX_CARD_BYTES = 16 << 20
+MAX_LABELS = 200_000
+MAX_SIDE = 4096
+
+Triple = tuple[float, float, float]
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Spread = tuple[_Positive, _Positive, _Positive]
+_Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+_Fraction = Annotated[float, Field(gt=0, le=1)]
+_Json = TypeVar("_Json", bound=BaseModel)
+
+
+@dataclass(frozen=True)
+class Card:
+    labels: tuple[str, ...] | None = None
+    mean: Triple | None = None
+    std: Triple | None = None
+    """Both are for pixels from 0 to 255."""
+    size: tuple[int, int] | None = None
+    shortest_edge: int | None = None
+    longest_edge: int | None = None
+    crop_fraction: float | None = None
+    stretch: bool = False
+
+
+class _Timm(BaseModel):
+    input_size: tuple[int, _Side, _Side]
+    mean: Triple
+    std: _Spread
+    crop_pct: _Fraction | None = None
+
+
+class _Config(BaseModel):
+    id2label: dict[Annotated[int, Field(ge=0, lt=MAX_LABELS)], str] | None = None
+    label_names: list[str] | None = None
+    pretrained_cfg: _Timm | None = None
+
+
+class _Size(BaseModel):
+    width: _Side | None = None
+    height: _Side | None = None
+    shortest_edge: _Side | None = None
+    longest_edge: _Side | None = None
+
+
+class _Processor(BaseModel):
+    do_normalize: bool = True
+    image_mean: Triple | None = None
+    image_std: _Spread | None = None
+    size: _Side | _Size | None = None
+    max_size: _Side | None = None
+    crop_size: _Side | _Size | None = None
+    do_center_crop: bool = False
+    crop_pct: _Fraction | None = None
+
+
+def read_card(folder: Path, labels: Path | tuple[str, ...] | None) -> Card:
+    """Understands the conventions of transformers and timm. `labels` overrides the folder's."""
+    config = _json(folder / "config.json", _Config) or _Config()
+    if labels is None and (folder / "labels.txt").is_file():
+        labels = folder / "labels.txt"
+    if isinstance(labels, Path):
+        labels = _label_file(labels)
+    if labels is None and (names := config.id2label):
+        labels = tuple(names.get(index, str(index)) for index in range(max(names) + 1))
+    labels = labels or tuple(config.label_names or ()) or None
+
+    if timm := config.pretrained_cfg:
+        _, height, width = timm.input_size
+        mean, std = _scaled(timm.mean), _scaled(timm.std)
+        return Card(labels, mean, std, (width, height), crop_fraction=timm.crop_pct)
+    processor = _json(folder / "preprocessor_config.json", _Processor)
+    return _processor_card(processor, labels) if processor else Card(labels)
+
+
+def _processor_card(processor: _Processor, labels: tuple[str, ...] | None) -> Card:
+    mean, std = _scaled(processor.image_mean), _scaled(processor.image_std)
+    if not processor.do_normalize:
+        mean, std = (0, 0, 0), (255, 255, 255)
+    size = (
+        processor.size if isinstance(processor.size, _Size) else _Size(shortest_edge=processor.size)
+    )
+    fixed = _pair(size)
+    fraction = processor.crop_pct
+    if processor.do_center_crop and (crop := _pair(processor.crop_size)):
+        fraction = min(1.0, crop[1] / (size.shortest_edge or size.height or crop[1]))
+        fixed = crop
+    longest = size.longest_edge or processor.max_size
+    return Card(labels, mean, std, fixed, size.shortest_edge, longest, fraction, fraction is None)
+
+
+def _pair(size: int | _Size | None) -> tuple[int, int] | None:
+    if isinstance(size, int):
+        return size, size
+    return (size.width, size.height) if size and size.width and size.height else None
+
+
+def _scaled(values: Triple | None) -> Triple | None:
+    return (255 * values[0], 255 * values[1], 255 * values[2]) if values else None
+
+
+def _label_file(path: Path) -> tuple[str, ...]:
+    lines = [line.strip() for line in _text(path).strip().splitlines()]
+    if "" in lines:
+        raise UnusableModelError(
+            f"{path}, line {lines.index('') + 1}, is blank: remove it, or name its class"
+        )
+    if not lines:
+        raise UnusableModelError(f"{path} holds no labels")
+    return tuple(lines)
+
+
+def _json(path: Path, shape: type[_Json]) -> _Json | None:
+    if not path.is_file():
+        return None
+    try:
+        return shape.model_validate_json(_text(path))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(str(part) for part in fault["loc"][:1])
+        raise UnusableModelError(f"{path}: {where and where + ': '}{fault['msg']}") from None
+
+
+def _text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_CARD_BYTES:
+            raise UnusableModelError(f"{path} is over the limit of {MAX_CARD_BYTES >> 20} MiB")
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise UnusableModelError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UnusableModelError(f"{path} is not UTF-8 text; save it as that") from None

@@ -1,0 +1,86 @@
+"""Downloads from a web server or the Hugging Face Hub. Only the fetching child imports this."""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import huggingface_hub
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from tqdm import tqdm
+
+from falconet.errors import ModelError
+from falconet.models.source import CARDS, HubModel, pick_file
+from falconet.urls import Url
+
+MAX_DOWNLOAD_BYTES = 8 << 30
+SILENCE_SECONDS = 30.0
+
+Progress = Callable[[int, int | None], None]
+
+
+def from_web(url: Url, folder: Path, progress: Progress) -> Path:
+    file = folder / "model.onnx"
+    # The errors' own texts hold the URL, which may hold a token.
+    try:
+        with (
+            httpx2.stream(
+                "GET",
+                url.reveal(),
+                follow_redirects=True,
+                timeout=SILENCE_SECONDS,
+                headers={"Accept-Encoding": "identity"},
+            ) as response,
+            file.open("wb") as output,
+        ):
+            if response.status_code != httpx2.codes.OK:
+                raise ModelError(f"{url} answered {response.status_code} {response.reason_phrase}")
+            total = int(response.headers.get("Content-Length", 0)) or None
+            _check_size(total, url)
+            for chunk in response.iter_bytes():
+                output.write(chunk)
+                _check_size(output.tell(), url)
+                progress(output.tell(), total)
+    except httpx2.RequestError as error:
+        raise ModelError(f"cannot download from {url}: {error or 'timed out'}") from None
+    return file
+
+
+def from_hub(model: HubModel, folder: Path, progress: Progress) -> Path:
+    class Bar(tqdm):  # type: ignore[type-arg]
+        def __init__(self, *_: Any, total: int | None = None, initial: int = 0, **__: Any) -> None:
+            super().__init__(total=total, initial=initial, disable=True)
+            _check_size(total, model)
+
+        def update(self, n: float | None = 1) -> None:
+            self.n += n or 0
+            progress(int(self.n), int(self.total or 0) or None)
+
+    try:
+        info = huggingface_hub.model_info(
+            model.repo, revision=model.revision, timeout=SILENCE_SECONDS
+        )
+        names = [sibling.rfilename for sibling in info.siblings or ()]
+        main = model.file or pick_file(names, model)
+        if main not in names:
+            raise ModelError(f"{model.repo} has no file {main}")
+        # A large ONNX file keeps its weights beside it, in model.onnx_data or model.onnx.data.
+        for name in names:
+            if name in CARDS or name.startswith(main):
+                huggingface_hub.hf_hub_download(
+                    model.repo, name, revision=info.sha, local_dir=folder, tqdm_class=Bar
+                )
+    except HfHubHTTPError as error:
+        status = error.response.status_code
+        hint = "; check the name, and set HF_TOKEN if it is private" if status < 429 else ""
+        raise ModelError(f"the Hub answered {status} for {model}{hint}") from None
+    except (httpx2.RequestError, ConnectionError, HFValidationError) as error:
+        raise ModelError(f"cannot download {model}: {error}") from None
+    shutil.rmtree(folder / ".cache", ignore_errors=True)  # the Hub client's notes for resuming
+    return folder / main
+
+
+def _check_size(size: int | None, source: object) -> None:
+    if size and size > MAX_DOWNLOAD_BYTES:
+        raise ModelError(f"{source} is over the download limit of {MAX_DOWNLOAD_BYTES >> 30} GiB")

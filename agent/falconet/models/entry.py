@@ -1,0 +1,69 @@
+"""One downloaded or converted model in the state folder, under `models/v1/<key>/`.
+
+An entry is built under another name and renamed when it is whole, so a power cut leaves either all
+of it or none. Its record holds the model's hash, so damage that comes later is noticed too.
+"""
+
+import hashlib
+import json
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+FORMAT = "v1"
+RECORD = "entry.json"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: Path
+    """What a backend loads."""
+    sha256: str
+    """Of the file that the source names: for a converted model, of the checkpoint."""
+    folder: Path
+    """Where its labels and preprocessing settings may lie."""
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def entry_path(state_dir: Path, *identity: object) -> Path:
+    key = hashlib.sha256(repr([str(part) for part in identity]).encode()).hexdigest()[:32]
+    return state_dir / "models" / FORMAT / key
+
+
+def open_entry(entry: Path) -> ModelFile | None:
+    """The entry's model, if it is there and whole."""
+    try:
+        record = json.loads((entry / RECORD).read_bytes())
+        if all(sha256_of(entry / name) == digest for name, digest in record["files"].items()):
+            return ModelFile(entry / record["model"], record["sha256"], entry)
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        pass
+    return None
+
+
+def seal_entry(staging: Path, entry: Path, model: Path, sha256: str) -> None:
+    files = [path for path in staging.rglob("*") if path.is_file()]
+    record = {
+        "model": str(model.relative_to(staging)),
+        "sha256": sha256,
+        "files": {str(path.relative_to(staging)): sha256_of(path) for path in files},
+    }
+    (staging / RECORD).write_text(json.dumps(record, indent=1))
+    for path in (*files, staging / RECORD, staging):
+        _sync(path)
+    shutil.rmtree(entry, ignore_errors=True)
+    staging.rename(entry)
+    _sync(entry.parent)
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

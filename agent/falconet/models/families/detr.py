@@ -1,0 +1,57 @@
+"""DETR: a fixed set of queries, each with a box and a class, the last of which is "nothing"."""
+
+from falconet.models.families.base import IMAGENET_MEAN, IMAGENET_STD, Outputs, Shapes, softmax
+from falconet.models.families.detector import Candidates, Detector, corners
+from falconet.preprocess import Frame, Preprocessor
+
+SHORTEST_EDGE, LONGEST_EDGE = 800, 1333  # as it was trained and is evaluated
+SMALLEST_SIDE = 32  # one cell of the backbone's grid
+
+
+def _names(outputs: Shapes) -> tuple[str, str] | None:
+    """Logits, then boxes. With three classes their shapes are alike, and the order decides."""
+    known = ["logits", "pred_boxes"]
+    names = (
+        known if set(known) <= set(outputs) else sorted(outputs, key=lambda n: outputs[n][-1] == 4)
+    )
+    match [outputs[name] for name in names]:
+        case [(1, queries, classes), (1, boxes, 4)] if queries == boxes and classes > 1:
+            return names[0], names[1]
+    return None
+
+
+class Detr(Detector):
+    expects = "logits [1,queries,classes+1] and boxes [1,queries,4]"
+    default_threshold = 0.7
+    default_size = (SHORTEST_EDGE, SHORTEST_EDGE)
+    overlap = 1.0  # the queries are trained not to repeat each other
+
+    @staticmethod
+    def count_classes(outputs: Shapes, size: tuple[int, int]) -> int | None:
+        names = _names(outputs)
+        return outputs[names[0]][2] - 1 if names else None
+
+    def _recipe(self, size: tuple[int, int] | None = None) -> Preprocessor:
+        mean, std = self.card.mean or IMAGENET_MEAN, self.card.std or IMAGENET_STD
+        return self._make(size or self._size(), "rgb", mean, std, fit="stretch")
+
+    def preprocessor(self, frame: Frame) -> Preprocessor:
+        """Where the model takes any size, the picture keeps its proportions and needs no border."""
+        if self.port.width or self.port.height or self.settings.size or self.card.size:
+            return super().preprocessor(frame)
+        sides = frame.width, frame.height
+        scale = min(
+            (self.card.shortest_edge or SHORTEST_EDGE) / min(sides),
+            (self.card.longest_edge or LONGEST_EDGE) / max(sides),
+        )
+        width, height = (max(SMALLEST_SIDE, round(side * scale)) for side in sides)
+        return self._recipe((width, height))
+
+    def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
+        names = _names({name: array.shape for name, array in outputs.items()})
+        logits, boxes = (outputs[name][0] for name in names or ())
+        shares = softmax(logits)[:, :-1]
+        scores = shares.max(axis=1)
+        keep = scores > self.threshold
+        found = corners(boxes[keep, :2], boxes[keep, 2:], width, height)
+        return Candidates(found, scores[keep], shares[keep].argmax(axis=1))

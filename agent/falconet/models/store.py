@@ -1,0 +1,81 @@
+"""From a model's source to a file that a backend can load."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from falconet import convert
+from falconet.children import child_process
+from falconet.errors import ModelError, UnusableModelError
+from falconet.models.entry import ModelFile, entry_path, open_entry, sha256_of
+from falconet.models.source import CARDS, CHECKPOINT, Source, is_checkpoint, pick_file
+from falconet.urls import Url
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: str
+    done: int = 0
+    total: int | None = None
+
+
+async def obtain(
+    source: Source, sha256: str | None, state_dir: Path, report: Callable[[Progress], None]
+) -> ModelFile:
+    """What has been fetched once needs no network again."""
+    if isinstance(source, Path):
+        local = await asyncio.to_thread(_local, source)
+        check_sha256(local.sha256, sha256, source)
+        if not is_checkpoint(local.path):
+            return local
+        cards = [sha256_of(path) for name in CARDS if (path := local.folder / name).is_file()]
+        entry = entry_path(state_dir, local.sha256, cards, convert.VERSION)
+        converted = await _cached(local.path, sha256, entry, report)
+        return ModelFile(converted.path, local.sha256, local.folder)
+    # A web download is known by its content alone, so a new mirror or token fetches nothing anew.
+    identity = [sha256] if isinstance(source, Url) else [source, sha256, convert.VERSION]
+    return await _cached(source, sha256, entry_path(state_dir, *identity), report)
+
+
+def check_sha256(found: str, expected: str | None, source: Source) -> None:
+    if expected not in (None, found):
+        raise UnusableModelError(f"{source} has the sha256 {found}, not the expected {expected}")
+
+
+def _local(path: Path) -> ModelFile:
+    try:
+        folder = path if path.is_dir() else path.parent
+        if path.is_dir():
+            inside = [*path.iterdir(), *path.glob("onnx/*")]
+            path /= pick_file((str(file.relative_to(path)) for file in inside), path)
+        if path.exists() and not path.is_file():
+            raise ModelError(f"{path} is not a regular file")
+        if is_checkpoint(path) and path.name != CHECKPOINT:
+            raise ModelError(f"{path} must be named {CHECKPOINT}, with its config.json beside it")
+        return ModelFile(path, sha256_of(path), folder)
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from None
+
+
+async def _cached(
+    source: Source, sha256: str | None, entry: Path, report: Callable[[Progress], None]
+) -> ModelFile:
+    if model := await asyncio.to_thread(open_entry, entry):
+        return model
+    text = source.reveal() if isinstance(source, Url) else str(source)
+    job = {"source": text, "sha256": sha256, "entry": str(entry)}
+    async with child_process("falconet.models.fetcher", talk=True) as child:
+        assert child.process.stdin
+        assert child.process.stdout
+        child.process.stdin.write(json.dumps(job).encode() + b"\n")
+        async for line in child.process.stdout:
+            message = json.loads(line)
+            if "error" in message:
+                raise (UnusableModelError if message["lasting"] else ModelError)(message["error"])
+            report(Progress(**message))
+        await child.ended()
+    if model := await asyncio.to_thread(open_entry, entry):
+        return model
+    raise ModelError(f"the process that fetches {source} {child.fate}")

@@ -1,0 +1,1 @@
+"""Talking to the broker, and being one when there is none."""

@@ -1,0 +1,54 @@
+"""A broker, and how to log in to it."""
+
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from falconet.errors import ConfigError
+from falconet.spelling import choose
+from falconet.urls import Url, parse_url, scheme_of
+
+PORTS = {"mqtt": 1883, "mqtts": 8883}
+
+
+@dataclass(frozen=True)
+class Broker:
+    host: str
+    port: int
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    tls: ssl.SSLContext | None = None
+
+    def __str__(self) -> str:
+        return str(Url("mqtts" if self.tls else "mqtt", self.host, self.port))
+
+
+def parse_broker(text: str) -> Url:
+    """`mqtt.url`; a bare host will do. Raises ValueError, whose text holds no password."""
+    url = parse_url(text if scheme_of(text) else f"mqtt://{text}")
+    choose(url.scheme, PORTS, "scheme")
+    if url.rest not in ("", "/"):
+        raise ValueError("must have no path; topics are set by prefix")
+    return url
+
+
+def tls_context(
+    ca: Path | None, cert: Path | None, key: Path | None, key_password: str
+) -> ssl.SSLContext:
+    """The broker's certificate and name are always verified: against `ca`, or the system's."""
+    try:
+        context = ssl.create_default_context(cafile=ca)
+    except OSError as error:
+        raise ConfigError(f"mqtt.tls.ca: cannot use {ca}: {error.strerror}") from None
+    # Python 3.13 turns this on, and then refuses the CAs that mosquitto's manual has people make.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    if cert:
+        try:
+            # Without a password, even an empty one, OpenSSL would ask for it at the terminal.
+            context.load_cert_chain(cert, key, key_password)
+        except OSError as error:
+            raise ConfigError(
+                f"mqtt.tls: cannot use {cert} with the key in {key or cert}; they must be PEM "
+                f"and belong together, and an encrypted key needs key_password ({error.strerror})"
+            ) from None
+    return context

@@ -1,0 +1,79 @@
+"""What is still to be published, and in which order."""
+
+from collections import deque
+from dataclasses import dataclass
+
+MAX_MESSAGES = 1000
+MAX_BYTES = 16 << 20
+STALE_SECONDS = 5.0
+
+
+@dataclass(frozen=True, slots=True)
+class Message:
+    topic: str
+    payload: bytes
+    qos: int = 0
+    retain: bool = False
+
+
+class Backlog:
+    """Three kinds of message, none of which can grow without bound.
+
+    Of a retained topic only the latest value matters. Live messages are dropped when they are too
+    many or too old. Messages that must arrive are never dropped; their senders wait for room.
+    """
+
+    def __init__(self) -> None:
+        self.retained: dict[str, bytes] = {}
+        self.dropped = 0
+        self._changed: dict[str, None] = {}
+        self._live: deque[tuple[float, Message]] = deque()
+        self._live_bytes = 0
+        self._assured: deque[Message] = deque()
+
+    def __len__(self) -> int:
+        return len(self._changed) + len(self._live) + len(self._assured)
+
+    def retain(self, topic: str, payload: bytes) -> None:
+        self.retained[topic] = payload
+        self._changed[topic] = None
+
+    def repeat(self, topic: str) -> None:
+        """Publish a retained topic again, or clear it if it is not one of ours."""
+        self._changed[topic] = None
+
+    def add_live(self, topic: str, payload: bytes, now: float) -> None:
+        self._live.append((now, Message(topic, payload)))
+        self._live_bytes += len(payload)
+        while len(self._live) > MAX_MESSAGES or self._live_bytes > MAX_BYTES:
+            self._pop_live()
+            self.dropped += 1
+
+    def add_assured(self, topic: str, payload: bytes) -> None:
+        self._assured.append(Message(topic, payload, qos=1))
+
+    def take(self, most: int, now: float) -> list[Message]:
+        batch: list[Message] = []
+        while self._changed and len(batch) < most:
+            topic = next(iter(self._changed))
+            del self._changed[topic]
+            batch.append(Message(topic, self.retained.get(topic, b""), qos=1, retain=True))
+        while self._assured and len(batch) < most:
+            batch.append(self._assured.popleft())
+        while self._live and len(batch) < most:
+            since, message = self._pop_live()
+            if now - since <= STALE_SECONDS:
+                batch.append(message)
+            else:
+                self.dropped += 1
+        return batch
+
+    def give_back(self, batch: list[Message]) -> None:
+        """A batch of which nobody knows what arrived. Retained topics follow any reconnect."""
+        self._assured.extendleft(m for m in reversed(batch) if m.qos and not m.retain)
+        self.dropped += sum(not message.qos for message in batch)
+
+    def _pop_live(self) -> tuple[float, Message]:
+        entry = self._live.popleft()
+        self._live_bytes -= len(entry[1].payload)
+        return entry

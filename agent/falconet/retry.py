@@ -1,0 +1,66 @@
+"""The one retry policy, for cameras, models, workers and the broker."""
+
+import random
+import time
+from collections.abc import Callable
+
+from structlog.typing import FilteringBoundLogger
+
+from falconet.errors import FalconetError
+from falconet.spelling import printable
+
+FIRST_DELAY = 0.5
+LONGEST_DELAY = 15.0
+LASTING_DELAY = 60.0  # cameras lock an account after a few quick wrong passwords
+STABLE_AFTER = 10.0  # what fails sooner than this after coming up has not recovered
+JITTER = 0.2  # a fleet that lost one broker must not return in step
+
+
+class Retry:
+    """Says how long to wait after each failure, and logs it.
+
+    A new cause warns, its repeats go to debug, and only an unexpected error gets a traceback.
+    """
+
+    def __init__(
+        self, log: FilteringBoundLogger, event: str, clock: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._log = log
+        self._event = event
+        self._clock = clock
+        self._delay = FIRST_DELAY
+        self._up_since: float | None = None
+        self._reason: str | None = None
+
+    def succeeded(self) -> None:
+        if self._up_since is None:
+            self._up_since = self._clock()
+            self._reason = None
+
+    def failed(self, error: Exception) -> float:
+        """The seconds to wait before the next try."""
+        if self._up_since is not None and self._clock() - self._up_since >= STABLE_AFTER:
+            self._delay = FIRST_DELAY
+        self._up_since = None
+        expected = isinstance(error, FalconetError)
+        delay = LASTING_DELAY if isinstance(error, FalconetError) and error.lasting else self._delay
+        delay *= random.uniform(1 - JITTER, 1)
+        self._delay = min(self._delay * 2, LONGEST_DELAY)
+
+        reason = reason_of(error)
+        log = self._log.bind(reason=reason, retry_in=round(delay, 1))
+        if reason == self._reason:
+            log.debug(self._event)
+        elif expected:
+            log.warning(self._event)
+        else:
+            log.error(self._event, exc_info=error)
+        self._reason = reason
+        return delay
+
+
+def reason_of(error: Exception) -> str:
+    """What to publish about a failure. A stranger's error text may hold a password."""
+    if isinstance(error, FalconetError):
+        return printable(error)
+    return f"unexpected {type(error).__name__}; the log has the traceback"

@@ -1,0 +1,1 @@
+"""The service: it joins cameras to models, and models to the broker."""

@@ -1,0 +1,51 @@
+"""The one slot between a camera's thread and the event loop."""
+
+import asyncio
+import threading
+
+from falconet.cameras.camera import Shot
+
+
+class Mailbox:
+    """Live, a new frame pushes the old one out. Lossless, the camera waits until it is taken."""
+
+    def __init__(self, lossless: bool) -> None:
+        self.dropped = 0
+        self._lossless = lossless
+        self._shot: Shot | None = None
+        self._closed = False
+        self._lock = threading.Condition()
+        self._loop = asyncio.get_running_loop()
+        self._news = asyncio.Event()
+
+    def put(self, shot: Shot) -> None:
+        """For the camera's thread."""
+        with self._lock:
+            if self._lossless:
+                self._lock.wait_for(lambda: self._shot is None or self._closed)
+            if self._closed:
+                return
+            if self._shot is None:
+                self._loop.call_soon_threadsafe(self._news.set)
+            else:
+                self.dropped += 1
+            self._shot = shot
+
+    async def wait(self) -> bool:
+        """True when there is a frame; False when there will be no more."""
+        while self._shot is None and not self._closed:
+            self._news.clear()
+            await self._news.wait()
+        return self._shot is not None
+
+    def take(self) -> Shot | None:
+        with self._lock:
+            shot, self._shot = self._shot, None
+            self._lock.notify()
+        return shot
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            self._lock.notify()
+        self._news.set()

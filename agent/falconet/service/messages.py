@@ -1,0 +1,103 @@
+"""The payloads that the agent publishes. Their fields are a public contract."""
+
+import platform
+from collections import Counter
+from datetime import UTC, datetime
+from importlib.metadata import version
+from typing import Any
+
+import orjson
+
+from falconet.cameras.camera import Shot
+from falconet.config.schema import AgentConfig, Publish
+from falconet.inference.loaded import Answer
+from falconet.inference.runner import Status
+from falconet.preprocess import simd_target
+
+SCHEMA = 1
+REVISION = 0  # the config as the local file gives it
+
+Payload = dict[str, Any]
+
+
+def encode(payload: object) -> bytes:
+    """Strict JSON: orjson writes null for NaN and infinity, where `json` writes a bare NaN."""
+    return orjson.dumps(payload, option=orjson.OPT_SERIALIZE_NUMPY)
+
+
+def timestamp(seconds: float) -> str:
+    moment = datetime.fromtimestamp(seconds, UTC)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def result(
+    agent: str, camera: str, model: str, shot: Shot, answer: Answer, latency: float
+) -> Payload:
+    picture = shot.picture
+    return {
+        "schema": SCHEMA,
+        "agent": agent,
+        "camera": camera,
+        "model": model,
+        "device": answer.identity.device,
+        "backend": answer.identity.backend,
+        "revision": REVISION,
+        "frame": shot.number,
+        "pts": None if picture.pts is None else round(picture.pts, 6),
+        "time": timestamp(shot.time),
+        "latency_ms": round(latency * 1000, 1),
+        "width": picture.frame.width,
+        "height": picture.frame.height,
+        **({"file": picture.file} if picture.file else {}),
+        **answer.fields,
+    }
+
+
+def info(agent: AgentConfig, boot_id: str, started: float) -> Payload:
+    return {
+        "agent": agent.id,
+        "boot_id": boot_id,
+        "started": timestamp(started),
+        "groups": agent.groups,
+        "versions": {
+            "falconet": version("falconet"),
+            "python": platform.python_version(),
+            "av": version("av"),
+        },
+        "machine": platform.machine(),
+        "simd": simd_target(),
+    }
+
+
+def model_state(status: Status) -> Payload:
+    known = status.identity
+    return {
+        "state": status.state,
+        "reason": status.reason,
+        "sha256": known and known.sha256,
+        "family": known and known.family,
+        "devices": [known.device] if known else [],
+        "backend": known and known.backend,
+        "backend_version": known and known.backend_version,
+    }
+
+
+def findings(fields: Payload) -> list[Payload]:
+    """A result's detections or classes."""
+    return list(fields.get("detections") or fields.get("classes") or ())
+
+
+class PublishFilter:
+    """A camera's `publish` rule, for the results of one model."""
+
+    def __init__(self, rule: Publish) -> None:
+        self._rule = rule
+        self._last: Counter[str] | None = None
+
+    def passes(self, fields: Payload) -> bool:
+        if self._rule == "changes":
+            # The order of a classifier's runners-up flickers; only its winner counts.
+            found = findings(fields)[: 1 if "classes" in fields else None]
+            last, self._last = self._last, Counter(item["label"] for item in found)
+            return last != self._last
+        return self._rule == "always" or (self._rule == "detections" and bool(findings(fields)))

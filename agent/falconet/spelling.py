@@ -1,0 +1,31 @@
+"""Names in messages: the nearest valid one, and those that are not text."""
+
+import difflib
+import os
+from collections.abc import Iterable
+
+MAX_LISTED = 20
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """The nearest valid name if one is near, else the valid names."""
+    by_folded = {choice.casefold(): choice for choice in choices}
+    if nearest := difflib.get_close_matches(word.casefold(), by_folded, n=1):
+        return f"did you mean {by_folded[nearest[0]]!r}?"
+    names = list(by_folded.values())
+    more = f" and {len(names) - MAX_LISTED} more" if len(names) > MAX_LISTED else ""
+    return f"the choices are: {', '.join(names[:MAX_LISTED]) or 'none'}{more}"
+
+
+def choose(word: str, choices: Iterable[str], kind: str) -> str:
+    """The valid name that `word` spells in any letter case."""
+    names = list(choices)
+    for name in names:
+        if name.casefold() == word.casefold():
+            return name
+    raise ValueError(f"unknown {kind} {word!r}; {suggest(word, names)}")
+
+
+def printable(name: object) -> str:
+    """A file's name may be any bytes, which JSON cannot carry."""
+    return os.fsencode(str(name)).decode(errors="replace")
