@@ -1,10 +1,13 @@
 cmake_minimum_required(VERSION 3.18)
 project(falconet VERSION 0.1.0 LANGUAGES CXX)
 
-option(FALCONET_PYTHON "Build the Python extension" ${SKBUILD})
+option(FALCONET_PYTHON "Build the Python extension, and install nothing else" OFF)
 option(FALCONET_TESTS "Build the property tests" OFF)
 option(FALCONET_SIMDE "Add AVX-512 emulated by SIMDe as a target, for the tests" OFF)
 
+if(SKBUILD AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(FALCONET_PYTHON ON)
+endif()
 if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
   set(CMAKE_BUILD_TYPE Release)
 endif()
