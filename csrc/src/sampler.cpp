@@ -72,8 +72,9 @@ Samples Sampler::sample(int line) {
     const Channel& channel = channels_[index];
     const Grid& grid = index == 0 ? grids_.front() : grids_.back();
     const Tap& tap = grid.down[line];
-    RowPair rows{channel.data + tap.first * channel.stride,
-                 channel.data + tap.second * channel.stride, tap.weight};
+    const Tap& next = &tap == &grid.down.back() ? tap : grid.down[line + 1];
+    const auto row = [&](int y) { return channel.data + y * channel.stride; };
+    RowPair rows{row(tap.first), row(tap.second), tap.weight, row(next.first), row(next.second)};
 
     // A row that is shorter than one window is read from a copy.
     std::array<std::array<std::uint8_t, kWindowBytes>, 2> copies{};

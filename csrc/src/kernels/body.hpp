@@ -36,6 +36,8 @@ class Body {
         return V::template blend<kRun, kSampleBytes>(row, windows, columns.picks + 4 * x,
                                                      columns.weights + 2 * x);
       };
+      __builtin_prefetch(rows.next_upper + *windows, 0, 2);
+      __builtin_prefetch(rows.next_lower + *windows, 0, 2);
       Floats value = V::mul(blend(rows.upper), upper);
       if (rows.lower_weight != 0) value = V::mul_add(blend(rows.lower), lower, value);
       V::store_float32(out + x, value);

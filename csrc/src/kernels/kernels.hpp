@@ -31,6 +31,10 @@ struct RowPair {
   const std::uint8_t* upper;
   const std::uint8_t* lower;
   int lower_weight;  // Out of kWeightOne.
+  // The next line's rows, to prefetch. Shrinking skips rows, which defeats the hardware's own
+  // prefetcher: on a frame that is not in the cache this saves a fifth to a third of the time.
+  const std::uint8_t* next_upper;
+  const std::uint8_t* next_lower;
 };
 
 // Rows of floats, each readable up to the next multiple of kMaxLanes.
