@@ -7,7 +7,7 @@
 namespace falconet {
 
 template <class... Parts>
-[[noreturn]] void refuse(Parts... parts) {
+[[noreturn]] void refuse(const Parts&... parts) {
   std::ostringstream message;
   (message << ... << parts);
   throw std::invalid_argument(message.str());

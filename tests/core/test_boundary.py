@@ -1,5 +1,7 @@
 """A wrong argument raises, and says what was found and what was expected."""
 
+# mypy: disable-error-code="arg-type"
+
 import re
 from collections.abc import Callable
 from typing import Any
@@ -112,7 +114,7 @@ def test_one_slot_of_a_batch_is_filled_and_returned() -> None:
     ],
 )
 def test_attributes_describe_the_output(
-    options: dict[str, Any], shape: tuple[int, ...], dtype: type
+    options: dict[str, Any], shape: tuple[int, ...], dtype: Any
 ) -> None:
     prepare = Preprocessor(width=4, height=2, **options)
     out = prepare(FRAME)

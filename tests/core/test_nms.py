@@ -34,7 +34,7 @@ def test_equal_scores_go_by_index() -> None:
 
 
 def test_candidates_that_are_not_numbers_are_dropped() -> None:
-    boxes = [[0, 0, 2, 2], [0, np.nan, 2, 2], [0, 0, np.inf, 2], [0, 0, 2, 2]]
+    boxes = np.array([[0, 0, 2, 2], [0, np.nan, 2, 2], [0, 0, np.inf, 2], [0, 0, 2, 2]])
     assert nms(boxes, [np.nan, 0.9, 0.8, 0.1], 0.5).tolist() == [3]
 
 

@@ -67,7 +67,7 @@ def resize_matrix(samples: int, pixels_each: int, pixels: int, steps: int) -> Ar
     """Row i holds the share of each sample in output i."""
     centres = (np.arange(steps) + 0.5) * pixels / steps / pixels_each - 0.5
     distances = np.clip(centres, 0, samples - 1)[:, None] - np.arange(samples)
-    return np.maximum(0, 1 - np.abs(distances))
+    return np.asarray(1 - np.abs(distances)).clip(0)
 
 
 def reference(
@@ -92,11 +92,11 @@ def reference(
         unit = stored * 256 / codes - [16, 128, 128][: len(channels)]
         unit /= [219, 224, 224][: len(channels)]
     if form == "gray":
-        return np.clip(unit.repeat(3, axis=2) * 255, 0, 255)
+        return np.repeat(unit * 255, 3, axis=2).clip(0, 255)
     red, blue = RED_AND_BLUE_SHARES[keywords["matrix"]]
     luma = np.array([red, 1 - red - blue, blue])
     encode = [luma, ([0, 0, 1] - luma) / (2 - 2 * blue), ([1, 0, 0] - luma) / (2 - 2 * red)]
-    return np.clip(unit @ np.linalg.inv(encode).T * 255, 0, 255)
+    return np.asarray(unit @ np.linalg.inv(encode).T * 255).clip(0, 255)
 
 
 @pytest.mark.usefixtures("target")
