@@ -33,5 +33,3 @@ def configure(level: str) -> None:
     )
     logging.basicConfig(handlers=[libraries], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
-    # paho repeats, at every try, the failure that the publisher reports once.
-    logging.getLogger("mqtt").setLevel(logging.CRITICAL)

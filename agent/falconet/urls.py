@@ -14,7 +14,10 @@ from urllib.parse import quote, unquote
 MAX_URL_CHARACTERS = 4096
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
-_HOST = re.compile(r"(?P<host>[\w.-]+|\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\])(?::(?P<port>[0-9]{1,5}))?")
+_HOST = re.compile(
+    r"(?P<host>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\])"
+    r"(?::(?P<port>[0-9]{1,5}))?"
+)
 _BROKEN_URL = re.compile(r"://|^(rtsps?|https?)(:|//)|^[^/:]*:.*@|^[^?]*\?.*=", re.IGNORECASE)
 _AUTHORITY_END = re.compile(r"[/?]|$")
 

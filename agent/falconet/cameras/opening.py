@@ -4,7 +4,7 @@ import errno
 from pathlib import Path
 
 import av
-from av.container import InputContainer
+from av.container import Flags, InputContainer
 
 from falconet.cameras.address import Address
 from falconet.cameras.decoded import MAX_PIXELS
@@ -37,8 +37,8 @@ def open_container(address: Address) -> InputContainer:
 def _recipe(address: Address) -> tuple[str, str | None, dict[str, str]]:
     place = address.place
     if address.is_device:
-        # A blocking read of a V4L2 device ignores every timeout.
-        options = {"fflags": "nonblock", "fpsprobesize": "0"}
+        # A blocking read of a V4L2 device ignores every timeout. The flag has no name in FFmpeg.
+        options = {"fflags": f"+{Flags.non_block.value}", "fpsprobesize": "0"}
         if address.size:
             options["video_size"] = "{}x{}".format(*address.size)
         if address.input_format:

@@ -14,6 +14,7 @@ from falconet.cli.signals import run_until_signalled
 from falconet.config.load import from_flags
 from falconet.config.schema import Config
 from falconet.errors import BrokerError, CameraError, ConfigError, ModelError
+from falconet.mqtt.failures import Remarks
 from falconet.service.agent import Agent
 from falconet.service.link import Link
 from falconet.service.messages import findings
@@ -56,7 +57,10 @@ async def _listen(link: Link, seconds: float) -> None:
         f"Listening as this would: mosquitto_sub -p {broker.port} -v -t '{link.root}/#'", flush=True
     )
     try:
-        async with aiomqtt.Client(broker.host, broker.port) as client, asyncio.timeout(None) as end:
+        async with (
+            aiomqtt.Client(broker.host, broker.port, logger=Remarks()) as client,
+            asyncio.timeout(None) as end,
+        ):
             await client.subscribe(f"{link.root}/#")
             async for message in client.messages:
                 kind = message.topic.value.removeprefix(f"{link.root}/").split("/")[0]

@@ -93,7 +93,7 @@ class _Reader:
         if self._values > MAX_VALUES or depth > MAX_DEPTH:
             limit = f"it has over {MAX_VALUES} values or is nested deeper than {MAX_DEPTH} levels"
             raise _UnreadableError(Fault(_line(node), (), limit))
-        if not node.tag.startswith("tag:yaml.org,2002:"):
+        if not (plain := node.tag.startswith("tag:yaml.org,2002:")):
             self._fault(node, key, "a value that begins with ! must be quoted")
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, key, depth + 1)
@@ -104,6 +104,8 @@ class _Reader:
                 self.value(item, (*key, str(i)), depth + 1) for i, item in enumerate(node.value)
             ]
         if isinstance(node, yaml.ScalarNode) and node.style is None and node.value in _NULLS:
+            if not node.value and node.end_mark.index > node.start_mark.index and plain:
+                self._fault(node, key, "a value that begins with & must be quoted")
             return None
         return _VARIABLE.sub(lambda match: self._variable(match, node, key), node.value)
 

@@ -74,12 +74,12 @@ def load(path: Path, files_must_exist: bool = False) -> Config:
     return config
 
 
-def from_flags(section: type[_S], values: Mapping[str, Any], models: tuple[str, ...] = ()) -> _S:
+def from_flags(section: type[_S], values: Mapping[str, Any]) -> _S:
     """The same checks for what a command line says."""
     try:
-        return section.model_validate(values, context=Context(Path.cwd(), list(models)))
+        return section.model_validate(values, context=Context(Path.cwd()))
     except ValidationError as error:
-        faults = [f"{_key(detail)[-1]}: {_message(detail)}" for detail in error.errors()]
+        faults = [f"{_flag(detail)}: {_message(detail)}" for detail in _details(error)]
         raise ConfigError("\n".join(faults)) from None
 
 
@@ -90,11 +90,19 @@ def _validate(document: Document, base: Path) -> tuple[Config | None, list[Fault
     try:
         return Config.model_validate(document.data, context=context), []
     except ValidationError as error:
-        details = error.errors()
+        return None, [
+            Fault(document.line_of(_key(d)), _key(d), _message(d)) for d in _details(error)
+        ]
+
+
+def _details(error: ValidationError) -> list[ErrorDetails]:
     # A list whose items all failed is also reported as too short.
-    parents = {_key(detail)[:-1] for detail in details}
-    details = [d for d in details if d["type"] != "too_short" or _key(d) not in parents]
-    return None, [Fault(document.line_of(_key(d)), _key(d), _message(d)) for d in details]
+    parents = {_key(detail)[:-1] for detail in error.errors()}
+    return [d for d in error.errors() if d["type"] != "too_short" or _key(d) not in parents]
+
+
+def _flag(detail: ErrorDetails) -> str:
+    return next(part for part in reversed(detail["loc"]) if isinstance(part, str))
 
 
 def _key(detail: ErrorDetails) -> Key:

@@ -16,12 +16,13 @@ from contextlib import suppress
 
 import aiomqtt
 import structlog
-from aiomqtt.exceptions import MqttConnectError
 
-from falconet.errors import BrokerError, BrokerLoginError
+from falconet.errors import BrokerError
 from falconet.mqtt.address import Broker
 from falconet.mqtt.backlog import Backlog, Message
+from falconet.mqtt.failures import Remarks, explain
 from falconet.retry import Retry
+from falconet.tasks import background
 
 KEEPALIVE_SECONDS = 15  # a broker sends the will after one and a half of these
 BATCH = 20  # what paho keeps in flight
@@ -31,7 +32,6 @@ FAREWELL_SECONDS = 0.5
 REPEAT_SECONDS = 1.0
 ONLINE, OFFLINE = b"online", b"offline"
 _OWN_TOPICS = ("status", "info", "cameras/+", "models/+")
-_LOGIN_REFUSALS = (134, 135)  # bad user name or password; not authorised
 
 
 class Publisher:
@@ -50,6 +50,7 @@ class Publisher:
         self._hear_info = hear_info
         self._log = structlog.get_logger().bind(broker=str(broker))
         self._retry = Retry(self._log, "broker is out of reach")
+        self._subscribed = False
         self._sending = 0
         self._work = asyncio.Event()
         self._progress = asyncio.Event()
@@ -86,15 +87,16 @@ class Publisher:
     async def run(self) -> None:
         """Runs until cancelled, and then says `offline`."""
         while True:
+            remarks = Remarks()
             try:
-                await self._connection()
+                await self._connection(remarks)
             except Exception as error:
-                failure = _explain(error)
+                failure = explain(error, remarks)
                 _raise_if_cancelled()
                 self.failure = str(failure)
                 await asyncio.sleep(self._retry.failed(failure))
 
-    async def _connection(self) -> None:
+    async def _connection(self, remarks: Remarks) -> None:
         client = aiomqtt.Client(
             self._broker.host,
             self._broker.port,
@@ -102,6 +104,7 @@ class Publisher:
             password=self._broker.password,
             tls_context=self._broker.tls,
             identifier=self._client_id,
+            logger=remarks,
             keepalive=KEEPALIVE_SECONDS,
             will=aiomqtt.Will(f"{self._root}/status", OFFLINE, qos=1, retain=True),
             max_queued_incoming_messages=MAX_INCOMING,
@@ -116,12 +119,11 @@ class Publisher:
                 self._log.info("connected to the broker", topics=f"{self._root}/#")
                 for topic in self.backlog.retained:
                     self.backlog.repeat(topic)
-                async with asyncio.TaskGroup() as tasks:
-                    tasks.create_task(self._listen(client))
-                    tasks.create_task(self._send_all(client))
+                async with background(self._listen(client)):
+                    await self._send_all(client)
             finally:
                 # Leaving the block disconnects politely, for which a broker drops the will.
-                self.connected = False
+                self.connected = self._subscribed = False
                 with suppress(aiomqtt.MqttError):
                     topic = f"{self._root}/status"
                     await client.publish(topic, OFFLINE, 1, True, timeout=FAREWELL_SECONDS)
@@ -129,6 +131,7 @@ class Publisher:
     async def _send_all(self, client: aiomqtt.Client) -> None:
         await self._send_backlog(client)
         # Only now, so that what the broker holds is ours and need not be put right.
+        self._subscribed = True
         await client.subscribe([(f"{self._root}/{topic}", 0) for topic in _OWN_TOPICS])
         _raise_if_cancelled()
         while True:
@@ -158,10 +161,11 @@ class Publisher:
         corrected = 0.0
         async for message in client.messages:
             # amqtt sends a new client the retained messages of other clients' subscriptions.
-            if not any(message.topic.matches(f"{self._root}/{own}") for own in _OWN_TOPICS):
+            ours = any(message.topic.matches(f"{self._root}/{own}") for own in _OWN_TOPICS)
+            if not (ours and self._subscribed):
                 continue
             topic = message.topic.value.removeprefix(f"{self._root}/")
-            if topic == "info" and not message.retain:
+            if topic == "info":
                 self._hear_info(message.payload)
             left_over = message.retain and message.payload and topic not in self.backlog.retained
             if topic == "status" and message.payload != ONLINE:
@@ -178,13 +182,3 @@ def _raise_if_cancelled() -> None:
     task = asyncio.current_task()
     if task and task.cancelling():
         raise asyncio.CancelledError
-
-
-def _explain(error: Exception) -> Exception:
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, MqttConnectError) and error.rc in _LOGIN_REFUSALS:
-        return BrokerLoginError("it refused the user name, password or certificate")
-    if isinstance(error, aiomqtt.MqttError):
-        return BrokerError(str(error.__cause__ or error))
-    return error

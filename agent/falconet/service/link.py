@@ -79,5 +79,5 @@ class Link:
                     "another agent publishes under this agent's ID; give each its own agent.id",
                     topics=self.root,
                 )
-                # The newcomer cannot tell a living twin from a retained message until it hears one.
+                # The newcomer has overwritten ours, and learns of us only if we say it again.
                 self.publisher.retain("info", self.publisher.backlog.retained["info"])

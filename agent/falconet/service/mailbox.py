@@ -25,11 +25,10 @@ class Mailbox:
                 self._lock.wait_for(lambda: self._shot is None or self._closed)
             if self._closed:
                 return
-            if self._shot is None:
-                self._loop.call_soon_threadsafe(self._news.set)
-            else:
-                self.dropped += 1
+            self.dropped += self._shot is not None
             self._shot = shot
+        # Only now: woken before the frame is there, the loop would go back to sleep for good.
+        self._loop.call_soon_threadsafe(self._news.set)
 
     async def wait(self) -> bool:
         """True when there is a frame; False when there will be no more."""

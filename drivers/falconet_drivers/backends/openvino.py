@@ -39,11 +39,11 @@ class OpenVino(Backend):
         }
         model = openvino.Core().compile_model(path, _PLUGINS[device], settings)
         self._request = model.create_infer_request()
-        self._output_names = [port.any_name for port in model.outputs]
+        self._output_names = [_own_name(port) for port in model.outputs]
         self.version = openvino.__version__
         self.inputs = [
             {
-                "name": port.any_name,
+                "name": _own_name(port),
                 "dtype": port.element_type.to_dtype().name,
                 # `port.shape` throws when any dimension is free.
                 "shape": [n.get_length() if n.is_static else None for n in port.partial_shape],
@@ -54,3 +54,9 @@ class OpenVino(Backend):
     def infer(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
         outputs = self._request.infer(inputs, share_inputs=True, share_outputs=True)
         return {name: outputs[index] for index, name in enumerate(self._output_names)}
+
+
+def _own_name(port: Any) -> str:
+    """The name in the model's file. `any_name` may be that of a tensor that was merged into it."""
+    name: str = port.node.friendly_name.split("/sink_port_")[0]
+    return name if name in port.names else port.any_name

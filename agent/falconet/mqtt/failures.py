@@ -1,0 +1,36 @@
+"""Why a connection to the broker failed, in words."""
+
+import logging
+
+import aiomqtt
+from aiomqtt.exceptions import MqttConnectError
+
+from falconet.errors import BrokerError, BrokerLoginError
+
+_LOGIN_REFUSALS = (134, 135)  # bad user name or password; not authorised
+
+
+class Remarks(logging.Logger):
+    """The client's logger. It prints nothing, and keeps the last socket error.
+
+    When a broker hangs up after the TLS handshake, as it does for a missing client certificate,
+    paho only logs the cause and aiomqtt reports a timeout.
+    """
+
+    def __init__(self) -> None:
+        super().__init__("mqtt", logging.ERROR)
+        self.socket_error: str | None = None
+
+    def handle(self, record: logging.LogRecord) -> None:
+        if "socket" in record.getMessage():
+            self.socket_error = record.getMessage()
+
+
+def explain(error: Exception, remarks: Remarks) -> Exception:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, MqttConnectError) and error.rc in _LOGIN_REFUSALS:
+        return BrokerLoginError("it refused the user name, password or certificate")
+    if isinstance(error, aiomqtt.MqttError):
+        return BrokerError(remarks.socket_error or str(error.__cause__ or error))
+    return error

@@ -1,0 +1,50 @@
+# Every key of the config. A value that is not commented out, other than a name, `source` or `url`,
+# is the default. Paths are relative to this file. ${VAR} and ${VAR:-default} read the environment.
+
+agent:
+  # id: gate-1                    # its level in every topic; default: the host name
+  # state_dir: /var/lib/falconet  # default: $STATE_DIRECTORY, else ~/.local/state/falconet
+  groups: []                      # published on `info`
+  stats_interval: 5               # seconds
+
+mqtt:
+  # url: mqtts://broker.example:8883  # left out: the embedded broker, on 127.0.0.1
+  # username: gate-1
+  # password: ${MQTT_PASSWORD}
+  # tls:                          # or just `true`; mqtts:// implies it
+  #   ca: ca.pem                  # default: the system's authorities
+  #   cert: gate-1.pem            # a client certificate
+  #   key: gate-1.key             # if it is not in the certificate's file
+  #   key_password: ${KEY_PASSWORD}
+  # client_id: gate-1             # default: unique to each start
+  # embedded_port: 1883           # default: 1883, or a free port if that is taken
+  prefix: falconet
+
+models:
+  objects:
+    source: hf://facebook/detr-resnet-50  # or a file, a folder, or https://… with sha256
+    # sha256: 31cb14c017fce347cb4c846ec62fdf00d76bb3beecdf4be21e7116ac67feb880
+    # family: detr                # default: the one that the model's outputs fit
+    devices: [auto]               # IDs from `falconet devices`; it runs on no other
+    fallback: []                  # used when none of `devices` is present
+    # backend: onnxruntime        # default: the best that can drive the device
+    options: {}                   # {num_of_threads: 1}, or "num_of_threads|1"
+    # threshold: 0.6              # default: the family's
+    # only: [person, car]         # default: every label
+    # labels: labels.txt          # a file or a list; default: from the model's folder
+    # size: 640x384               # for a model that takes any size
+    # max_results: 100            # default: 100 detections, or 5 classes
+
+cameras:
+  yard:
+    url: rtsp://admin:${CAMERA_PASSWORD:-secret}@camera.example/stream  # or http, a file, a folder
+    enabled: true
+    # fps: 5                      # default: every frame
+    # models: [objects]           # default: every model
+    publish: always               # or detections, changes, never
+    timeout: 4                    # seconds of silence after which a live stream is opened anew
+    transport: tcp                # RTSP only; or udp, http
+  desk:
+    url: /dev/video0
+    # size: 1280x720              # V4L2 only; default: what the camera is set to
+    # format: mjpeg               # V4L2 only; or yuyv422, h264…

@@ -1,0 +1,100 @@
+import json
+import subprocess
+
+import cv2
+import pytest
+
+from rig import media
+from rig.agents import COMMAND, falconet, json_lines, write_config
+
+
+def test_check_accepts_and_summarises(tmp_path, colours):
+    config = write_config(tmp_path, {"m": colours}, {"yard": {"url": "rtsp://u:Hunter2@cam/x"}})
+    done = falconet("check", "-c", config)
+    assert done.returncode == 0
+    assert "yard: rtsp://cam -> m\n" in done.stdout
+
+
+@pytest.mark.parametrize("command", ["check", "run"])
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "cannot read"),
+        ("agent:\n  idd: x\n", "line 2: agent.idd: unknown key; did you mean 'id'?"),
+        ("mqtt:\n  url: mqtts://127.0.0.1\n  tls: {ca: c.yaml}\n", "mqtt.tls.ca: cannot use"),
+        ("mqtt:\n  url: mqtts://127.0.0.1\n  tls: {cert: c.yaml}\n", "they must be PEM"),
+    ],
+)
+def test_a_mistake_is_one_message_and_exit_2(tmp_path, command, text, message):
+    if text:
+        (tmp_path / "c.yaml").write_text(text)
+    done = falconet(command, "-c", tmp_path / "c.yaml")
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in line
+
+
+def test_devices():
+    (cpu,) = json.loads(falconet("devices", "--json").stdout)
+    assert (cpu["id"], cpu["kind"], cpu["aliases"], cpu["state"]) == (
+        "cpu",
+        "cpu",
+        ["CPU"],
+        "ready",
+    )
+    assert cpu["backends"] == ["openvino", "onnxruntime"]
+    assert falconet("devices").stdout.splitlines()[1].split()[:2] == ["cpu", "ready"]
+
+
+def test_infer_goes_on_after_a_bad_picture_and_then_fails(tmp_path, colours):
+    (tmp_path / "bad.jpg").write_text("x")
+    cv2.imwrite(tmp_path / "good.jpg", media.flat((0, 255, 0)))
+    done = falconet("infer", colours["source"], "bad.jpg", "good.jpg", "-d", "CPU", cwd=tmp_path)
+    assert done.returncode == 2
+    assert "bad.jpg: it is damaged" in done.stderr
+    heading, best, *_ = done.stdout.splitlines()
+    assert heading == "good.jpg (64x48) on cpu by openvino"
+    assert best.split()[1] == "1"
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["-d", "gpu"], "gpu is not among the devices that falconet can drive here: cpu"),
+        (["-b", "onnx"], "backend: unknown backend 'onnx'"),
+        (["-i", "num_of_threads|many"], "must be a whole number"),
+        (["--size", "64"], "takes only 32x32"),
+        (["-d", "tpu"], "devices: unknown kind of device"),
+        (["missing.jpg"], "missing.jpg does not exist"),
+        (["rtsp://u:Hunter2@127.0.0.1/x"], "rtsp://127.0.0.1 is live"),
+    ],
+)
+def test_infer_s_mistakes(colours, clip, flags, message):
+    done = falconet("infer", colours["source"], clip, *flags)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (2, "")
+    assert message in line
+
+
+def test_infer_into_a_closed_pipe_is_quiet(colours, clip):
+    command = [*COMMAND, "infer", colours["source"], clip]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+def test_the_demo_prints_what_its_subscriber_hears(colours):
+    done = falconet("demo", "--seconds", 1, "--model", colours["source"], "--max-results", 1)
+    assert done.returncode == 0
+    _, *results, total = done.stdout.splitlines()
+    assert results
+    assert all(line.startswith("falconet/demo/results/camera/detector frame") for line in results)
+    assert total == f"{len(results)} results arrived in 1 s."
+    assert any("bikes.mp4" in line.get("source", "") for line in json_lines(done.stderr))
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--camera", "no.mp4"), ("--model", "no.onnx")])
+def test_the_demo_stops_at_a_mistake(colours, flag, name):
+    done = falconet("demo", "--model", colours["source"], flag, name)
+    assert done.returncode == 2
+    assert f"{name}: No such file" in done.stderr.splitlines()[-1]

@@ -1,0 +1,190 @@
+"""Servers on free loopback ports."""
+
+import http.server
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+
+import yaml
+
+from rig import ROOT, eventually, need
+
+HOST = "127.0.0.1"
+CAMERA_PASSWORD = "p@ss#w!rd+1"
+
+
+def program(name):
+    places = [ROOT / ".tools/bin", ROOT / ".tools/sbin", os.environ["PATH"], "/usr/sbin"]
+    found = shutil.which(name, path=os.pathsep.join(map(str, places)))
+    hint = "micromamba create -y -p ./.tools -c conda-forge mosquitto mediamtx"
+    return need(found, f"{name} is not installed: {hint}")
+
+
+def free_port():
+    with socket.create_server((HOST, 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex((HOST, port)) == 0
+
+
+class Program:
+    """A process that can be stopped, frozen and started again."""
+
+    port = None
+
+    def __init__(self, command, log):
+        self.command, self.log, self.process = command, log, None
+        self.start()
+
+    def start(self):
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self.command, stdout=log, stderr=log, cwd=self.log.parent
+            )
+        if self.port:
+            eventually(lambda: listening(self.port) or self.process.poll() is not None)
+            assert self.process.poll() is None, self.log.read_text()
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
+
+
+class Mosquitto(Program):
+    def __init__(self, folder, *settings, users=None):
+        self.port = free_port()
+        self.url = f"mqtt://{HOST}:{self.port}"
+        # As root it would otherwise become a user who cannot read the test's folder.
+        lines = [
+            "user root",
+            "max_queued_messages 100000",
+            f"listener {self.port} {HOST}",
+            *settings,
+        ]
+        lines.append(f"allow_anonymous {'false' if users else 'true'}")
+        if users:
+            passwords = folder / "passwords"
+            passwords.touch(0o600)
+            for user in users.items():
+                subprocess.run([program("mosquitto_passwd"), "-b", passwords, *user], check=True)
+            lines.append(f"password_file {passwords}")
+        file = folder / f"mosquitto-{self.port}.conf"
+        file.write_text("\n".join(lines) + "\n")
+        super().__init__([program("mosquitto"), "-c", file], file.with_suffix(".log"))
+
+
+class RtspServer(Program):
+    """Anybody may read a path, except `locked`, which is for admin."""
+
+    def __init__(self, folder):
+        self.port = free_port()
+        anybody = [{"action": "publish"}, {"action": "read", "path": "~^cam"}]
+        admin = [{"action": "read", "path": "locked"}]
+        settings = {
+            "rtspAddress": f"{HOST}:{self.port}",
+            "rtspTransports": ["tcp"],
+            **dict.fromkeys(["rtmp", "hls", "webrtc", "srt"], False),
+            "authInternalUsers": [
+                {"user": "any", "permissions": anybody},
+                {"user": "admin", "pass": CAMERA_PASSWORD, "permissions": admin},
+            ],
+            "paths": {"all_others": {}},
+        }
+        file = folder / "mediamtx.yml"
+        file.write_text(yaml.safe_dump(settings))
+        super().__init__([program("mediamtx"), file], file.with_suffix(".log"))
+
+    def url(self, path="cam", login=""):
+        return f"rtsp://{login}{HOST}:{self.port}/{path}"
+
+    def publish(self, clip, path="cam"):
+        marker = f"is publishing to path '{path}'"
+        before = self.log.read_text().count(marker)
+        command = [sys.executable, ROOT / "tests/rig/rtsp_camera.py", clip, self.url(path)]
+        camera = Program(command, self.log.with_name(f"{path}.log"))
+        eventually(lambda: self.log.read_text().count(marker) > before)
+        return camera
+
+
+class WebServer(http.server.ThreadingHTTPServer):
+    """Answers every GET with `respond(request)`."""
+
+    def __init__(self, respond):
+        self.requests = []
+        self.stopping = threading.Event()
+
+        class Handler(http.server.BaseHTTPRequestHandler):
+            def do_GET(self):
+                self.server.requests.append(self.path)
+                with suppress(ConnectionError):
+                    respond(self)
+
+            def reply(self, status=200, body=b"", **headers):
+                self.send_response(status)
+                for name, value in headers.items():
+                    self.send_header(name.replace("_", "-"), str(value))
+                self.end_headers()
+                self.wfile.write(body)
+
+            def log_message(self, *_):
+                pass
+
+        super().__init__((HOST, 0), Handler)
+        self.url = f"http://{HOST}:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def stop(self):
+        self.stopping.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Cable:
+    """A TCP relay that can be cut."""
+
+    def __init__(self, port):
+        self._target = (HOST, port)
+        self._listener = socket.create_server((HOST, 0))
+        self._ends = []
+        self.url = f"mqtt://{HOST}:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                far = socket.create_connection(self._target)
+                self._ends += [near, far]
+                for pair in ((near, far), (far, near)):
+                    threading.Thread(target=self._carry, args=pair, daemon=True).start()
+
+    def _carry(self, source, sink):
+        with suppress(OSError):
+            while data := source.recv(1 << 16):
+                sink.sendall(data)
+
+    def cut(self):
+        ends, self._ends = self._ends, []
+        for end in ends:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
+            end.close()
+
+    def stop(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
+        self.cut()

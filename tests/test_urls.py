@@ -1,0 +1,79 @@
+import random
+from pathlib import Path
+from urllib.parse import quote, unquote, urlsplit
+
+import pytest
+
+from falconet.urls import parse_path, parse_url
+
+
+@pytest.mark.parametrize(
+    ("text", "login", "host", "rest"),
+    [
+        ("rtsp://cam.local/live", (None, None), "cam.local", "/live"),
+        ("RTSP://admin:p@ss#w!rd+1@cam:554/a?b=c", ("admin", "p@ss#w!rd+1"), "cam", "/a?b=c"),
+        ("rtsp://admin:p%40ss@cam", ("admin", "p@ss"), "cam", ""),
+        ("rtsp://admin:100%sure@cam/", ("admin", "100%sure"), "cam", "/"),
+        ("rtsp://admin:a/b?c@cam/x", ("admin", "a/b?c"), "cam", "/x"),
+        ("rtsp://admin:@[::1]:8554/x", ("admin", ""), "::1", "/x"),
+        ("rtsp://me@mail.example:pw@cam/x", ("me@mail.example", "pw"), "cam", "/x"),
+        ("http://cam/stream@1", (None, None), "cam", "/stream@1"),
+    ],
+)
+def test_forms_that_people_paste(text, login, host, rest):
+    url = parse_url(text)
+    assert ((url.username, url.password), url.host, url.rest) == (login, host, rest)
+
+
+@pytest.mark.parametrize("text", ["rtsp://admin:123/x@cam/", "rtsp://admin:p@ss/w@cam/"])
+def test_what_could_send_a_password_to_the_wrong_host_is_refused(text):
+    with pytest.raises(ValueError, match="%2F"):
+        parse_url(text)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "rtsp://",
+        "rtsp://admin:secret/live",
+        "rtsp://cam:99999",
+        "rtsp://cam/a\r\nX: y",
+        "rtsp://a..b/",
+    ],
+)
+def test_malformed(text):
+    with pytest.raises(ValueError, match="URL") as caught:
+        parse_url(text)
+    assert "secret" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["rtsp:/u:secret@cam", "u:secret@cam/live", "rtsp//u:secret@cam", "cam/v?password=secret"],
+)
+def test_a_mistyped_url_is_not_taken_for_a_file(text):
+    with pytest.raises(ValueError, match="looks like a URL"):
+        parse_path(text, Path())
+
+
+def test_any_password_reaches_the_right_host_or_is_refused_and_is_never_shown():
+    chance, accepted = random.Random(0), 0
+    for _ in range(3000):
+        password = "".join(chance.choices("ab1:@/?#[]&=+ !é", k=chance.randint(1, 8)))
+        for written in (quote(password, safe=""), password):
+            try:
+                url = parse_url(f"rtsp://admin:{written}@cam:554/live?key=x")
+            except ValueError:
+                assert written == password
+                assert set(password) & set("/?")
+                continue
+            accepted += 1
+            parts = urlsplit(url.reveal())
+            assert (parts.hostname, unquote(parts.password), parts.query) == (
+                "cam",
+                password,
+                "key=x",
+            )
+            assert str(url) == "rtsp://cam:554"
+            assert repr(url) == "Url(scheme='rtsp', host='cam', port=554)"
+    assert accepted > 5000
