@@ -4,8 +4,10 @@ import asyncio
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+
+from falconet_drivers import tether
 
 TAIL_BYTES = 2000
 TAIL_LINES = 3
@@ -55,7 +57,12 @@ class Child:
 
 @asynccontextmanager
 async def child_process(
-    module: str, *arguments: str, descriptors: Sequence[int] = (), talk: bool = False
+    module: str,
+    *arguments: str,
+    descriptors: Sequence[int] = (),
+    talk: bool = False,
+    python: str = sys.executable,
+    env: Mapping[str, str] | None = None,
 ) -> AsyncIterator[Child]:
     """Run a Python module until the block ends. With `talk`, its stdin and stdout are pipes.
 
@@ -63,9 +70,9 @@ async def child_process(
     """
     stream = asyncio.subprocess.PIPE if talk else asyncio.subprocess.DEVNULL
     process = await asyncio.create_subprocess_exec(
-        # -P keeps a stray numpy.py in the working folder off the child's path.
-        *(sys.executable, "-P", "-m", "falconet_drivers.tether", str(os.getpid()), module),
+        *tether.command(module, python),
         *arguments,
+        env=env,
         stdin=stream,
         stdout=stream,
         stderr=asyncio.subprocess.PIPE,

@@ -44,6 +44,12 @@ class WorkerError(FalconetError):
     """A worker process crashed, hung or could not be started."""
 
 
+class DeviceFaultError(WorkerError):
+    """A backend says that its device needs an operator."""
+
+    lasting = True
+
+
 class InferenceError(FalconetError):
     """The backend refused one request; its worker lives on."""
 

@@ -41,3 +41,21 @@ def whole_number(least: int, most: int) -> Reader:
         return int(text)
 
     return reader
+
+
+def boolean(text: str) -> bool:
+    truths = {"true": True, "yes": True, "on": True, "1": True}
+    meaning = {**truths, "false": False, "no": False, "off": False, "0": False}.get(text.lower())
+    if meaning is None:
+        raise ValueError("must be true or false")
+    return meaning
+
+
+def one_of(*choices: str) -> Reader:
+    def reader(text: str) -> str:
+        for choice in choices:
+            if choice.lower() == text.lower():
+                return choice
+        raise ValueError(f"must be one of {', '.join(choices)}")
+
+    return reader

@@ -4,10 +4,13 @@ Messages are JSON objects behind a four-byte length, on a socket of their own: v
 stdout. The worker answers each request once, in order. Tensors never cross the socket; a message
 only says where in a slot of shared memory they lie.
 
-    {"op": "load", "path", "device", "options"}  ->  {"inputs": [spec], "version"}
-    {"op": "infer", "slot", "inputs": [tensor]}  ->  {"outputs": [tensor], "seconds"}
-    either                                       ->  {"error"}
+    probe                                                    ->  version, formats, devices
+    load: model, path, format, device, options, size, hash, cache  ->  inputs: [spec], version
+    infer: model, slot, inputs: [tensor]                     ->  outputs: [tensor], seconds
+    unload: model                                            ->  nothing
+    any                                                      ->  error, device: "lost" or "fault"
 
+The first word is the request's `op`. `model` is a number that the agent chooses.
 A spec has `name`, `dtype` and `shape`, with null for a free dimension; a tensor adds `offset`.
 """
 
@@ -15,7 +18,7 @@ from __future__ import annotations
 
 import json
 import struct
-from typing import Any, Dict
+from typing import IO, Any, Dict
 
 Message = Dict[str, Any]
 
@@ -30,6 +33,12 @@ class ProtocolError(Exception):
 def encode(message: Message) -> bytes:
     body = json.dumps(message).encode()
     return HEADER.pack(len(body)) + body
+
+
+def receive(stream: IO[bytes]) -> Message | None:
+    """None when the other side has closed."""
+    header = stream.read(HEADER.size)
+    return decode(stream.read(body_length(header))) if len(header) == HEADER.size else None
 
 
 def body_length(header: bytes) -> int:

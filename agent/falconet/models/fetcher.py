@@ -7,7 +7,6 @@ writes JSON lines of `step`, `done` and `total`, or of `error`.
 
 import fcntl
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -20,6 +19,7 @@ from falconet.models.entry import open_entry, seal_entry, sha256_of
 from falconet.models.source import HubModel, Source, is_checkpoint, parse_source
 from falconet.models.store import check_sha256
 from falconet.urls import Url
+from falconet_drivers import tether
 
 REPORT_SECONDS = 0.2
 
@@ -61,8 +61,7 @@ def fill(source: Source, expected: str | None, entry: Path) -> None:
 def _convert(checkpoint: Path, staging: Path) -> Path:
     _say(step="converting")
     graph = staging / "model.onnx"
-    tether = [sys.executable, "-P", "-m", "falconet_drivers.tether", str(os.getpid())]
-    command = [*tether, "falconet.convert", str(checkpoint.parent), str(graph)]
+    command = [*tether.command("falconet.convert"), str(checkpoint.parent), str(graph)]
     outcome = subprocess.run(command, capture_output=True, text=True, check=False)
     if outcome.returncode:
         silent = f"the converter ended with status {outcome.returncode}; is memory short?"

@@ -1,9 +1,10 @@
-"""What every backend offers."""
+"""What every backend offers. This is a public interface: others add backends by entry point."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, ClassVar, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -12,23 +13,80 @@ if TYPE_CHECKING:
     from ..protocol import Message
 
 
-class Backend(ABC):
-    """One model, loaded on one device.
+class DeviceLostError(Exception):
+    """The device is gone, busy or needs attaching anew. A fresh worker may succeed."""
 
-    The agent reads the class attributes, so a module imports its SDK only inside `__init__`.
+
+class DeviceFaultError(Exception):
+    """The device needs an operator. It is taken out of service."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """A device, as a bus or an SDK reports it."""
+
+    id: str
+    """The stable ID. What comes before its first colon is the kind."""
+    name: str = ""
+    aliases: Sequence[str] = ()
+    reason: str | None = None
+    """Why it cannot be used, if it cannot."""
+    in_use: bool = False
+    """Whether the reason is only that a process holds it."""
+    replaces: str | None = None
+    """The stopgap ID under which a bus lists it, where only the SDK knows the stable one."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """A model to load."""
+
+    path: str
+    format: str
+    device: str
+    """A stable ID. The backend finds its own handle for it now, since handles move."""
+    options: Mapping[str, Any] = field(default_factory=dict)
+    cache_dir: str | None = None
+    """A folder for what is compiled, unique to this model, device, options and SDK version."""
+    size: tuple[int, int] | None = None
+    """The width and height to fix, if a picture input's are free and the device needs them fixed."""
+
+
+class Backend(ABC):
+    """One model, loaded on one device. The worker of an exclusive device holds several.
+
+    The agent reads the class attributes, so a module imports its SDK only inside functions.
+    Any exception refuses the one request, except DeviceLostError and DeviceFaultError.
     """
 
     sdk: ClassVar[str]
-    """The module whose presence means that the backend is installed."""
+    """The top-level module whose presence means that the backend is installed."""
+    kinds: ClassVar[Sequence[str]]
+    """Of device: cpu, gpu, npu, vpu, ipu."""
+    formats: ClassVar[Sequence[str]]
+    """Of model: onnx, ir, paddle, tflite, graphdef, savedmodel."""
     options: ClassVar[Mapping[str, Reader]]
 
-    version: str
     inputs: list[Message]
+    """`name`, `dtype` and `shape` of each, with None for a dimension that is still free."""
+
+    @classmethod
+    @abstractmethod
+    def version(cls) -> str:
+        """Imports the SDK, and raises with the cause if it is unusable."""
+
+    @classmethod
+    @abstractmethod
+    def devices(cls) -> list[Found]:
+        """What the SDK sees, without attaching to anything."""
 
     @abstractmethod
-    def __init__(self, path: str, device: str, options: Mapping[str, Any]) -> None:
+    def __init__(self, job: Job) -> None:
         """Load the model on exactly this device, or raise."""
 
     @abstractmethod
     def infer(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
         """The outputs in the model's own order. They need last only until the next call."""
+
+    def close(self) -> None:  # noqa: B027 - most SDKs let go when the object does
+        """Free what the model holds on the device."""

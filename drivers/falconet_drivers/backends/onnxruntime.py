@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Mapping
 
 from ..cores import usable_cores
 from ..options import Reader, whole_number
-from .base import Backend
+from .base import Backend, Found, Job
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,13 +19,26 @@ _LOG_ERRORS_ONLY = 3
 
 class OnnxRuntime(Backend):
     sdk = "onnxruntime"
+    kinds = ("cpu",)
+    formats = ("onnx",)
     options: ClassVar[Mapping[str, Reader]] = {"num_of_threads": whole_number(1, 1024)}
 
-    def __init__(self, path: str, device: str, options: Mapping[str, Any]) -> None:
+    @classmethod
+    def version(cls) -> str:
         # The API's switch comes too late: the import itself sends the first event.
         os.environ["ORT_DISABLE_TELEMETRY"] = "1"
         import onnxruntime
 
+        return str(onnxruntime.__version__)
+
+    @classmethod
+    def devices(cls) -> list[Found]:
+        return [Found("cpu")]
+
+    def __init__(self, job: Job) -> None:
+        import onnxruntime
+
+        path, device, options = job.path, job.device, job.options
         if device not in _PROVIDERS:
             raise ValueError(f"onnxruntime cannot drive {device}")
         settings = onnxruntime.SessionOptions()
@@ -36,7 +49,6 @@ class OnnxRuntime(Backend):
             path, settings, providers=[_PROVIDERS[device]], enable_fallback=0
         )
         self._output_names = [output.name for output in self._session.get_outputs()]
-        self.version = onnxruntime.__version__
         self.inputs = [
             {
                 "name": port.name,

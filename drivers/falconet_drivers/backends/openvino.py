@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Mapping
 
 from ..cores import usable_cores
 from ..options import Reader, whole_number
-from .base import Backend
+from .base import Backend, Found, Job
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -18,15 +18,28 @@ _PLUGINS = {"cpu": "CPU"}
 
 class OpenVino(Backend):
     sdk = "openvino"
+    kinds = ("cpu",)
+    formats = ("onnx",)
     options: ClassVar[Mapping[str, Reader]] = {"num_of_threads": whole_number(1, 1024)}
 
-    def __init__(self, path: str, device: str, options: Mapping[str, Any]) -> None:
+    @classmethod
+    def version(cls) -> str:
         # The import alone queues an analytics event. Older telemetry packages may not know the
         # variable; with the module blocked, OpenVINO takes its own stub.
         os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
         sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
         import openvino
 
+        return str(openvino.__version__)
+
+    @classmethod
+    def devices(cls) -> list[Found]:
+        return [Found("cpu")]
+
+    def __init__(self, job: Job) -> None:
+        import openvino
+
+        path, device, options = job.path, job.device, job.options
         if device not in _PLUGINS:
             raise ValueError(f"openvino cannot drive {device}")
         settings = {
@@ -40,7 +53,6 @@ class OpenVino(Backend):
         model = openvino.Core().compile_model(path, _PLUGINS[device], settings)
         self._request = model.create_infer_request()
         self._output_names = [_own_name(port) for port in model.outputs]
-        self.version = openvino.__version__
         self.inputs = [
             {
                 "name": _own_name(port),

@@ -1,0 +1,1 @@
+"""SDK environments: which interpreter and libraries each backend's workers get."""
