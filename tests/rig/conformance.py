@@ -1,6 +1,6 @@
 """The suite that every backend passes, on every device that it claims.
 
-A subclass gives the `driver` fixture. For a format other than ONNX it also overrides `build`, to
+A subclass gives the class-scoped `driver` fixture. For a format other than ONNX it also overrides `build`, to
 write the same three models with the same input names and the outputs in the same order.
 """
 
@@ -52,7 +52,8 @@ class Conformance:
         return onnx_model(name, folder)
 
     @pytest.fixture(scope="class")
-    def worker(self, driver):
+    @classmethod
+    def worker(cls, driver):
         worker = WorkerUnderTest(driver)
         yield worker
         worker.stop()
