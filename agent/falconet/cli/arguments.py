@@ -36,6 +36,7 @@ def parser() -> argparse.ArgumentParser:
         "--camera", metavar="URL", help="a stream, device, file or folder of your own"
     )
     demo.add_argument("--model", default=DEMO_MODEL, help=f"{_SOURCE_HELP} (default: {DEMO_MODEL})")
+    _add_config(demo)
     _add_model_flags(demo)
 
     run = command("run", "run the service")
@@ -52,13 +53,21 @@ def parser() -> argparse.ArgumentParser:
 
     devices = command("devices", "list the devices and the backends that can drive each")
     devices.add_argument("--json", action="store_true")
+    _add_config(devices)
 
     infer = command("infer", "run one model on pictures, with no broker", "warning")
     infer.add_argument("model", metavar="MODEL", help=_SOURCE_HELP)
     infer.add_argument("inputs", nargs="+", metavar="INPUT", help="pictures, folders or videos")
     infer.add_argument("--json", action="store_true", help="one line of JSON for each picture")
+    _add_config(infer)
     _add_model_flags(infer)
     return root
+
+
+def _add_config(command: argparse.ArgumentParser, use: str = "drivers and state_dir") -> None:
+    command.add_argument(
+        "-c", "--config", type=Path, metavar="FILE", help=f"a config file, for its {use}"
+    )
 
 
 def _add_model_flags(command: argparse.ArgumentParser) -> None:
