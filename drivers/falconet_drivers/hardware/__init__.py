@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ..backends.base import Found
-from . import cpu
+from . import cpu, pci, usb
 
 
 def scan() -> list[Found]:
-    return [cpu.found()]
+    return [cpu.found(), *pci.cards(), *usb.sticks()]

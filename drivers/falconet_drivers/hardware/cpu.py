@@ -10,5 +10,9 @@ from ..backends.base import Found
 
 
 def found() -> Found:
-    match = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    try:
+        described = Path("/proc/cpuinfo").read_text()
+    except OSError:  # hidden by systemd's ProcSubset
+        described = ""
+    match = re.search(r"^model name\s*:\s*(.+)", described, re.MULTILINE)
     return Found("cpu", match[1] if match else platform.machine(), ["CPU"])

@@ -1,0 +1,20 @@
+"""`hardware.scan()` as a process under a testbed sees it."""
+
+import json
+import subprocess
+import sys
+
+SCAN = """
+import dataclasses, json, os
+from falconet_drivers import hardware
+if os.getuid() == 0:  # root may open anything
+    os.setgroups([]), os.setgid(65534), os.setuid(65534)
+print(json.dumps([dataclasses.asdict(found) for found in hardware.scan()]))
+"""
+
+
+def scan(bed):
+    """All but the CPU, by ID."""
+    cpu, *rest = json.loads(subprocess.check_output([*bed.prefix, sys.executable, "-c", SCAN]))
+    assert cpu["id"] == "cpu"
+    return {found["id"]: found for found in rest}
