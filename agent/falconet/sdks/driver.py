@@ -4,9 +4,15 @@ import importlib.util
 import os
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from importlib import metadata
 from pathlib import Path
 
+from falconet.errors import ConfigError, WorkerError
+from falconet.sdks.folders import SEARCH_PATHS, enable
+from falconet.sdks.interpreter import foreign_environment, is_strangers
+from falconet.sdks.records import environments, python_in, read_record
 from falconet_drivers.backends import backend_class, backend_names
 
 
@@ -27,16 +33,61 @@ class Launch:
 
 
 def known_drivers(configured: Sequence[Driver], state_dir: Path) -> list[Driver]:
-    """The best first: those of the config, those installed, and the agent's own SDKs."""
-    own = [
-        Driver(name, name)
-        for name in backend_names()
-        if name in ("openvino", "onnxruntime") and importlib.util.find_spec(backend_class(name).sdk)
-    ]
-    names = {driver.name for driver in configured}
-    return [*configured, *(driver for driver in own if driver.name not in names)]
+    """The best first: the config's, the agent's own SDKs, and installed environments.
+
+    Those come last so that installing an old SDK for a stick does not move the CPU's models to it.
+    """
+    by_name: dict[str, Driver] = {}
+    for driver in (*configured, *_own(), *_installed(state_dir)):
+        by_name.setdefault(driver.name, driver)
+    return list(by_name.values())
 
 
 async def launch_of(driver: Driver) -> Launch:
     """Raises WorkerError if the environment is broken."""
-    return Launch(str(driver.python or sys.executable), {**os.environ, **driver.env})
+    python = str(driver.python or sys.executable)
+    env = {**(os.environ if python == sys.executable else foreign_environment()), **driver.env}
+    if driver.sdk is None:
+        return Launch(python, env)
+    try:
+        module = sdk_module(driver.backend)
+    except ConfigError:  # a plugin may be installed for the other interpreter alone
+        module = driver.backend
+    try:
+        enabled = await enable(driver.sdk, module, python, env)
+    except WorkerError as error:
+        raise WorkerError(f"drivers.{driver.name}: {error}") from None
+    # The SDK extends the config's search paths. On any other variable the config has the last word.
+    return Launch(python, enabled | {k: v for k, v in driver.env.items() if k not in SEARCH_PATHS})
+
+
+def sdk_module(backend: str) -> str:
+    """Raises ConfigError if the backend's own code cannot be loaded."""
+    try:
+        return str(backend_class(backend).sdk)
+    except (Exception, SystemExit) as error:  # a plugin may do anything as it is imported
+        raise ConfigError(f"the {backend} backend cannot be loaded: {error!r}") from None
+
+
+def _own() -> list[Driver]:
+    found = []
+    for name in backend_names():
+        with suppress(ConfigError, ImportError, ValueError):
+            if _is_here(sdk_module(name)):
+                found.append(Driver(name, name))
+    return found
+
+
+def _is_here(module: str) -> bool:
+    spec = importlib.util.find_spec(module.partition(".")[0])
+    if spec is None or spec.origin is None:  # without an origin, it is just a folder of that name
+        return False
+    return module != "popart" or not any(map(is_strangers, metadata.distributions(name=module)))
+
+
+def _installed(state_dir: Path) -> list[Driver]:
+    found = []
+    for folder in environments(state_dir):
+        with suppress(ConfigError):
+            found.append(Driver(folder.name, read_record(folder).backend, python_in(folder)))
+    return found
