@@ -2,10 +2,31 @@
 
 from __future__ import annotations
 
-from typing import ClassVar, Mapping
+import re
+from typing import TYPE_CHECKING, Any, ClassVar, Mapping
 
+import numpy as np
+
+from ...hardware import ipu
 from ...options import Reader, boolean, one_of, whole_number
-from ..base import Backend
+from .. import ports
+from ..base import Backend, Found, Job
+from . import steps
+from .attachment import Attachment, recovery
+from .graph import Graph
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_OLDEST_MAJOR = 3
+_GET_THE_SDK = "set the driver's `sdk` to the folder of a Poplar SDK, 3.0 or later"
+
+
+def _names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if "" in names or len(set(names)) < len(names):
+        raise ValueError("must be tensor names with commas between, each once")
+    return names
 
 
 class PopArt(Backend):
@@ -13,7 +34,145 @@ class PopArt(Backend):
     kinds = ("ipu",)
     formats = ("onnx",)
     options: ClassVar[Mapping[str, Reader]] = {
+        "feed": _names,
+        "fetch": _names,
         "precision": one_of("FP32", "FP16"),
         "half_partials": boolean,
         "batches_per_step": whole_number(1, 1024),
     }
+
+    @classmethod
+    def version(cls) -> str:
+        try:
+            import popart
+        except (ImportError, RuntimeError) as error:  # the latter under the wrong Python
+            raise ImportError(
+                f"popart cannot be imported ({error}): {_GET_THE_SDK}, "
+                "and its `python` to the one that the SDK was built for"
+            ) from None
+        if not hasattr(popart, "versionString"):
+            raise ImportError(
+                f"the popart at {popart.__file__} is not Graphcore's; the one on PyPI is an "
+                f"unrelated package: remove it with `pip uninstall popart`, and {_GET_THE_SDK}"
+            )
+        version = str(popart.versionString())
+        major = re.match(r"\d+", version)
+        if not major or int(major[0]) < _OLDEST_MAJOR:
+            raise ImportError(f"PopART {version} is too old: {_GET_THE_SDK}")
+        return version
+
+    @classmethod
+    def devices(cls) -> list[Found]:
+        return [*ipu.found(), Found(ipu.SIMULATOR, "IPU Model (a simulator on the CPU)")]
+
+    def __init__(self, job: Job) -> None:
+        if not job.device.startswith("ipu:"):
+            raise ValueError(f"popart cannot drive {job.device}")
+        graph = Graph(job.path)
+        self._batches = job.options.get("batches_per_step", 1)
+        self._fetch = job.options.get("fetch") or list(graph.outputs)
+        self._declared = {name: port["dtype"] for name, port in graph.outputs.items()}
+        every = {name: ports.fixed(port, job.size) for name, port in graph.inputs.items()}
+        self._ports = [every[name] for name in _feed(graph, job.options.get("feed"), self._fetch)]
+        self.inputs = [steps.offered(port, self._batches) for port in self._ports]
+        self._narrower = _narrower_types(graph, job.options)
+        self._dtypes = {
+            name: self._narrower.get(p["dtype"], p["dtype"]) for name, p in every.items()
+        }
+        # PopART wants every input that it has not pruned, needed or not.
+        self._unfed = {
+            name: np.zeros([self._batches, *port["shape"]], self._dtypes[name])
+            for name, port in every.items()
+            if port not in self._ports
+        }
+        model = graph.narrowed(self._narrower)
+        self._ipu = Attachment.to(job.device)
+        try:
+            with recovery(job.device):
+                self._compile(model, {name: port["shape"] for name, port in every.items()}, job)
+        except Exception:
+            self.close()
+            raise
+
+    def _compile(self, model: bytes, shapes: Mapping[str, list[int]], job: Job) -> None:
+        import popart
+
+        given = popart.InputShapeInfo()
+        for name, shape in shapes.items():
+            given.add(name, popart.TensorInfo(np.dtype(self._dtypes[name]), shape))
+        settings = popart.SessionOptions()
+        if job.cache_dir:
+            settings.enableEngineCaching = True
+            settings.cachePath = job.cache_dir
+        if "half_partials" in job.options:
+            partials = "half" if job.options["half_partials"] else "float"
+            settings.partialsTypeMatMuls = partials
+            settings.convolutionOptions = {"partialsType": partials}
+        flow = popart.DataFlow(self._batches, self._fetch, popart.AnchorReturnType("All"))
+        self._session = popart.InferenceSession(
+            model, flow, self._ipu.handle, inputShapeInfo=given, userOptions=settings
+        )
+        self._ipu.resident = None
+        self._session.prepareDevice()
+        self._anchors = self._session.initAnchorArrays()
+
+    def infer(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
+        ports.check(self.inputs, inputs)  # PopART counts elements only, and only the first time
+        fed = {
+            name: steps.narrow(name, array, self._dtypes[name]) for name, array in inputs.items()
+        }
+        if self._batches == 1:
+            outputs = self._step(fed)
+        else:
+            outputs = steps.run_in_steps(self._step, self._ports, fed, self._batches)
+        return {name: self._widened(name, outputs[name]) for name in self._fetch}
+
+    def _step(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
+        import popart
+
+        with recovery(self._ipu.device):
+            if self._ipu.resident is not self:
+                self._session.weightsFromHost()  # which loads this model's program first
+                self._ipu.resident = self
+            self._session.run(popart.PyStepIO({**self._unfed, **inputs}, self._anchors))
+        return dict(self._anchors)
+
+    def _widened(self, name: str, array: NDArray[Any]) -> NDArray[Any]:
+        # A tensor from inside the graph has no declared type.
+        halved = array.dtype == np.float16 and "float32" in self._narrower
+        return array.astype(
+            self._declared.get(name, "float32" if halved else array.dtype), copy=False
+        )
+
+    def close(self) -> None:
+        self._session = None
+        if self._ipu.resident is self:
+            self._ipu.resident = None
+        self._ipu.release()
+
+
+def _feed(graph: Graph, feed: list[str] | None, fetch: list[str]) -> list[str]:
+    needed = graph.needed_for(fetch)
+    if feed is None:
+        return list(graph.inputs)
+    if unknown := [name for name in feed if name not in graph.inputs]:
+        raise ValueError(
+            f"option 'feed': the model has no input {unknown[0]!r}; "
+            f"its inputs are {', '.join(graph.inputs)}"
+        )
+    if missing := [name for name in needed if name not in feed]:
+        raise ValueError(f"option 'feed' lacks {', '.join(missing)}, on which the outputs depend")
+    return feed
+
+
+def _narrower_types(graph: Graph, options: Mapping[str, Any]) -> dict[str, str]:
+    """PopART narrows int64 constants itself, so only a wide port calls for converting."""
+    declared = {port["dtype"] for port in (*graph.inputs.values(), *graph.outputs.values())}
+    half = options.get("precision") == "FP16"
+    if options.get("half_partials") and not half and "float16" not in declared:
+        raise ValueError("option 'half_partials' needs precision|FP16, or a float16 model")
+    if options.get("precision") == "FP32" and "float16" in declared:
+        raise ValueError("option 'precision' cannot make a float16 model FP32: leave it out")
+    wide = {"int64": "int32", "float64": "float16" if half else "float32"}
+    types = {dtype: narrow for dtype, narrow in wide.items() if dtype in declared}
+    return {**types, "float32": "float16"} if half else types
