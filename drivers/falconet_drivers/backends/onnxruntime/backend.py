@@ -1,0 +1,114 @@
+"""One model in one session."""
+
+from __future__ import annotations
+
+import os
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar, Iterator, Mapping
+
+import numpy as np
+
+from ...options import Reader, boolean, one_of, whole_number
+from ..base import Backend, DeviceLostError, Found, Job
+from . import choice, cpu, intel, intel_devices, nvidia, placement
+from .session import open_session
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_IS_LOST = {"cuda": nvidia.is_lost, "tensorrt": nvidia.is_lost, "openvino": intel.is_lost}
+
+
+class OnnxRuntime(Backend):
+    sdk = "onnxruntime"
+    kinds = ("cpu", "gpu", "npu")
+    formats = ("onnx",)
+    options: ClassVar[Mapping[str, Reader]] = {
+        "provider": one_of(*choice.OPTIONS_OF),
+        "num_of_threads": whole_number(1, 1024),
+        "set_denormal_as_zero": boolean,
+        "device_type": intel.device_type,
+        "device_id": str,
+        "enable_vpu_fast_compile": boolean,
+        "cudnn_conv_algo_search": one_of("EXHAUSTIVE", "HEURISTIC", "DEFAULT"),
+        "do_copy_in_default_stream": boolean,
+        "trt_fp16_enable": boolean,
+    }
+
+    @classmethod
+    def version(cls) -> str:
+        # The API's switch comes too late: the import itself sends the first event.
+        os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+        # With this, settings stored in a model would replace ours.
+        os.environ.pop("ORT_LOAD_CONFIG_FROM_MODEL", None)
+        import onnxruntime
+
+        return str(onnxruntime.__version__)
+
+    @classmethod
+    def devices(cls) -> list[Found]:
+        offers = [cpu.OFFER, *(offer for offer in nvidia.offers() if offer.provider == "cuda")]
+        if intel_devices.is_installed():
+            offers += intel_devices.offers()
+        return [*(offer.found for offer in offers), *intel_devices.sticks()]
+
+    def __init__(self, job: Job) -> None:
+        import onnxruntime
+
+        offer, plan = choice.choose(job)
+        self._device, self._is_lost = job.device, _IS_LOST.get(offer.provider)
+        with self._watching_the_device():
+            self._session = open_session(job.path, plan)
+        self._run_options = onnxruntime.RunOptions()
+        self._run_options.log_severity_level = placement.ERRORS  # even in an audited session
+        self._output_names = [output.name for output in self._session.get_outputs()]
+        self.inputs = [
+            {
+                "name": port.name,
+                "dtype": _numpy_name(port.type),
+                "shape": [n if isinstance(n, int) and n >= 0 else None for n in port.shape],
+            }
+            for port in self._session.get_inputs()
+        ]
+        if job.device != "cpu":
+            self._warm_up(job.size)
+
+    def infer(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
+        with self._watching_the_device():
+            outputs = self._session.run(self._output_names, inputs, self._run_options)
+        return dict(zip(self._output_names, outputs))
+
+    def _warm_up(self, size: tuple[int, int] | None) -> None:
+        """The first run compiles for its shape. Only a load may take minutes and not seem hung."""
+        if len(self.inputs) == 1:
+            (port,) = self.inputs
+            if shape := picture_shape(port["shape"], size):
+                self.infer({port["name"]: np.zeros(shape, port["dtype"])})
+
+    @contextmanager
+    def _watching_the_device(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self._is_lost and self._is_lost(error):
+                raise DeviceLostError(f"{self._device}: {error}") from error
+            raise
+
+
+def picture_shape(shape: list[int | None], size: tuple[int, int] | None) -> list[int] | None:
+    """The shape in which one picture will come, if this input takes one and that can be known."""
+    if len(shape) != 4:
+        return None
+    filled = [shape[0] or 1, *shape[1:]]
+    if size:
+        rows = 2 if shape[1] in (1, 3) else 1
+        filled[rows] = filled[rows] or size[1]
+        filled[rows + 1] = filled[rows + 1] or size[0]
+    known = [n for n in filled if n]
+    return known if len(known) == 4 else None
+
+
+def _numpy_name(onnx_type: str) -> str:
+    element = onnx_type[len("tensor(") : -1] if onnx_type.startswith("tensor(") else onnx_type
+    return _NUMPY_NAMES.get(element, element)

@@ -1,0 +1,20 @@
+"""ONNX Runtime's own kernels."""
+
+from __future__ import annotations
+
+from ...cores import usable_cores
+from ..base import Found, Job
+from .plan import CPU_PROVIDER, Offer, Plan
+
+OFFER = Offer("cpu", Found("cpu"))
+
+_first: dict[str, bool] = {}
+
+
+def plan(_: Offer, job: Job) -> Plan:
+    flush = job.options.get("set_denormal_as_zero", False)
+    # The first session sets the calling thread's mode for good; later ones set only their pools'.
+    if _first.setdefault("flush", flush) != flush:
+        raise ValueError("the models of one worker must agree on set_denormal_as_zero")
+    threads = job.options.get("num_of_threads") or usable_cores()
+    return Plan([(CPU_PROVIDER, {})], threads, {"session.set_denormal_as_zero": str(int(flush))})

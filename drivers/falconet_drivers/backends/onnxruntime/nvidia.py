@@ -1,0 +1,85 @@
+"""The CUDA and TensorRT providers."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from ...hardware import cuda
+from ..base import Job
+from .plan import Offer, Plan, strictness_fault, wheel
+
+_PROVIDERS = {"cuda": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
+_GET_CUDA = "install onnxruntime-gpu[cuda,cudnn] for this driver"
+_GET_TENSORRT = "install TensorRT and add its lib folder to this driver's LD_LIBRARY_PATH"
+_CUDNN = ("libcudnn.so.9", "libcudnn.so.8")
+
+
+def offers() -> list[Offer]:
+    return [
+        Offer(name, replace(found, reason=found.reason or _fault(name)), str(ordinal))
+        for found, ordinal in cuda.gpus()
+        for name in _PROVIDERS
+    ]
+
+
+def plan(offer: Offer, job: Job) -> Plan:
+    ordinal, options = offer.handle, job.options
+    if options.get("device_id", ordinal) != ordinal:
+        raise ValueError(
+            f"device_id {options['device_id']} disagrees with {job.device}, which is "
+            f"cuda:{ordinal}; leave it out, and name the GPU under `devices`"
+        )
+    for_cuda = {"device_id": ordinal}
+    if "cudnn_conv_algo_search" in options:
+        for_cuda["cudnn_conv_algo_search"] = options["cudnn_conv_algo_search"]
+    if "do_copy_in_default_stream" in options:
+        for_cuda["do_copy_in_default_stream"] = str(int(options["do_copy_in_default_stream"]))
+    providers = [(_PROVIDERS["cuda"], for_cuda)]
+    if offer.provider == "tensorrt":
+        # What TensorRT cannot take goes to CUDA on the same GPU, so the device is still the one.
+        half = str(options.get("trt_fp16_enable", False))
+        for_tensorrt = {"device_id": ordinal, "trt_fp16_enable": half}
+        if job.cache_dir:
+            for_tensorrt.update(trt_engine_cache_enable="True", trt_engine_cache_path=job.cache_dir)
+        providers.insert(0, (_PROVIDERS["tensorrt"], for_tensorrt))
+    return Plan(providers, shapes_on_cpu=True)
+
+
+def is_lost(error: Exception) -> bool:
+    codes = [int(code) for code in re.findall(r"CUDA failure (\d+)", str(error))]
+    # cuDNN, cuBLAS and TensorRT report a poisoned context as a failure of their own.
+    return any(map(cuda.needs_new_process, [*codes, cuda.context_status()]))
+
+
+@lru_cache(maxsize=None)
+def _fault(provider: str) -> str | None:
+    """Why this wheel cannot use the provider on any GPU. It lists one that it cannot load."""
+    import onnxruntime
+
+    if provider == "tensorrt" and (fault := _fault("cuda")):
+        return fault
+    if _PROVIDERS[provider] not in onnxruntime.get_available_providers():
+        return f"{wheel()} was built without {_PROVIDERS[provider]}; {_GET_CUDA}"
+    if fault := strictness_fault():
+        return fault
+    if provider == "cuda" and hasattr(onnxruntime, "preload_dlls"):
+        onnxruntime.preload_dlls()  # NVIDIA's own wheels are off the loader's path
+    library = Path(onnxruntime.__file__).parent / f"capi/libonnxruntime_providers_{provider}.so"
+    if fault := _load_fault(str(library)):
+        return f"{fault}; {_GET_CUDA if provider == 'cuda' else _GET_TENSORRT}"
+    # New wheels look for cuDNN only when the first convolution runs.
+    if all(map(_load_fault, _CUDNN)):
+        return f"cuDNN is missing; {_GET_CUDA}"
+    return None
+
+
+def _load_fault(library: str) -> str | None:
+    try:
+        ctypes.CDLL(library)
+    except OSError as error:
+        return str(error)
+    return None

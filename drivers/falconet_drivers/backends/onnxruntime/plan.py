@@ -1,0 +1,56 @@
+"""What a provider can drive, and how a session on it is to be made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Mapping, NamedTuple, Sequence
+
+from ..base import Found
+
+CPU_PROVIDER = "CPUExecutionProvider"
+
+
+class Offer(NamedTuple):
+    """One provider's view of one device."""
+
+    provider: str
+    """As the `provider` option names it."""
+    found: Found
+    handle: str = ""
+    """The provider's own name for the device."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    providers: Sequence[tuple[str, Mapping[str, str]]]
+    """ONNX Runtime's name and the options of each, the one asked for first."""
+    threads: int = 1
+    config: Mapping[str, str] = field(default_factory=dict)
+    plugin_device: Any = None
+    """A plugin's provider is chosen by device; its name alone would give a CPU session."""
+    shapes_on_cpu: bool = False
+    """Whether the CPU may have the nodes that the provider leaves to it on purpose."""
+
+
+def release() -> tuple[int, int]:
+    import onnxruntime
+
+    major, minor = onnxruntime.__version__.split(".")[:2]
+    return int(major), int(minor)
+
+
+def wheel() -> str:
+    import onnxruntime
+
+    return f"ONNX Runtime {onnxruntime.__version__}"
+
+
+def has_strict_flag() -> bool:
+    """Older wheels take `session.disable_cpu_ep_fallback` without a word, and ignore it."""
+    return release() >= (1, 16)
+
+
+def strictness_fault() -> str | None:
+    if has_strict_flag():
+        return None
+    return f"{wheel()} cannot be kept from falling back to the CPU; install 1.16 or later"

@@ -1,0 +1,84 @@
+"""A session on the provider asked for, or an error.
+
+ONNX Runtime has four ways to end up on the CPU and carry on:
+1. The wheel lacks the provider.
+2. The provider fails to start, which is only logged.
+3. Making the session, or a run, raises, and the Python wrapper tries again on the CPU.
+4. The provider lacks some operators, and the CPU gets those nodes.
+
+Its strict flag stops 2 and 4 but names no cause, counts CUDA's shape arithmetic as a fallback, and
+is ignored by old wheels. So where the flag refuses or is missing, the log of a lenient session is
+judged instead. That is not the first choice: while the log is captured, a crash leaves no words.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from . import placement
+from .plan import CPU_PROVIDER, Plan, has_strict_flag, wheel
+
+_STRICT_REFUSAL = "fallback to CPU EP has been explicitly disabled"
+
+
+def open_session(path: str, plan: Plan) -> Any:
+    import onnxruntime
+
+    wanted = plan.providers[0][0]
+    if plan.plugin_device is None and wanted not in onnxruntime.get_available_providers():
+        raise RuntimeError(f"{wheel()} was built without {wanted}; install a wheel that has it")
+    if wanted == CPU_PROVIDER:
+        return _create(path, plan, strict=False)
+    if has_strict_flag():
+        try:
+            session = _create(path, plan, strict=True)
+        except Exception as error:
+            if _STRICT_REFUSAL not in str(error):
+                raise
+        else:
+            if session.get_providers()[0] == wanted:
+                return session
+            del session
+    return _audited(path, plan)
+
+
+def _audited(path: str, plan: Plan) -> Any:
+    wanted = plan.providers[0][0]
+    with placement.verbose_log() as log:
+        session = _create(path, plan, strict=False, severity=placement.VERBOSE)
+    if session.get_providers()[0] != wanted:
+        raise RuntimeError(f"{wanted} did not start: {placement.complaint(log[0])}")
+    strays = placement.strays(log[0], plan.shapes_on_cpu)
+    if strays is None:
+        raise RuntimeError(
+            f"{wheel()} does not say whether {wanted} took the whole model; use another release"
+        )
+    if strays or (has_strict_flag() and not plan.shapes_on_cpu):
+        raise RuntimeError(
+            f"{wanted} would leave {', '.join(strays) or 'some nodes'} to {CPU_PROVIDER}; "
+            "change the model, or choose another provider, backend or device"
+        )
+    return session
+
+
+def _create(path: str, plan: Plan, strict: bool, severity: int = placement.ERRORS) -> Any:
+    import onnxruntime
+
+    class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
+        # The constructor sets this and reads it before disable_fallback() can be called, and it
+        # drops `enable_fallback=0` unread up to 1.22.
+        _enable_fallback = property(lambda _: False, lambda _, __: None)
+
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = severity
+    settings.intra_op_num_threads = plan.threads
+    config = {"session.intra_op.allow_spinning": "0", **plan.config}
+    if strict:
+        config["session.disable_cpu_ep_fallback"] = "1"
+    for key, value in config.items():
+        settings.add_session_config_entry(key, value)
+    providers = [(name, dict(options)) for name, options in plan.providers]
+    if plan.plugin_device is None:
+        return Session(path, settings, providers=providers)
+    settings.add_provider_for_devices([plan.plugin_device], providers[0][1])
+    return Session(path, settings)
