@@ -25,6 +25,8 @@ class Retry:
     def __init__(
         self, log: FilteringBoundLogger, event: str, clock: Callable[[], float] = time.monotonic
     ) -> None:
+        self.streak = 0
+        """Failures since the last lasting recovery."""
         self._log = log
         self._event = event
         self._clock = clock
@@ -40,8 +42,9 @@ class Retry:
     def failed(self, error: Exception) -> float:
         """The seconds to wait before the next try."""
         if self._up_since is not None and self._clock() - self._up_since >= STABLE_AFTER:
-            self._delay = FIRST_DELAY
+            self._delay, self.streak = FIRST_DELAY, 0
         self._up_since = None
+        self.streak += 1
         expected = isinstance(error, FalconetError)
         delay = LASTING_DELAY if isinstance(error, FalconetError) and error.lasting else self._delay
         delay *= random.uniform(1 - JITTER, 1)

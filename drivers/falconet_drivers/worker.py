@@ -60,7 +60,12 @@ class Host:
         identity = [request.get("hash"), request["device"], request["options"], size]
         cache = _cache_dir(request.get("cache"), [*identity, self._name, version])
         job = Job(
-            request["path"], request["format"], request["device"], values, cache, size and tuple(size)
+            request["path"],
+            request["format"],
+            request["device"],
+            values,
+            cache,
+            size and tuple(size),
         )
         model = self._models[request["model"]] = backend(job)
         return {"inputs": model.inputs, "version": version}

@@ -7,9 +7,9 @@ import sys
 
 import numpy as np
 import pytest
+from falconet.inference.worker import start_worker
 
 from falconet.errors import InferenceError
-from falconet.inference.worker import start_worker
 from falconet_drivers import options, protocol
 from falconet_drivers.backends import BACKENDS
 from falconet_drivers.cores import usable_cores

@@ -13,6 +13,7 @@ from falconet.cameras.address import Address
 from falconet.cameras.decoded import Damage, Picture
 from falconet.cameras.reading import read
 from falconet.cameras.timing import Pace, Sampler, Timeline
+from falconet.preprocess import Frame
 from falconet.retry import Retry, reason_of
 
 DAMAGE_LOG_SECONDS = 60.0
@@ -36,13 +37,24 @@ class Health:
 
 
 @dataclass(frozen=True, slots=True)
-class Shot:
-    picture: Picture
+class Stamp:
+    """What a result says of its frame. It outlives the pixels."""
+
     number: int
+    pts: float | None
+    file: str | None
+    width: int
+    height: int
     time: float
     """When it reached the agent, on the wall clock."""
     arrived: float
     """The same moment on the monotonic clock."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shot:
+    frame: Frame
+    stamp: Stamp
 
 
 class Camera:
@@ -112,7 +124,10 @@ class Camera:
                 size = item.frame.width, item.frame.height
                 self._become(Health(State.STREAMING, None, *size, item.decoder))
                 if item.file or self._sampler.takes(moment):
-                    self._deliver(Shot(item, self.frames, time.time(), time.monotonic()))
+                    stamp = Stamp(
+                        self.frames, item.pts, item.file, *size, time.time(), time.monotonic()
+                    )
+                    self._deliver(Shot(item.frame, stamp))
                 else:
                     self.skipped += 1
                 self.frames += 1

@@ -11,7 +11,7 @@ import aiomqtt
 
 from falconet.cli.arguments import model_settings
 from falconet.cli.signals import run_until_signalled
-from falconet.config.load import from_flags
+from falconet.config.load import from_flags, load_or_default
 from falconet.config.schema import Config
 from falconet.errors import BrokerError, CameraError, ConfigError, ModelError
 from falconet.mqtt.failures import Remarks
@@ -26,11 +26,12 @@ MAX_SHOWN = 5
 
 def main(arguments: Namespace) -> int:
     settings = {
-        "agent": {"id": "demo"},
         "models": {"detector": model_settings(arguments)},
         "cameras": {"camera": {"url": arguments.camera or _street_clip()}},
     }
-    config = from_flags(Config, settings)
+    given = load_or_default(arguments.config)
+    own = {"agent": given.agent.model_copy(update={"id": "demo"}), "drivers": given.drivers}
+    config = from_flags(Config, settings, given).model_copy(update=own)
 
     async def demonstrate() -> int:
         agent = Agent(config)

@@ -10,32 +10,37 @@ from falconet.cameras.decoded import Damage, Picture
 from falconet.cameras.reading import read
 from falconet.cli.arguments import model_settings
 from falconet.cli.signals import run_until_signalled
-from falconet.config.load import from_flags
-from falconet.config.schema import CameraConfig, ModelConfig, default_state_dir
+from falconet.config.load import from_flags, load_or_default
+from falconet.config.schema import CameraConfig, Config, ModelConfig
 from falconet.errors import CameraError, ConfigError
 from falconet.inference.loaded import Answer
-from falconet.inference.runner import Runner
+from falconet.inference.runner import Runner, open_box
+from falconet.inference.scheduler import Share
 from falconet.service.messages import SCHEMA, encode, findings
 from falconet.spelling import printable
 from falconet.tasks import background, in_thread
 
 
 def main(arguments: Namespace) -> int:
-    model = from_flags(ModelConfig, model_settings(arguments))
+    config = load_or_default(arguments.config)
+    model = from_flags(ModelConfig, model_settings(arguments), config)
     inputs = {text: from_flags(CameraConfig, {"url": text}).address for text in arguments.inputs}
     for text, address in inputs.items():
         if address.is_live:
             raise ConfigError(f"{address} is live; watch it with: falconet demo --camera")
         if not address.exists:
             raise ConfigError(f"{text} does not exist")
-    return run_until_signalled(_infer(model, inputs, arguments.json), stop_is_success=False)
+    return run_until_signalled(_infer(config, model, inputs, arguments.json), stop_is_success=False)
 
 
-async def _infer(model: ModelConfig, inputs: dict[str, Address], as_json: bool) -> int:
+async def _infer(
+    config: Config, model: ModelConfig, inputs: dict[str, Address], as_json: bool
+) -> int:
     """An unreadable input is named and fails the command, but does not stop the others."""
-    runner = Runner("model", model, default_state_dir(), lambda _: None)
+    box, share = open_box(config), Share("inputs")
+    runner = Runner("model", model, config.agent.state_dir, box, lambda _: None)
     faults = 0
-    async with background(runner.run(patient=False)):
+    async with background(box.inventory.run(), runner.run(patient=False)):
         for text, address in inputs.items():
             items, number = read(address), 0
             while item := await in_thread("reader", partial(_next, items)):
@@ -43,8 +48,7 @@ async def _infer(model: ModelConfig, inputs: dict[str, Address], as_json: bool) 
                     print(f"falconet: {item.reason}", file=sys.stderr)
                     faults += 1
                     continue
-                async with runner.turn() as slot:
-                    answer = await runner.insist(slot, item.frame)
+                answer = await runner.insist(await runner.turn(share), item.frame, share)
                 print((_as_json if as_json else _as_text)(text, number, item, answer), flush=True)
                 number += 1
     return 2 if faults else 0

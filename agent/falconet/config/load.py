@@ -11,10 +11,12 @@ from pydantic_core import ErrorDetails
 
 from falconet.config import schema
 from falconet.config.document import Document, Fault, Key, parse
-from falconet.config.schema import Config, Section
+from falconet.config.schema import Config, Section, default_state_dir
 from falconet.config.values import Context
 from falconet.errors import ConfigError
+from falconet.sdks.driver import known_drivers
 from falconet.spelling import suggest
+from falconet_drivers.backends import backend_names
 
 MAX_FILE_BYTES = 1 << 20
 MAX_FAULTS_SHOWN = 50
@@ -25,6 +27,7 @@ _SECTIONS: dict[Key, type[Section]] = {
     ("agent",): schema.AgentConfig,
     ("mqtt",): schema.MqttConfig,
     ("mqtt", "tls"): schema.TlsConfig,
+    ("drivers", "*"): schema.DriverConfig,
     ("models", "*"): schema.ModelConfig,
     ("cameras", "*"): schema.CameraConfig,
 }
@@ -61,7 +64,7 @@ def load(path: Path, files_must_exist: bool = False) -> Config:
         _validate(document, path.absolute().parent) if document.readable else (None, [])
     )
     if config and files_must_exist:
-        faults = [
+        faults += [
             Fault(document.line_of(key), key, f"{file} does not exist")
             for key, file in _named_files(config)
             if not os.path.exists(file)  # noqa: PTH110 - pathlib's raises for lack of permission
@@ -74,25 +77,54 @@ def load(path: Path, files_must_exist: bool = False) -> Config:
     return config
 
 
-def from_flags(section: type[_S], values: Mapping[str, Any]) -> _S:
+def load_or_default(path: Path | None) -> Config:
+    """For the commands that take a config only for its drivers and state folder."""
+    return load(path) if path else Config()
+
+
+def from_flags(section: type[_S], values: Mapping[str, Any], config: Config | None = None) -> _S:
     """The same checks for what a command line says."""
+    drivers = {driver.name: driver.backend for driver in config.all_drivers()} if config else {}
     try:
-        return section.model_validate(values, context=Context(Path.cwd()))
+        return section.model_validate(values, context=Context(Path.cwd(), [], drivers))
     except ValidationError as error:
         faults = [f"{_flag(detail)}: {_message(detail)}" for detail in _details(error)]
         raise ConfigError("\n".join(faults)) from None
 
 
 def _validate(document: Document, base: Path) -> tuple[Config | None, list[Fault]]:
-    top = document.data if isinstance(document.data, dict) else {}
-    models = next((value for key, value in top.items() if key.lower() == "models"), None)
-    context = Context(base, list(models) if isinstance(models, dict) else [])
+    """Sections refer to each other by name. The names are taken from the raw data, so that a fault
+    in one section does not hide those in another."""
+    declared = {
+        name: str(_child(entry, "backend") or name).lower()
+        for name, entry in _section(document.data, "drivers").items()
+    }
+    state_dir = _child(_child(document.data, "agent"), "state_dir")
+    state = base / os.path.expanduser(str(state_dir)) if state_dir else default_state_dir()  # noqa: PTH111
+    installed = {driver.name: driver.backend for driver in known_drivers([], state)}
+    context = Context(base, list(_section(document.data, "models")), installed | declared)
     try:
-        return Config.model_validate(document.data, context=context), []
+        config = Config.model_validate(document.data, context=context)
+        unnamed = [
+            ("drivers", name, "backend")
+            for name, entry in config.drivers.items()
+            if entry.backend is None and name.lower() not in backend_names()
+        ]
+        return config, [Fault(document.line_of(key), key, "is required") for key in unnamed]
     except ValidationError as error:
         return None, [
             Fault(document.line_of(_key(d)), _key(d), _message(d)) for d in _details(error)
         ]
+
+
+def _child(data: object, name: str) -> object:
+    items = data.items() if isinstance(data, dict) else ()
+    return next((value for key, value in items if key.lower() == name), None)
+
+
+def _section(data: object, name: str) -> dict[str, object]:
+    section = _child(data, name)
+    return section if isinstance(section, dict) else {}
 
 
 def _details(error: ValidationError) -> list[ErrorDetails]:
@@ -114,7 +146,7 @@ def _message(detail: ErrorDetails) -> str:
         *where, name = _key(detail)
         if ":" in name or "=" in name:
             return "write a key, a colon and a space before the value"
-        if where and where[0] in ("models", "cameras"):
+        if where and (where[0], "*") in _SECTIONS:
             where[1] = "*"
         section = _SECTIONS[tuple(where)]
         if name.lower() in section.reserved:
@@ -128,6 +160,9 @@ def _named_files(config: Config) -> Iterator[tuple[Key, Path]]:
     named: dict[Key, object] = {}
     for name in ("ca", "cert", "key"):
         named["mqtt", "tls", name] = getattr(config.mqtt.tls, name, None)
+    for name, driver in config.drivers.items():
+        named["drivers", name, "python"] = driver.python
+        named["drivers", name, "sdk"] = driver.sdk
     for name, model in config.models.items():
         named["models", name, "source"] = model.source
         named["models", name, "labels"] = model.labels

@@ -32,21 +32,24 @@ from falconet.config.values import (
     number,
     one_of,
 )
-from falconet.devices import AUTO, check_device_name
+from falconet.devices.names import AUTO, check_device_name
 from falconet.models.card import MAX_SIDE
 from falconet.models.families import FAMILIES
 from falconet.models.source import Source, parse_source
 from falconet.mqtt.address import parse_broker
+from falconet.sdks.driver import Driver, known_drivers
 from falconet.spelling import choose
 from falconet.urls import Url, parse_path
 from falconet_drivers import options
-from falconet_drivers.backends import BACKENDS
+from falconet_drivers.backends import backend_class, backend_names
 
+MAX_DRIVERS = 32
 MAX_MODELS = 64
 MAX_CAMERAS = 256
 
 Publish = Literal["always", "detections", "changes", "never"]
 Transport = Literal["tcp", "udp", "http"]
+_Variable = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=32768)]
 DeviceName = Annotated[str, AfterValidator(check_device_name)]
 
 
@@ -79,6 +82,7 @@ class AgentConfig(Section):
     id: Name = Field(default_factory=socket.gethostname, validate_default=True)
     groups: Several[Name] = Field((), max_length=64)
     state_dir: LocalPath = Field(default_factory=default_state_dir)
+    leak_limit_mb: int = Field(512, ge=1, le=1 << 20)
     stats_interval: float = number(default=5.0, ge=0.1, le=3600)
 
 
@@ -144,13 +148,35 @@ def _labels(value: object, info: ValidationInfo) -> Path | tuple[str, ...]:
     raise ValueError("must be a file with one label on each line, or a list of labels")
 
 
+def _backend_or_driver(name: str, info: ValidationInfo) -> str:
+    assert isinstance(info.context, Context)
+    return choose(name, {**dict.fromkeys(backend_names()), **info.context.drivers}, "backend")
+
+
+class DriverConfig(Section):
+    python: LocalPath | None = None
+    backend: Name | None = None
+    sdk: LocalPath | None = None
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], _Variable] = Field(
+        {}, max_length=256, repr=False
+    )
+
+    @field_validator("backend")
+    @classmethod
+    def _is_a_backend(cls, name: str, info: ValidationInfo) -> str:
+        # Another interpreter may have plugins that this one has never heard of.
+        if info.data.get("python") and name.lower() not in backend_names():
+            return name
+        return choose(name, backend_names(), "backend")
+
+
 class ModelConfig(Section):
     source: Annotated[Source, from_text(parse_source)]
     sha256: Sha256 | None = Field(None, validate_default=True)
     family: Annotated[str, one_of(FAMILIES, "family")] | None = None
     devices: Several[DeviceName] = Field((AUTO,), min_length=1, max_length=64)
     fallback: Several[DeviceName] = Field((), max_length=64)
-    backend: Annotated[str, one_of(BACKENDS, "backend")] | None = None
+    backend: Annotated[str, AfterValidator(_backend_or_driver)] | None = None
     options: Options = Field({}, max_length=64)
     threshold: float | None = number(default=None, ge=0, le=1)
     only: Several[str] | None = Field(None, min_length=1, max_length=1000)
@@ -180,9 +206,31 @@ class ModelConfig(Section):
     @field_validator("options")
     @classmethod
     def _options_are_known(cls, given: dict[str, str], info: ValidationInfo) -> dict[str, str]:
-        names = [info.data["backend"]] if info.data.get("backend") else BACKENDS
-        options.read(given, {k: v for name in names for k, v in BACKENDS[name].options.items()})
-        return given
+        """What can be told before a device is picked. The worker checks them again."""
+        assert isinstance(info.context, Context)
+        named = info.data.get("backend")
+        backends = [info.context.drivers.get(named, named)] if named else backend_names()
+        refusals = []
+        for backend in backends:
+            try:
+                readers = backend_class(backend).options
+            except Exception:  # a plugin that is broken, or lives in another interpreter
+                return given
+            try:
+                options.read(given, readers)
+            except ValueError as error:
+                refusals.append((-len(readers.keys() & map(str.lower, given)), backend, error))
+            else:
+                return given
+        _, backend, nearest = min(refusals, key=lambda refusal: refusal[0])
+        raise ValueError(f"{nearest} (for the backend {backend})")
+
+    @field_validator("devices", "fallback")
+    @classmethod
+    def _auto_stands_alone(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if AUTO in names and (len(names) > 1 or info.field_name == "fallback"):
+            raise ValueError("auto already tries every device, so it stands alone in devices")
+        return names
 
 
 def _model_name(name: str, info: ValidationInfo) -> str:
@@ -197,6 +245,7 @@ class CameraConfig(Section):
     enabled: bool = True
     fps: float | None = number(default=None, gt=0, le=1000)
     models: Several[Annotated[str, AfterValidator(_model_name)]] | None = None
+    priority: float = number(default=1.0, ge=0.01, le=100)
     publish: Annotated[Publish, one_of(get_args(Publish), "value")] = "always"
     timeout: float = number(default=Address.timeout, ge=0.5, le=600)
     transport: Annotated[Transport, one_of(get_args(Transport), "transport")] = "tcp"
@@ -216,12 +265,21 @@ class CameraConfig(Section):
 
 
 class Config(Section):
-    reserved = ("remote", "http", "drivers")
+    reserved = ("remote", "http")
 
     agent: AgentConfig = Field(default_factory=AgentConfig)
     mqtt: MqttConfig = Field(default_factory=MqttConfig)
+    drivers: dict[Name, DriverConfig] = Field({}, max_length=MAX_DRIVERS)
     models: dict[Name, ModelConfig] = Field({}, max_length=MAX_MODELS)
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)
+
+    def all_drivers(self) -> list[Driver]:
+        """The best first."""
+        configured = [
+            Driver(name, entry.backend or name.lower(), entry.python, entry.sdk, entry.env)
+            for name, entry in self.drivers.items()
+        ]
+        return known_drivers(configured, self.agent.state_dir)
 
     def models_of(self, camera: str) -> list[str]:
         named = self.cameras[camera].models

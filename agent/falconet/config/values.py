@@ -23,6 +23,8 @@ class Context:
     base: Path
     """What relative paths start from."""
     models: list[str] = field(default_factory=list)
+    drivers: dict[str, str] = field(default_factory=dict)
+    """The backend of each."""
 
 
 def from_text(parse: Callable[[str, Path], object]) -> PlainValidator:

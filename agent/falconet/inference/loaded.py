@@ -2,38 +2,47 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from falconet import devices
 from falconet.config.schema import ModelConfig
 from falconet.errors import InferenceError, UnusableModelError
-from falconet.inference.worker import Worker, start_worker
-from falconet.models.card import Card, read_card
+from falconet.inference.hosts import PROOF_SLOT, Host
+from falconet.models.card import Card
+from falconet.models.entry import ModelFile
 from falconet.models.families import FAMILIES, identify
 from falconet.models.families.base import Family, Settings
 from falconet.models.ports import PictureInput, describe, picture_input
-from falconet.models.store import Progress, obtain
 from falconet.preprocess import Frame, Preprocessor
 from falconet_drivers.cores import usable_cores
 from falconet_drivers.protocol import Message
-from falconet_drivers.slots import Slot, place
+from falconet_drivers.slots import place
 
-LOAD_SECONDS = 600.0
-# An inference hangs when it takes this many times the first, allowing for the picture's size.
-# The first is the slowest, and the margin covers a box that gets busy later.
+LOAD_SECONDS = 120.0  # without using the CPU; a compile may go on for as long as it computes
+# An inference hangs when it takes this many times the usual, allowing for the picture's size.
+# The margin covers a box that gets busy later.
 HANG_FACTOR = 20
 LEAST_HANG_SECONDS = 5.0
 PROBE_SIZE = (224, 224)
+CACHE = Path("compiled", "v1")
 
 # Not the loop's default pool, where a slow name look-up or disk could hold every thread.
 _PIXEL_WORK = ThreadPoolExecutor(usable_cores(), "pixels")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that it takes to load one model anywhere."""
+
+    config: ModelConfig
+    file: ModelFile
+    card: Card
+    state_dir: Path
 
 
 @dataclass(frozen=True)
@@ -44,7 +53,6 @@ class Identity:
     backend: str
     backend_version: str
     family: str
-    sha256: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,26 +68,29 @@ class Answer:
 @dataclass(frozen=True)
 class LoadedModel:
     identity: Identity
-    worker: Worker
+    host: Host
+    number: int
     family: Family
-    slots: Sequence[Slot]
-    seconds_per_value: float
+    proof_seconds: float
+    proof_values: int
 
     async def predict(self, slot: int, frame: Frame) -> Answer:
         loop = asyncio.get_running_loop()
         prepare = self.family.preprocessor(frame)
         tensor = place(self.family.port.name, prepare.dtype, prepare.shape)
         await loop.run_in_executor(
-            _PIXEL_WORK, lambda: prepare(frame, out=self.slots[slot].view(tensor))
+            _PIXEL_WORK, lambda: prepare(frame, out=self.host.slots[slot].view(tensor))
         )
-        limit = HANG_FACTOR * self.seconds_per_value * math.prod(prepare.shape)
-        request = {"op": "infer", "slot": slot, "inputs": [tensor]}
-        reply = await self.worker.request(request, max(LEAST_HANG_SECONDS, limit))
+        values = math.prod(prepare.shape)
+        limit = HANG_FACTOR * self.proof_seconds * values / self.proof_values
+        request = {"op": "infer", "model": self.number, "slot": slot, "inputs": [tensor]}
+        reply = await self.host.worker.request(request, max(LEAST_HANG_SECONDS, limit))
+        self.host.note_inference(values)
         return await loop.run_in_executor(_PIXEL_WORK, self._read, slot, reply, frame, prepare)
 
     def _read(self, slot: int, reply: Message, frame: Frame, prepare: Preprocessor) -> Answer:
         outputs = {
-            tensor["name"]: self.slots[slot].view(tensor).astype(np.float32, copy=False)
+            tensor["name"]: self.host.slots[slot].view(tensor).astype(np.float32, copy=False)
             for tensor in reply["outputs"]
         }
         shapes = {name: array.shape for name, array in outputs.items()}
@@ -92,38 +103,58 @@ class LoadedModel:
         return Answer(fields, self.identity, reply["seconds"], finite)
 
 
-@asynccontextmanager
-async def load_model(
-    config: ModelConfig, state_dir: Path, slots: Sequence[Slot], report: Callable[[Progress], None]
-) -> AsyncIterator[LoadedModel]:
-    """The last of `slots` is used for the proof."""
-    wanted = [*config.devices, *config.fallback]
-    device, backend = devices.pick(devices.discover(), wanted, config.backend)
-    file = await obtain(config.source, config.sha256, state_dir, report)
-    card = await asyncio.to_thread(read_card, file.folder, config.labels)
-    async with start_worker(backend, slots) as worker:
-        request = {"op": "load", "path": str(file.path), "device": device.id}
-        try:
-            loaded = await worker.request(request | {"options": config.options}, LOAD_SECONDS)
-            port = picture_input(loaded["inputs"])
-            size = _probe_size(config, card, port)
-            tensor = place(port.name, port.dtype, port.shape(*size))
-            slots[-1].view(tensor)[...] = 0
-            proof = {"op": "infer", "slot": len(slots) - 1, "inputs": [tensor]}
-            probe = await worker.request(proof, LOAD_SECONDS)
-        except InferenceError as error:
-            raise UnusableModelError(f"{backend} cannot run {config.source}: {error}") from None
-        # Declared shapes may be free or wrong; those of a real answer are neither.
-        shapes = {output["name"]: tuple(output["shape"]) for output in probe["outputs"]}
-        name, classes = identify(config.family, shapes, size)
-        settings = Settings(config.threshold, config.only, config.max_results, config.size)
-        yield LoadedModel(
-            Identity(device.id, backend, loaded["version"], name, file.sha256),
-            worker,
-            FAMILIES[name](port, classes, card, settings),
-            slots,
-            probe["seconds"] / math.prod(tensor["shape"]),
-        )
+def load_request(
+    number: int,
+    file: ModelFile,
+    device: str,
+    options: Mapping[str, str],
+    size: tuple[int, int] | None,
+    state_dir: Path,
+) -> Message:
+    return {
+        "op": "load",
+        "model": number,
+        "path": str(file.path.parent if file.format == "savedmodel" else file.path),
+        "format": file.format,
+        "device": device,
+        "options": dict(options),
+        "size": size,
+        "hash": file.fingerprint,
+        "cache": str(state_dir / CACHE),
+    }
+
+
+async def load_model(plan: Blueprint, host: Host, number: int) -> LoadedModel:
+    """Raises UnusableModelError if this device and driver will not run it."""
+    config, card, device = plan.config, plan.card, host.device.id
+    usual = FAMILIES[config.family].default_size if config.family else None
+    fixed = config.size or card.size or usual
+    request = load_request(number, plan.file, device, config.options, fixed, plan.state_dir)
+    try:
+        loaded = await host.worker.request(request, LOAD_SECONDS, while_busy=True)
+        port = picture_input(loaded["inputs"])
+        size = _probe_size(config, card, port)
+        tensor = place(port.name, port.dtype, port.shape(*size))
+        host.slots[PROOF_SLOT].view(tensor)[...] = 0
+        request = {"op": "infer", "model": number, "slot": PROOF_SLOT, "inputs": [tensor]}
+        # Twice: some runtimes compile in the first, which would make a poor measure of a hang.
+        for _ in range(2):
+            proof = await host.worker.request(request, LOAD_SECONDS, while_busy=True)
+    except InferenceError as error:
+        who = host.driver.name
+        raise UnusableModelError(f"{who} cannot run {config.source} on {device}: {error}") from None
+    # Declared shapes may be free or wrong; those of a real answer are neither.
+    shapes = {output["name"]: tuple(output["shape"]) for output in proof["outputs"]}
+    name, classes = identify(config.family, shapes, size)
+    settings = Settings(config.threshold, config.only, config.max_results, config.size)
+    return LoadedModel(
+        Identity(device, host.driver.backend, loaded["version"], name),
+        host,
+        number,
+        FAMILIES[name](port, classes, card, settings),
+        proof["seconds"],
+        math.prod(tensor["shape"]),
+    )
 
 
 def _probe_size(config: ModelConfig, card: Card, port: PictureInput) -> tuple[int, int]:

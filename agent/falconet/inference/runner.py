@@ -1,168 +1,142 @@
-"""Keeps one model loaded, and gives callers turns at it.
-
-A model has two slots. While the device works on one, the other's last answer is read and its next
-picture prepared, so the device finds work waiting. A third would add only latency. Turns go first
-come, first served, and a caller picks its frame only once its turn has come: that way cameras share
-a slow device evenly, and each gets its newest frame through.
-"""
+"""A model as its callers see it: it is fetched, placed on its devices, and gives turns."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 
 import structlog
 
-from falconet.config.schema import ModelConfig
-from falconet.errors import DeviceError, InferenceError, WorkerError
-from falconet.inference.loaded import Answer, Identity, LoadedModel, load_model
+from falconet.config.schema import Config, ModelConfig
+from falconet.devices.inventory import Inventory
+from falconet.errors import InferenceError, WorkerError
+from falconet.inference.hosts import Hosts
+from falconet.inference.loaded import Answer, Blueprint
+from falconet.inference.pool import Box, Pool
 from falconet.inference.progress import ProgressView
-from falconet.models.store import Progress
+from falconet.inference.replica import Replica
+from falconet.inference.scheduler import Scheduler, Share, Turn
+from falconet.inference.status import State, Status
+from falconet.models.card import read_card
+from falconet.models.store import Progress, obtain
 from falconet.preprocess import Frame
-from falconet.retry import Retry, reason_of
-from falconet_drivers.slots import Slot
-
-SLOTS = 2
-MAX_ERRORS_IN_A_ROW = 10  # after these the worker is replaced, and the model no longer "ready"
-MAX_CRASHES_IN_A_ROW = 3  # for a run that must end: a frame that kills every worker would loop
+from falconet.retry import LASTING_DELAY, Retry, reason_of
 
 
-class State(StrEnum):
-    LOADING = "loading"
-    READY = "ready"
-    WAITING = "waiting"
-    FAILED = "failed"
+@dataclass(eq=False)
+class Work:
+    inferences: int = 0
+    busy_seconds: float = 0.0
 
 
-@dataclass(frozen=True)
-class Status:
-    state: State
-    reason: str | None = None
-    identity: Identity | None = None
+def open_box(config: Config) -> Box:
+    """Its inventory must be run."""
+    inventory = Inventory(config.all_drivers())
+    return Box(inventory, Hosts(inventory, config.agent.leak_limit_mb), Scheduler())
 
 
 class Runner:
     def __init__(
-        self, name: str, config: ModelConfig, state_dir: Path, report: Callable[[Status], None]
+        self,
+        name: str,
+        config: ModelConfig,
+        state_dir: Path,
+        box: Box,
+        report: Callable[[Status], None],
     ) -> None:
         self.name = name
         self.status = Status(State.LOADING)
-        self.inferences = 0
-        self.busy_seconds = 0.0
+        self.work: dict[str, Work] = defaultdict(Work)
+        """By device."""
         self.errors = 0
         self.not_finite = 0
-        self.restarts = 0
+        self._past_restarts = 0
         self._config = config
         self._state_dir = state_dir
+        self._box = box
         self._report = report
         self._log = structlog.get_logger().bind(model=name)
-        self._retry = Retry(self._log, "model is down")
         self._progress = ProgressView(name, self._log)
-        self._model: LoadedModel | None = None
-        self._changed = asyncio.Event()
-        self._turns = asyncio.Semaphore(SLOTS)
-        self._free = list(range(SLOTS))
-        self._errors_in_a_row = 0
-        self._crashes_in_a_row = 0
+        self._pool: Pool | None = None
+
+    @property
+    def restarts(self) -> int:
+        return self._past_restarts + (self._pool.restarts if self._pool else 0)
 
     async def run(self, patient: bool) -> None:
-        """Runs until cancelled. Unless `patient`, raises what a new worker would not mend."""
-        # One more, for the proof of a new worker: callers may still hold the others.
-        slots = [Slot() for _ in range(SLOTS + 1)]
+        """Runs until cancelled. Unless `patient`, raises what trying again would not mend."""
+        retry = Retry(self._log, "model is down")
         self._report(self.status)
-        try:
-            while True:
-                try:
-                    await self._serve(slots)
-                except Exception as error:
-                    state = State.WAITING if isinstance(error, DeviceError) else State.FAILED
-                    self._become(Status(state, reason_of(error)))
-                    crashed = isinstance(error, WorkerError)
-                    self.restarts += crashed
-                    self._crashes_in_a_row += crashed
-                    if not patient and (
-                        not crashed or self._crashes_in_a_row >= MAX_CRASHES_IN_A_ROW
-                    ):
-                        raise
-                    await asyncio.sleep(self._retry.failed(error))
-        finally:
-            for slot in slots:
-                slot.close()
+        while True:
+            try:
+                plan = await self._blueprint()
+            except Exception as error:
+                self._become(Status(State.FAILED, reason_of(error)))
+                if not patient:
+                    raise
+                await asyncio.sleep(retry.failed(error))
+                continue
+            await self._box.inventory.first_answers(plan.file.format)
+            self._past_restarts = self.restarts
+            self._pool = Pool(plan, self._box, self._log, self._become)
+            verdict = await self._pool.run(patient)
+            if not patient:
+                raise verdict
+            await asyncio.sleep(LASTING_DELAY)  # by then the file may have been put right
 
-    async def _serve(self, slots: list[Slot]) -> None:
+    async def _blueprint(self) -> Blueprint:
+        config = self._config
         try:
-            async with load_model(self._config, self._state_dir, slots, self._show) as model:
-                self._model, self._errors_in_a_row = model, 0
-                self._retry.succeeded()
-                self._become(Status(State.READY, None, model.identity))
-                where = model.identity
-                self._log.info(
-                    "model is ready",
-                    device=where.device,
-                    backend=where.backend,
-                    family=where.family,
-                )
-                await model.worker.watch()
+            file = await obtain(config.source, config.sha256, self._state_dir, self._show)
         finally:
             self._progress.close()
+        card = await asyncio.to_thread(read_card, file.folder, config.labels)
+        return Blueprint(config, file, card, self._state_dir)
 
     def _show(self, progress: Progress) -> None:
         self._become(Status(State.LOADING, self._progress.show(progress)))
 
     def _become(self, status: Status) -> None:
         if status != self.status:
+            if status.state is State.WAITING and status.reason != self.status.reason:
+                self._log.warning("model is waiting for a device", reason=status.reason)
             self.status = status
             self._report(status)
-            self._changed.set()
-            self._changed = asyncio.Event()
 
-    @asynccontextmanager
-    async def turn(self) -> AsyncIterator[int]:
-        """Waits for a working model and a free slot, whose number `predict` takes."""
-        async with self._turns:
-            await self._until_ready()
-            slot = self._free.pop()
-            try:
-                yield slot
-            finally:
-                self._free.append(slot)
+    async def turn(self, share: Share) -> Turn[Replica]:
+        """Waits for a device with room. The turn ends with `predict` or `insist`."""
+        return await self._box.scheduler.acquire(
+            share, lambda: self._pool.serving if self._pool else ()
+        )
 
-    async def _until_ready(self) -> None:
-        while self._model is None or self._model.worker.failure:
-            await self._changed.wait()
-
-    async def predict(self, slot: int, frame: Frame) -> Answer:
+    async def predict(self, turn: Turn[Replica], frame: Frame) -> Answer:
         """Raises WorkerError or InferenceError. Cancel it only together with `run`."""
-        model = self._model
-        assert model
         try:
-            answer = await model.predict(slot, frame)
+            answer = await turn.member.predict(turn.slot, frame)
         except InferenceError as error:
-            self._note_error(model, error)
+            log = self._log.debug if self.errors else self._log.warning
+            log("inference failed", device=turn.member.device.id, reason=str(error))
+            self.errors += 1
             raise
-        self._errors_in_a_row = self._crashes_in_a_row = 0
-        self.inferences += 1
-        self.busy_seconds += answer.seconds
+        finally:
+            self._box.scheduler.release(turn)
+        work = self.work[answer.identity.device]
+        work.inferences += 1
+        work.busy_seconds += answer.seconds
         if not answer.finite:
             if not self.not_finite:
                 self._log.warning("model puts out NaN or infinity; such answers are left out")
             self.not_finite += 1
         return answer
 
-    async def insist(self, slot: int, frame: Frame) -> Answer:
-        """As `predict`, but a frame that is lost with its worker goes to the next."""
+    async def insist(self, turn: Turn[Replica], frame: Frame, share: Share) -> Answer:
+        """As `predict`, but a frame that fails is tried again, on whichever device is next.
+
+        One that fails everywhere ends by wearing out the patience of `run`.
+        """
         while True:
             try:
-                return await self.predict(slot, frame)
-            except WorkerError:
-                await self._until_ready()
-
-    def _note_error(self, model: LoadedModel, error: InferenceError) -> None:
-        log = self._log.debug if self.errors else self._log.warning
-        log("inference failed", reason=str(error))
-        self.errors += 1
-        self._errors_in_a_row += 1
-        if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
-            model.worker.give_up(f"fails every request: {error}")
+                return await self.predict(turn, frame)
+            except (WorkerError, InferenceError):
+                turn = await self.turn(share)

@@ -11,7 +11,8 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from tqdm import tqdm
 
 from falconet.errors import ModelError
-from falconet.models.source import CARDS, HubModel, pick_file
+from falconet.models.formats import CARDS, belongs_to, pick_file
+from falconet.models.source import HubModel
 from falconet.urls import Url
 
 MAX_DOWNLOAD_BYTES = 8 << 30
@@ -21,7 +22,8 @@ Progress = Callable[[int, int | None], None]
 
 
 def from_web(url: Url, folder: Path, progress: Progress) -> Path:
-    file = folder / "model.onnx"
+    suffix = Path(url.rest.partition("?")[0]).suffix.lower()
+    file = folder / f"model{suffix if suffix in ('.tflite', '.pb') else '.onnx'}"
     # The errors' own texts hold the URL, which may hold a token.
     try:
         with (
@@ -65,9 +67,8 @@ def from_hub(model: HubModel, folder: Path, progress: Progress) -> Path:
         main = model.file or pick_file(names, model)
         if main not in names:
             raise ModelError(f"{model.repo} has no file {main}")
-        # A large ONNX file keeps its weights beside it, in model.onnx_data or model.onnx.data.
         for name in names:
-            if name in CARDS or name.startswith(main):
+            if name in (main, *CARDS) or belongs_to(main, name):
                 huggingface_hub.hf_hub_download(
                     model.repo, name, revision=info.sha, local_dir=folder, tqdm_class=Bar
                 )

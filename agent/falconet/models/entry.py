@@ -11,6 +11,8 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from falconet.models.formats import format_of
+
 FORMAT = "v1"
 RECORD = "entry.json"
 
@@ -18,11 +20,17 @@ RECORD = "entry.json"
 @dataclass(frozen=True)
 class ModelFile:
     path: Path
-    """What a backend loads."""
+    """Its main file."""
     sha256: str
     """Of the file that the source names: for a converted model, of the checkpoint."""
     folder: Path
     """Where its labels and preprocessing settings may lie."""
+    fingerprint: str
+    """Of every file that a backend reads, for the cache of compiled models."""
+
+    @property
+    def format(self) -> str:
+        return format_of(self.path)
 
 
 def sha256_of(path: Path) -> str:
@@ -30,9 +38,12 @@ def sha256_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(repr([str(part) for part in parts]).encode()).hexdigest()[:32]
+
+
 def entry_path(state_dir: Path, *identity: object) -> Path:
-    key = hashlib.sha256(repr([str(part) for part in identity]).encode()).hexdigest()[:32]
-    return state_dir / "models" / FORMAT / key
+    return state_dir / "models" / FORMAT / digest_of(*identity)
 
 
 def open_entry(entry: Path) -> ModelFile | None:
@@ -40,7 +51,9 @@ def open_entry(entry: Path) -> ModelFile | None:
     try:
         record = json.loads((entry / RECORD).read_bytes())
         if all(sha256_of(entry / name) == digest for name, digest in record["files"].items()):
-            return ModelFile(entry / record["model"], record["sha256"], entry)
+            return ModelFile(
+                entry / record["model"], record["sha256"], entry, digest_of(record["files"])
+            )
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         pass
     return None

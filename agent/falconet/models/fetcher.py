@@ -16,7 +16,8 @@ from pathlib import Path
 from falconet.errors import ModelError, UnusableModelError
 from falconet.models import download
 from falconet.models.entry import open_entry, seal_entry, sha256_of
-from falconet.models.source import HubModel, Source, is_checkpoint, parse_source
+from falconet.models.formats import is_checkpoint
+from falconet.models.source import HubModel, Source, parse_source
 from falconet.models.store import check_sha256
 from falconet.urls import Url
 from falconet_drivers import tether

@@ -1,16 +1,11 @@
 """Where a model comes from."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from falconet.errors import ModelError
 from falconet.spelling import choose
 from falconet.urls import Url, parse_path, parse_url, scheme_of
-
-CHECKPOINT = "model.safetensors"
-CARDS = ("config.json", "preprocessor_config.json", "labels.txt")
 
 _HUB = re.compile(
     r"(?P<repo>[\w.-]+/[\w.-]+)(?:@(?P<revision>[\w.-]+))?(?:/(?P<file>[\w./ -]+))?", re.ASCII
@@ -42,23 +37,3 @@ def parse_source(text: str, base: Path) -> Source:
     if not match or ".." in match[0]:
         raise ValueError("must be hf://owner/name, with @revision and /file.onnx if needed")
     return HubModel(match["repo"], match["revision"], match["file"])
-
-
-def pick_file(names: Iterable[str], where: object) -> str:
-    """The model among the files of a folder or repository: ONNX if any, else the checkpoint."""
-    names = sorted(name for name in names if not Path(name).name.startswith("."))
-    graphs = [name for name in names if name.lower().endswith(".onnx")]
-    for usual in ("model.onnx", "onnx/model.onnx"):
-        if usual in graphs:
-            return usual
-    if len(graphs) == 1:
-        return graphs[0]
-    if graphs:
-        raise ModelError(f"{where} holds several models; name one: {', '.join(graphs[:20])}")
-    if CHECKPOINT in names:
-        return CHECKPOINT
-    raise ModelError(f"{where} holds neither an .onnx file nor {CHECKPOINT}")
-
-
-def is_checkpoint(file: Path) -> bool:
-    return file.suffix.lower() == ".safetensors"

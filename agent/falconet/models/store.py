@@ -9,8 +9,9 @@ from pathlib import Path
 from falconet import convert
 from falconet.children import child_process
 from falconet.errors import ModelError, UnusableModelError
-from falconet.models.entry import ModelFile, entry_path, open_entry, sha256_of
-from falconet.models.source import CARDS, CHECKPOINT, Source, is_checkpoint, pick_file
+from falconet.models.entry import ModelFile, digest_of, entry_path, open_entry, sha256_of
+from falconet.models.formats import CARDS, CHECKPOINT, belongs_to, is_checkpoint, pick_file
+from falconet.models.source import Source
 from falconet.urls import Url
 
 
@@ -33,7 +34,7 @@ async def obtain(
         cards = [sha256_of(path) for name in CARDS if (path := local.folder / name).is_file()]
         entry = entry_path(state_dir, local.sha256, cards, convert.VERSION)
         converted = await _cached(local.path, sha256, entry, report)
-        return ModelFile(converted.path, local.sha256, local.folder)
+        return ModelFile(converted.path, local.sha256, local.folder, converted.fingerprint)
     # A web download is known by its content alone, so a new mirror or token fetches nothing anew.
     identity = [sha256] if isinstance(source, Url) else [source, sha256, convert.VERSION]
     return await _cached(source, sha256, entry_path(state_dir, *identity), report)
@@ -54,7 +55,14 @@ def _local(path: Path) -> ModelFile:
             raise ModelError(f"{path} is not a regular file")
         if is_checkpoint(path) and path.name != CHECKPOINT:
             raise ModelError(f"{path} must be named {CHECKPOINT}, with its config.json beside it")
-        return ModelFile(path, sha256_of(path), folder)
+        sha256 = sha256_of(path)
+        beside = sorted([*path.parent.iterdir(), *path.parent.glob("variables/*")])
+        parts = [
+            sha256_of(file)
+            for file in beside
+            if belongs_to(path.name, str(file.relative_to(path.parent))) and file.is_file()
+        ]
+        return ModelFile(path, sha256, folder, digest_of(sha256, parts))
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
 

@@ -4,12 +4,13 @@ import asyncio
 import time
 from functools import partial
 
-from falconet import devices
-from falconet.cameras.camera import Camera, Health, Shot, State
+from falconet.cameras.camera import Camera, Health, Shot, Stamp, State
 from falconet.config.schema import Config
 from falconet.errors import CameraError, ConfigError, FalconetError
 from falconet.inference.loaded import Answer
-from falconet.inference.runner import Runner, Status
+from falconet.inference.runner import Runner, open_box
+from falconet.inference.scheduler import Share
+from falconet.inference.status import Status
 from falconet.service import messages
 from falconet.service.jsonl import ResultFile
 from falconet.service.lane import Lane
@@ -33,11 +34,16 @@ class Agent:
         self._jsonl = jsonl
         self._loop = asyncio.get_running_loop()
         self._stats = Stats()
+        self._devices: object = None
         self._unreadable: list[str] = []
         self.link = Link(config)
         self._publisher = self.link.publisher
+        self._box = open_box(config)
+        self._box.inventory.listeners.append(self._devices_changed)
         self._runners = {
-            name: Runner(name, model, config.agent.state_dir, partial(self._model_is, name))
+            name: Runner(
+                name, model, config.agent.state_dir, self._box, partial(self._model_is, name)
+            )
             for name, model in config.models.items()
         }
         self._lanes = {
@@ -57,14 +63,14 @@ class Agent:
 
     async def run(self) -> None:
         self._retain("info", messages.info(self._config.agent, self.link.boot_id, time.time()))
-        self._retain("devices", devices.discover())
         for name in self._config.cameras:
             self._camera_is(
                 name, Health(State.CONNECTING if name in self._cameras else State.DISABLED)
             )
         runners = [self._keep_model(runner) for runner in self._runners.values()]
         endless = [self._watch(name) for name in self._cameras if name not in self._finite]
-        async with self.link.running(), background(*runners, *endless, self._keep_stats()):
+        chores = self._box.inventory.run(), self._keep_stats()
+        async with self.link.running(), background(*runners, *endless, *chores):
             if not self._once:
                 await asyncio.Event().wait()
             async with asyncio.TaskGroup() as files:
@@ -103,10 +109,11 @@ class Agent:
     def _lane(self, camera: str, model: str) -> Lane:
         lossless = camera in self._finite
         wanted = messages.PublishFilter(self._config.cameras[camera].publish)
+        share = Share(camera, self._config.cameras[camera].priority)
         topic = f"results/{camera}/{model}"
 
-        async def emit(shot: Shot, answer: Answer, latency: float) -> None:
-            result = messages.result(self._config.agent.id, camera, model, shot, answer, latency)
+        async def emit(stamp: Stamp, answer: Answer, latency: float) -> None:
+            result = messages.result(self._config.agent.id, camera, model, stamp, answer, latency)
             payload = messages.encode(result)
             if wanted.passes(answer.fields):
                 if lossless:
@@ -116,13 +123,20 @@ class Agent:
             if self._jsonl:
                 await self._jsonl.write(payload, required=self._once)
 
-        return Lane(self._runners[model], lossless, emit)
+        return Lane(self._runners[model], share, lossless, emit)
 
     def _report_from_thread(self, name: str, health: Health) -> None:
         self._loop.call_soon_threadsafe(self._camera_is, name, health)
 
     def _camera_is(self, name: str, health: Health) -> None:
         self._retain(f"cameras/{name}", health)
+
+    def _devices_changed(self) -> None:
+        inventory = self._box.inventory
+        # Until the SDKs have answered, every device would be listed as having none.
+        if inventory.has_settled and inventory.survey.devices != self._devices:
+            self._devices = inventory.survey.devices
+            self._retain("devices", self._devices)
 
     def _model_is(self, name: str, status: Status) -> None:
         self._retain(f"models/{name}", messages.model_state(status))

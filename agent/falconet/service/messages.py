@@ -8,10 +8,10 @@ from typing import Any
 
 import orjson
 
-from falconet.cameras.camera import Shot
+from falconet.cameras.camera import Stamp
 from falconet.config.schema import AgentConfig, Publish
 from falconet.inference.loaded import Answer
-from falconet.inference.runner import Status
+from falconet.inference.status import Status
 from falconet.preprocess import simd_target
 
 SCHEMA = 1
@@ -31,9 +31,8 @@ def timestamp(seconds: float) -> str:
 
 
 def result(
-    agent: str, camera: str, model: str, shot: Shot, answer: Answer, latency: float
+    agent: str, camera: str, model: str, stamp: Stamp, answer: Answer, latency: float
 ) -> Payload:
-    picture = shot.picture
     return {
         "schema": SCHEMA,
         "agent": agent,
@@ -42,13 +41,13 @@ def result(
         "device": answer.identity.device,
         "backend": answer.identity.backend,
         "revision": REVISION,
-        "frame": shot.number,
-        "pts": None if picture.pts is None else round(picture.pts, 6),
-        "time": timestamp(shot.time),
+        "frame": stamp.number,
+        "pts": None if stamp.pts is None else round(stamp.pts, 6),
+        "time": timestamp(stamp.time),
         "latency_ms": round(latency * 1000, 1),
-        "width": picture.frame.width,
-        "height": picture.frame.height,
-        **({"file": picture.file} if picture.file else {}),
+        "width": stamp.width,
+        "height": stamp.height,
+        **({"file": stamp.file} if stamp.file else {}),
         **answer.fields,
     }
 
@@ -70,15 +69,16 @@ def info(agent: AgentConfig, boot_id: str, started: float) -> Payload:
 
 
 def model_state(status: Status) -> Payload:
-    known = status.identity
+    known = status.serving[0] if status.serving else None
     return {
         "state": status.state,
         "reason": status.reason,
-        "sha256": known and known.sha256,
+        "sha256": status.sha256,
         "family": known and known.family,
-        "devices": [known.device] if known else [],
+        "devices": [identity.device for identity in status.serving],
         "backend": known and known.backend,
         "backend_version": known and known.backend_version,
+        "placements": status.placements,
     }
 
 

@@ -5,10 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from falconet.cameras.camera import Camera
-from falconet.inference.runner import Runner
+from falconet.inference.runner import Runner, Work
 from falconet.mqtt.publisher import Publisher
 from falconet.service.lane import Lane
 from falconet.service.messages import Payload, timestamp
+
+Load = tuple[float, float]
+"""Inferences a second, and the share of the time that they took."""
 
 
 class Stats:
@@ -26,13 +29,20 @@ class Stats:
     ) -> Payload:
         now = time.monotonic()
         self._elapsed, self._last = now - self._last, now
-        models = {name: self._model(runner) for name, runner in runners.items()}
+        loads = {
+            name: {device: self._load(work) for device, work in runner.work.items()}
+            for name, runner in runners.items()
+        }
+        devices = sorted({device for shares in loads.values() for device in shares})
         return {
             "time": timestamp(time.time()),
             "uptime": round(now - self._started, 1),
             "cameras": {name: self._camera(cameras[name], lanes[name]) for name in cameras},
-            "models": models,
-            "devices": _by_device(models.values()),
+            "models": {name: _model(runners[name], loads[name]) for name in runners},
+            "devices": {
+                device: _summary(shares[device] for shares in loads.values() if device in shares)
+                for device in devices
+            },
             "mqtt": {"connections": publisher.connections, "dropped": publisher.backlog.dropped},
         }
 
@@ -64,25 +74,21 @@ class Stats:
             },
         }
 
-    def _model(self, runner: Runner) -> Payload:
-        rate, busy = self._rate(runner, "inferences"), self._rate(runner, "busy_seconds")
-        return {
-            "device": runner.status.identity and runner.status.identity.device,
-            "fps": round(rate, 2),
-            "inference_ms": round(1000 * busy / rate, 1) if rate else None,
-            "busy": round(busy, 3),
-            "inferences": runner.inferences,
-            "errors": runner.errors,
-            "not_finite": runner.not_finite,
-            "restarts": runner.restarts,
-        }
+    def _load(self, work: Work) -> Load:
+        return self._rate(work, "inferences"), self._rate(work, "busy_seconds")
 
 
-def _by_device(models: Iterable[Payload]) -> Payload:
-    devices: Payload = {}
-    for model in models:
-        if model["device"]:
-            sums = devices.setdefault(model["device"], {"fps": 0, "busy": 0})
-            for key in sums:
-                sums[key] = round(sums[key] + model[key], 3)
-    return devices
+def _summary(loads: Iterable[Load]) -> Payload:
+    rate, busy = (sum(column) for column in zip((0.0, 0.0), *loads, strict=True))
+    inference_ms = round(1000 * busy / rate, 1) if rate else None
+    return {"fps": round(rate, 2), "inference_ms": inference_ms, "busy": round(busy, 3)}
+
+
+def _model(runner: Runner, loads: Mapping[str, Load]) -> Payload:
+    return _summary(loads.values()) | {
+        "inferences": sum(work.inferences for work in runner.work.values()),
+        "errors": runner.errors,
+        "not_finite": runner.not_finite,
+        "restarts": runner.restarts,
+        "devices": {device: _summary([load]) for device, load in loads.items()},
+    }

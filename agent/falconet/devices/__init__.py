@@ -1,0 +1,1 @@
+"""Finding the devices, and keeping the list true."""

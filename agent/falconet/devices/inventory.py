@@ -1,0 +1,150 @@
+"""Keeps the survey of devices up to date.
+
+The buses are cheap to read and the SDKs are not, so the SDKs are asked again only when a bus has
+changed, each in a worker of its own. Each answer counts as it comes: none waits for a hung SDK.
+
+A device that this agent holds looks wrong from outside. A booted stick is invisible to any other
+process, a probe included, and is off the bus for a moment while it boots; an IPU shows as busy. Its
+last good entry stands in for as long as the hardware is there.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+import structlog
+
+from falconet.devices.hotplug import hotplug_events
+from falconet.devices.survey import Survey
+from falconet.errors import InferenceError, WorkerError
+from falconet.sdks.driver import Driver
+from falconet.tasks import background, wait_at_most
+from falconet.workers.worker import start_worker
+from falconet_drivers import hardware
+from falconet_drivers.backends import backend_class
+from falconet_drivers.backends.base import Found
+from falconet_drivers.inventory import PROBE_SECONDS, Device, Probe, merge
+from falconet_drivers.protocol import ProtocolError
+
+FIRST_ANSWER_SECONDS = 10.0
+POLL_SECONDS = 5.0
+SETTLE_SECONDS = 0.2  # one stick raises several events
+REPROBE_SECONDS = 60.0  # for a failed SDK, and for IPU-Ms, which are on no bus
+LINGER_SECONDS = 3.0
+
+
+async def probe(driver: Driver) -> Probe:
+    try:
+        async with start_worker(driver) as worker:
+            reply = await worker.request({"op": "probe"}, PROBE_SECONDS)
+        return Probe.from_reply(driver.name, driver.backend, reply)
+    except (InferenceError, WorkerError, ProtocolError) as error:
+        return Probe(driver.name, driver.backend, error=str(error))
+
+
+async def survey(drivers: Sequence[Driver]) -> Survey:
+    """One complete look."""
+    probes = await asyncio.gather(*map(probe, drivers))
+    devices = merge(await asyncio.to_thread(hardware.scan), probes)
+    return Survey(devices, {probe.driver: probe for probe in probes}, drivers)
+
+
+class Inventory:
+    def __init__(self, drivers: Sequence[Driver]) -> None:
+        self.survey = Survey([], {}, drivers)
+        self.listeners: list[Callable[[], None]] = []
+        self._log = structlog.get_logger()
+        self._hardware: list[Found] = []
+        self._probes: dict[str, Probe] = {}
+        self._held: dict[str, Device] = {}
+        self._missing_since: dict[str, float] = {}
+        self._patience = time.monotonic() + FIRST_ANSWER_SECONDS
+        self._answered = asyncio.Event()
+        self._bus_changed = asyncio.Event()
+        self._ask_again = {driver.name: asyncio.Event() for driver in drivers}
+
+    @property
+    def has_settled(self) -> bool:
+        return not self.survey.pending or time.monotonic() >= self._patience
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        self._hardware = await asyncio.to_thread(hardware.scan)
+        self._refresh()
+        async with background(*map(self._keep_probing, self.survey.drivers)):
+            with hotplug_events(self._bus_changed.set):
+                while True:
+                    await self._scan()
+                    self.notify()  # `has_settled` may have changed with the time alone
+                    pause = LINGER_SECONDS / 3 if self._missing_since else POLL_SECONDS
+                    await wait_at_most(self._bus_changed, pause)
+                    await asyncio.sleep(SETTLE_SECONDS)
+                    self._bus_changed.clear()
+
+    async def first_answers(self, model_format: str) -> None:
+        """Waits a little for the drivers that matter, or the quickest would pass for the best."""
+        while time.monotonic() < self._patience and any(
+            _may_read(driver, model_format) for driver in self.survey.pending
+        ):
+            self._answered.clear()
+            await wait_at_most(self._answered, self._patience - time.monotonic())
+
+    def notify(self) -> None:
+        for listener in self.listeners:
+            listener()
+
+    @contextmanager
+    def holding(self, device: Device) -> Iterator[None]:
+        self._held[device.id] = device
+        try:
+            yield
+        finally:
+            del self._held[device.id]
+            self._missing_since.pop(device.id, None)
+            self._bus_changed.set()
+            for name in device.drivers:
+                self._ask_again[name].set()
+            self._refresh()
+
+    async def _scan(self) -> None:
+        before, self._hardware = self._hardware, await asyncio.to_thread(hardware.scan)
+        if any(found not in before and found.id not in self._held for found in self._hardware):
+            for event in self._ask_again.values():
+                event.set()
+        self._refresh()
+
+    async def _keep_probing(self, driver: Driver) -> None:
+        again = self._ask_again[driver.name]
+        while True:
+            again.clear()
+            before, answer = self._probes.get(driver.name), await probe(driver)
+            if answer.error and answer.error != (before and before.error):
+                self._log.warning("driver is unusable", driver=driver.name, reason=answer.error)
+            self._probes[driver.name] = answer
+            self._answered.set()
+            self._refresh()
+            ipus = any(found.id.startswith("ipu:") for found in answer.devices)
+            await wait_at_most(again, REPROBE_SECONDS if answer.error or ipus else None)
+
+    def _refresh(self) -> None:
+        drivers, now = self.survey.drivers, time.monotonic()
+        probes = {d.name: self._probes[d.name] for d in drivers if d.name in self._probes}
+        devices = {device.id: device for device in merge(self._hardware, list(probes.values()))}
+        for name, held in self._held.items():
+            if name in devices or held.kind != "vpu":
+                self._missing_since.pop(name, None)
+                devices[name] = held
+            elif now - self._missing_since.setdefault(name, now) < LINGER_SECONDS:
+                devices[name] = held
+        fresh = Survey(list(devices.values()), probes, drivers)
+        if fresh != self.survey:
+            self.survey = fresh
+            self.notify()
+
+
+def _may_read(driver: Driver, model_format: str) -> bool:
+    try:
+        return model_format in backend_class(driver.backend).formats
+    except Exception:  # a plugin that is broken, or lives in another interpreter
+        return True

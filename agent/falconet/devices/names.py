@@ -1,0 +1,32 @@
+"""What the names in a model's `devices` mean."""
+
+import re
+
+from falconet.spelling import choose
+from falconet_drivers.inventory import Device
+
+AUTO = "auto"
+KINDS = ("cpu", "gpu", "npu", "vpu", "ipu")
+EXCLUSIVE_KINDS = ("vpu", "ipu")
+SIMULATORS = ("ipu:model",)
+
+_ALIAS_STEMS = ("myriad", "cuda")
+
+
+def check_device_name(name: str) -> str:
+    """Refuse what no box could ever answer to, since the service would wait for it for ever."""
+    stem = choose(re.split(r"[:.-]", name)[0], (AUTO, *KINDS, *_ALIAS_STEMS), "kind of device")
+    if stem == AUTO and name.lower() != AUTO:
+        raise ValueError("auto takes no list; to share the load, list the devices themselves")
+    return {"myriad": "vpu", AUTO: AUTO}.get(name.lower(), name)
+
+
+def answers_to(device: Device, name: str) -> bool:
+    """By ID, alias or kind. A simulator answers only to its own ID."""
+    names = [device.id] if device.id in SIMULATORS else [device.id, device.kind, *device.aliases]
+    return name.casefold() in (known.casefold() for known in names)
+
+
+def is_exclusive(device: Device) -> bool:
+    """Whether it admits one process at a time."""
+    return device.kind in EXCLUSIVE_KINDS

@@ -1,0 +1,53 @@
+"""The devices and drivers at one moment."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from falconet.devices.names import answers_to
+from falconet.sdks.driver import Driver
+from falconet_drivers.inventory import Device, Probe
+
+
+@dataclass(frozen=True)
+class Survey:
+    devices: Sequence[Device]
+    probes: Mapping[str, Probe]
+    """By driver. One that has not answered yet is missing."""
+    drivers: Sequence[Driver]
+
+    @property
+    def pending(self) -> list[Driver]:
+        return [driver for driver in self.drivers if driver.name not in self.probes]
+
+    def matching(self, name: str) -> list[Device]:
+        return [device for device in self.devices if answers_to(device, name)]
+
+    def absent(self, name: str) -> str:
+        present = ", ".join(device.id for device in self.devices)
+        return "; ".join([f"{name} is not present; the devices are: {present}", *self._failures()])
+
+    def drivers_for(self, device: Device, wanted: str | None, model_format: str) -> list[Driver]:
+        """The best first. `wanted` is one driver, or a backend, meaning any driver of it."""
+        return [
+            driver
+            for driver in self._named(wanted)
+            if driver.name in device.drivers
+            and (probe := self.probes.get(driver.name))
+            and model_format in probe.formats
+        ]
+
+    def no_driver(self, device: Device, wanted: str | None, model_format: str) -> str:
+        """Why `drivers_for` has none."""
+        if wanted and not self._named(wanted):
+            return f"backend {wanted} is not installed; see: falconet drivers list"
+        who = f"backend {wanted} cannot run" if wanted else "no installed backend runs"
+        able = f"its backends are: {', '.join(device.backends)}"
+        return "; ".join([f"{who} {model_format} models on {device.id}", able, *self._failures()])
+
+    def _named(self, wanted: str | None) -> list[Driver]:
+        return [d for d in self.drivers if wanted in (None, d.name, d.backend)]
+
+    def _failures(self) -> list[str]:
+        return [
+            f"{name} failed: {probe.error}" for name, probe in self.probes.items() if probe.error
+        ]

@@ -1,0 +1,125 @@
+"""The workers that models run in: one for each model, or one for all on an exclusive device."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+
+import structlog
+
+from falconet.devices.inventory import Inventory
+from falconet.devices.names import is_exclusive
+from falconet.errors import DeviceError
+from falconet.sdks.driver import Driver
+from falconet.workers.worker import Worker, start_worker
+from falconet_drivers.inventory import Device
+from falconet_drivers.slots import Slot
+
+# While the device works on one slot, the other's last answer is read and its next picture
+# prepared. A third would add only latency.
+SLOTS = 2
+PROOF_SLOT = SLOTS  # one more, for loading, since callers may hold the others
+WARM_INFERENCES = 10  # runtimes take their working memory over the first few
+MEMORY_CHECK_SECONDS = 1.0
+
+
+class Host:
+    def __init__(
+        self, device: Device, driver: Driver, worker: Worker, slots: list[Slot], leak_limit: int
+    ) -> None:
+        self.device = device
+        self.driver = driver
+        self.worker = worker
+        self.slots = slots
+        self.free = list(range(SLOTS))
+        self.loading = asyncio.Lock()
+        self.numbers: Iterator[int] = itertools.count()
+        self.leaking = asyncio.Event()
+        self._leak_limit = leak_limit
+        self._largest = 0
+        self._warming = WARM_INFERENCES
+        self._baseline = 0
+        self._checked = 0.0
+
+    def expect_growth(self) -> None:
+        """After a load, more memory is no leak."""
+        self._warming = WARM_INFERENCES
+
+    def note_inference(self, values: int) -> None:
+        if values > self._largest:
+            self._largest = values
+            self.expect_growth()
+        if self._warming:
+            self._warming -= 1
+            self._baseline = 0 if self._warming else self.worker.resident_bytes()
+        elif time.monotonic() - self._checked >= MEMORY_CHECK_SECONDS and not self.leaking.is_set():
+            self._checked = time.monotonic()
+            growth = self.worker.resident_bytes() - self._baseline
+            if growth > self._leak_limit:
+                structlog.get_logger().warning(
+                    "worker leaks memory and is replaced", device=self.device.id, mb=growth >> 20
+                )
+                self.leaking.set()
+
+
+class _Shared:
+    """An exclusive device's worker, which lives for as long as any model uses it."""
+
+    def __init__(self) -> None:
+        self.host: Host | None = None
+        self.users = 0
+        self.stack = AsyncExitStack()
+        self.door = asyncio.Condition()
+
+    def is_open(self) -> bool:
+        """A worker on its way out takes no more models; they wait until the device is free."""
+        return self.host is None or not (self.host.worker.failure or self.host.leaking.is_set())
+
+
+class Hosts:
+    def __init__(self, inventory: Inventory, leak_limit_mb: int) -> None:
+        # The SDK finds the stick that it booted by comparing the bus before and after.
+        self.stick_boot = asyncio.Lock()
+        self._inventory = inventory
+        self._leak_limit = leak_limit_mb << 20
+        self._shared: dict[str, _Shared] = {}
+
+    def holder_of(self, device: Device) -> Driver | None:
+        host = self._shared[device.id].host if device.id in self._shared else None
+        return host.driver if host else None
+
+    @asynccontextmanager
+    async def host(self, device: Device, driver: Driver) -> AsyncIterator[Host]:
+        if not is_exclusive(device):
+            async with self._start(device, driver) as host:
+                yield host
+            return
+        shared = self._shared.setdefault(device.id, _Shared())
+        async with shared.door:
+            await shared.door.wait_for(shared.is_open)
+            if shared.host is None:
+                shared.host = await shared.stack.enter_async_context(self._start(device, driver))
+            if shared.host.driver != driver:
+                raise DeviceError(
+                    f"{device.id} admits one process, and {shared.host.driver.name} has it"
+                )
+            shared.users += 1
+        try:
+            yield shared.host
+        finally:
+            async with shared.door:
+                shared.users -= 1
+                if not shared.users:
+                    shared.host = None
+                    await shared.stack.aclose()
+                    shared.door.notify_all()
+
+    @asynccontextmanager
+    async def _start(self, device: Device, driver: Driver) -> AsyncIterator[Host]:
+        async with AsyncExitStack() as stack:
+            if is_exclusive(device):
+                stack.enter_context(self._inventory.holding(device))
+            slots = [stack.enter_context(closing(Slot())) for _ in range(SLOTS + 1)]
+            worker = await stack.enter_async_context(start_worker(driver, slots))
+            yield Host(device, driver, worker, slots, self._leak_limit)

@@ -1,0 +1,86 @@
+"""Which devices a model should be on, and which of them serve. Plain functions of plain data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from falconet.devices.names import AUTO, SIMULATORS
+from falconet.devices.survey import Survey
+from falconet_drivers.inventory import Device
+
+
+class Role(StrEnum):
+    POOL = "pool"
+    FALLBACK = "fallback"
+    AUTO = "auto"
+
+
+class Condition(StrEnum):
+    """Of one model on one device."""
+
+    READY = "ready"
+    LOADING = "loading"
+    PAUSED = "paused"
+    ABSENT = "absent"
+    UNAVAILABLE = "unavailable"
+    FAILED = "failed"
+    QUARANTINED = "quarantined"
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    """The device's ID, or what the config calls one that is absent."""
+    role: Role
+    device: Device | None
+
+
+def rank(device: Device) -> tuple[int, str]:
+    """For `auto`, the best first. Any accelerator beats the CPU, which has video to decode."""
+    nvidia = any(alias.startswith("cuda:") for alias in device.aliases)
+    order = ["nvidia", "ipu", "npu", "gpu", "vpu", "cpu"]
+    kind = "nvidia" if nvidia else device.kind
+    return order.index(kind) if kind in order else len(order), device.id
+
+
+def targets(
+    devices: Sequence[str], fallback: Sequence[str], survey: Survey, passed_over: Sequence[str]
+) -> list[Target]:
+    """`auto` goes down the ranking to the first device that is not `passed_over`."""
+    found: dict[str, Target] = {}
+    if list(devices) == [AUTO]:
+        for device in sorted(survey.devices, key=rank):
+            if device.id not in SIMULATORS:
+                found[device.id] = Target(device.id, Role.AUTO, device)
+                if device.id not in passed_over:
+                    break
+        devices = ()
+    for role, names in ((Role.POOL, devices), (Role.FALLBACK, fallback)):
+        for name in names:
+            matches = [Target(device.id, role, device) for device in survey.matching(name)]
+            for target in matches or [Target(name, role, None)]:
+                found.setdefault(target.name, target)
+    return list(found.values())
+
+
+def serving(
+    wanted: Sequence[Target],
+    conditions: Mapping[str, Condition],
+    before: Sequence[str],
+    starting: bool,
+) -> list[str]:
+    """`before` served until now. `starting`: nothing has served or failed yet."""
+
+    def being(condition: Condition, *roles: Role) -> list[str]:
+        return [t.name for t in wanted if t.role in roles and conditions[t.name] is condition]
+
+    if best := being(Condition.READY, Role.POOL) or being(Condition.READY, Role.AUTO)[:1]:
+        return best
+    # `auto` stays where it is until the better device has loaded.
+    names = {target.name for target in wanted}
+    if kept := [n for n in before if n not in names and conditions.get(n) is Condition.READY]:
+        return kept
+    # A pool that is on its way up is not down, although the fallback loads sooner.
+    if starting and being(Condition.LOADING, Role.POOL, Role.AUTO):
+        return []
+    return being(Condition.READY, Role.FALLBACK)

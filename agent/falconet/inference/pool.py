@@ -1,0 +1,217 @@
+"""Keeps one model on the devices where it should be.
+
+Every event (a device, a load, a death, a timer) leads to the same step: compare what should be with
+what is, start and retire replicas, and say who serves. A replica that is to go, because a better
+device has come or its worker leaks, serves until its successor is ready.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from structlog.typing import FilteringBoundLogger
+
+from falconet.devices.inventory import Inventory
+from falconet.devices.names import is_exclusive
+from falconet.errors import DeviceError, FalconetError, ModelError, WorkerError
+from falconet.inference import placement
+from falconet.inference.hosts import Hosts
+from falconet.inference.loaded import Blueprint
+from falconet.inference.placement import Condition, Role, Target
+from falconet.inference.record import Record
+from falconet.inference.replica import Replica
+from falconet.inference.scheduler import Scheduler
+from falconet.inference.status import Placement, State, Status, summarise
+from falconet.sdks.driver import Driver
+from falconet.tasks import wait_at_most
+from falconet_drivers.inventory import READY, Device
+
+
+@dataclass(frozen=True)
+class Box:
+    """What all models share."""
+
+    inventory: Inventory
+    hosts: Hosts
+    scheduler: Scheduler[Replica]
+
+
+class Pool:
+    def __init__(
+        self, plan: Blueprint, box: Box, log: FilteringBoundLogger, report: Callable[[Status], None]
+    ) -> None:
+        self.serving: list[Replica] = []
+        self.restarts = 0
+        self._plan = plan
+        self._box = box
+        self._log = log
+        self._report = report
+        self._replicas: list[Replica] = []
+        self._records: dict[str, Record] = {}
+        self._starting = True
+        self._wake = asyncio.Event()
+
+    async def run(self, patient: bool) -> FalconetError:
+        """Returns only when there is no hope for the model as it is, with the reason.
+
+        That is when every device has refused it; or, unless `patient`, when none is left to try.
+        """
+        self._box.inventory.listeners.append(self._wake.set)
+        try:
+            async with asyncio.TaskGroup() as lives:
+                while not (verdict := self._verdict(status := self._reconcile(lives), patient)):
+                    self._report(status)
+                    dues = [record.due - time.monotonic() for record in self._records.values()]
+                    await wait_at_most(self._wake, min((d for d in dues if d > 0), default=None))
+                    self._wake.clear()
+                self._report(status)
+                for replica in self._replicas:
+                    replica.retire()
+            return verdict
+        finally:
+            self.serving = []
+            self._box.inventory.listeners.remove(self._wake.set)
+
+    def _changed(self) -> None:
+        # A load pauses and frees the other models on its worker too.
+        self._box.inventory.notify()
+
+    def _reconcile(self, lives: asyncio.TaskGroup) -> Status:
+        config, survey = self._plan.config, self._box.inventory.survey
+        passed_over = [device.id for device in survey.devices if self._is_out(device)]
+        wanted = placement.targets(config.devices, config.fallback, survey, passed_over)
+        for target in wanted:
+            if target.device and self._needs_a_replica(target.device):
+                self._start(target.device, lives)
+
+        placements = [self._placement(target) for target in wanted]
+        conditions = {r.device.id: Condition.READY for r in self._replicas if r.is_ready}
+        conditions |= {entry.device: entry.state for entry in placements}
+        before = [replica.device.id for replica in self.serving]
+        names = placement.serving(wanted, conditions, before, self._starting)
+        self._starting &= not names
+        present = {device.id for device in survey.devices}
+        self._retire_all_but({*names, *(t.name for t in wanted)} & present)
+        self._serve([replica for name in names if (replica := self._ready_on(name))])
+        identities = [replica.model.identity for replica in self.serving if replica.model]
+        return summarise(self._plan.file.sha256, identities, placements)
+
+    def _on(self, name: str) -> list[Replica]:
+        return [r for r in self._replicas if r.device.id == name and not r.leaving]
+
+    def _ready_on(self, name: str) -> Replica | None:
+        """The newest."""
+        return next((replica for replica in self._on(name)[::-1] if replica.is_ready), None)
+
+    def _drivers(self, device: Device) -> list[Driver]:
+        survey = self._box.inventory.survey
+        able = survey.drivers_for(device, self._plan.config.backend, self._plan.file.format)
+        holder = self._box.hosts.holder_of(device)
+        return [holder] if holder in able else able
+
+    def _is_out(self, device: Device) -> bool:
+        if self._ready_on(device.id):
+            return False
+        record = self._records.get(device.id)
+        if record and record.error:
+            return True
+        return not self._on(device.id) and not (device.state == READY and self._drivers(device))
+
+    def _needs_a_replica(self, device: Device) -> bool:
+        record = self._records.get(device.id)
+        # One that is leaving has still to report how it ended.
+        others = [r for r in self._replicas if r.device.id == device.id]
+        return (
+            all(replica.is_leaking and replica.is_ready for replica in others)
+            and not (others and is_exclusive(device))
+            and device.state == READY
+            and bool(self._drivers(device))
+            and (record is None or record.due <= time.monotonic())
+        )
+
+    def _start(self, device: Device, lives: asyncio.TaskGroup) -> None:
+        record = self._records.setdefault(device.id, Record(device.id, self._log))
+        replica = Replica(device, record.driver(self._drivers(device)), self._changed)
+        self._replicas.append(replica)
+        lives.create_task(self._live(replica, record))
+
+    async def _live(self, replica: Replica, record: Record) -> None:
+        try:
+            await replica.live(self._plan, self._box.hosts)
+            self.restarts += replica.is_leaking
+        except Exception as error:
+            self.restarts += isinstance(error, WorkerError)
+            able = self._drivers(replica.device)
+            record.failed(error, replica.driver, able, answered=replica.inferences > 0)
+            self._starting &= record.error is None
+        finally:
+            self._replicas.remove(replica)
+            self._changed()
+
+    def _retire_all_but(self, keep: set[str]) -> None:
+        for replica in [replica for replica in self._replicas if replica.is_ready]:
+            name = replica.device.id
+            succeeded = self._ready_on(name) is not replica
+            if (
+                name not in keep
+                or succeeded
+                or (replica.is_leaking and is_exclusive(replica.device))
+            ):
+                replica.retire()
+            else:
+                self._records[name].loaded()
+
+    def _serve(self, replicas: list[Replica]) -> None:
+        staying = [replica.worked for replica in replicas if replica in self.serving]
+        for replica in replicas:
+            if replica not in self.serving and replica.model:
+                replica.worked = min(staying, default=0.0)  # or it would take all until level
+                where = replica.model.identity
+                self._log.info(
+                    "model is ready",
+                    device=where.device,
+                    backend=where.backend,
+                    family=where.family,
+                )
+        self.serving = replicas
+        self._box.scheduler.dispatch()
+
+    def _placement(self, target: Target) -> Placement:
+        name, role, device = target.name, target.role, target.device
+        survey, record = self._box.inventory.survey, self._records.get(name)
+        if device is None:
+            return Placement(name, role, Condition.ABSENT, survey.absent(name))
+        if replica := self._ready_on(name):
+            if replica.is_paused:
+                reason = f"{name} is loading another model"
+                return Placement(name, role, Condition.PAUSED, reason, replica.driver.name)
+            return Placement(name, role, Condition.READY, None, replica.driver.name)
+        lives = [replica for replica in self._replicas if replica.device.id == name]
+        # It keeps its verdict through the tries, so that the retained topic does not flicker.
+        if record and record.error and (not lives or record.condition is Condition.QUARANTINED):
+            return Placement(name, role, record.condition, record.reason)
+        if lives:
+            driver = lives[-1].driver.name
+            return Placement(
+                name, role, Condition.LOADING, f"{driver} is compiling for {name}", driver
+            )
+        reason = f"{name}: {device.reason}"
+        if device.state == READY:
+            reason = survey.no_driver(device, self._plan.config.backend, self._plan.file.format)
+        return Placement(name, role, Condition.UNAVAILABLE, reason)
+
+    def _verdict(self, status: Status, patient: bool) -> FalconetError | None:
+        entries = status.placements
+        records = [self._records.get(entry.device) for entry in entries]
+        if patient:
+            refused = all(record and isinstance(record.error, ModelError) for record in records)
+            return ModelError(status.reason) if entries and refused and not self._replicas else None
+        if self._box.inventory.survey.pending and not any(records):
+            return None
+        absent = [e.reason for e in entries if e.state is Condition.ABSENT and e.role is Role.POOL]
+        if absent and self._starting and not self._plan.config.fallback:
+            return DeviceError("; ".join(filter(None, absent)))
+        if self._replicas or any(record and not record.hopeless for record in records):
+            return None
+        return (DeviceError if status.state is State.WAITING else ModelError)(status.reason)

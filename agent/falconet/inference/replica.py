@@ -1,0 +1,145 @@
+"""One life of one model on one device: load, serve, drain, unload."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+
+from falconet.devices.names import is_exclusive
+from falconet.errors import InferenceError, WorkerError
+from falconet.inference.hosts import Host, Hosts
+from falconet.inference.loaded import LOAD_SECONDS, Answer, Blueprint, LoadedModel, load_model
+from falconet.preprocess import Frame
+from falconet.sdks.driver import Driver
+from falconet.tasks import background
+from falconet_drivers.inventory import Device
+
+MAX_ERRORS_IN_A_ROW = 10
+SMOOTHING = 0.2
+OVERDUE_FACTOR, OVERDUE_MARGIN = 3, 0.1
+
+
+class Replica:
+    def __init__(self, device: Device, driver: Driver, changed: Callable[[], None]) -> None:
+        self.device = device
+        self.driver = driver
+        self.model: LoadedModel | None = None
+        self.leaving = False
+        """It takes no more frames."""
+        self.inferences = 0
+        self.seconds = 0.0
+        """What an inference has lately taken."""
+        self.worked = 0.0
+        """Seconds of work given to it, for sharing a pool's load."""
+        self.turns = 0
+        self._changed = changed
+        self._failure: WorkerError | None = None
+        self._errors_in_a_row = 0
+        self._news = asyncio.Event()
+
+    @property
+    def is_loading(self) -> bool:
+        return self.model is None and not self.leaving
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.model and not self.leaving and not self.model.host.worker.failure)
+
+    @property
+    def is_paused(self) -> bool:
+        """Its worker is busy loading another model."""
+        return bool(self.model and self.model.host.loading.locked())
+
+    @property
+    def is_leaking(self) -> bool:
+        return bool(self.model and self.model.host.leaking.is_set())
+
+    @property
+    def has_room(self) -> bool:
+        return bool(self.model and self.model.host.free and self.is_ready and not self.is_paused)
+
+    def is_overdue(self, now: float) -> bool:
+        since = self.model and self.model.host.worker.working_since
+        return bool(since and now - since > OVERDUE_FACTOR * self.seconds + OVERDUE_MARGIN)
+
+    def retire(self) -> None:
+        """It finishes the frames that it has, and a load that is under way."""
+        self.leaving = True
+        self._news.set()
+
+    async def live(self, plan: Blueprint, hosts: Hosts) -> None:
+        """Returns when it has been retired, and raises if it fails."""
+        async with hosts.host(self.device, self.driver) as host:
+            number = next(host.numbers)
+            try:
+                await self._load(plan, hosts, host, number)
+                await self._serve(host)
+            except Exception:
+                self.leaving = True
+                await self._unload(host, number)
+                raise
+            await self._unload(host, number)
+
+    async def _load(self, plan: Blueprint, hosts: Hosts, host: Host, number: int) -> None:
+        booting = hosts.stick_boot if self.device.kind == "vpu" and not number else nullcontext()
+        try:
+            async with host.loading, booting:
+                self._changed()
+                self.model = await load_model(plan, host, number)
+                self.seconds = self.model.proof_seconds
+        finally:
+            host.expect_growth()
+            self._changed()
+
+    async def _serve(self, host: Host) -> None:
+        async def lost() -> None:
+            try:
+                await host.worker.watch()
+            except WorkerError as error:
+                self._fail(error)
+
+        async def leaking() -> None:
+            await host.leaking.wait()
+            self._changed()
+
+        async with background(lost(), leaking()):
+            while not self.leaving or self.turns:
+                self._news.clear()
+                await self._news.wait()
+        if self._failure:
+            raise self._failure
+
+    async def _unload(self, host: Host, number: int) -> None:
+        if is_exclusive(self.device):  # any other worker ends with its model
+            with suppress(WorkerError, InferenceError):
+                await host.worker.request({"op": "unload", "model": number}, LOAD_SECONDS)
+
+    def _fail(self, error: WorkerError) -> None:
+        self._failure = self._failure or error
+        self.retire()
+        self._changed()
+
+    def take_slot(self) -> int:
+        assert self.model
+        self.turns += 1
+        return self.model.host.free.pop()
+
+    def return_slot(self, slot: int) -> None:
+        assert self.model
+        self.model.host.free.append(slot)
+        self.turns -= 1
+        if self.leaving:
+            self._news.set()
+
+    async def predict(self, slot: int, frame: Frame) -> Answer:
+        assert self.model
+        try:
+            answer = await self.model.predict(slot, frame)
+        except InferenceError as error:
+            self._errors_in_a_row += 1
+            if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
+                self._fail(WorkerError(f"{self.driver.name} fails every request: {error}"))
+            raise
+        self._errors_in_a_row = 0
+        self.inferences += 1
+        self.seconds += SMOOTHING * (answer.seconds - self.seconds)
+        return answer

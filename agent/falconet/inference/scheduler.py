@@ -1,0 +1,129 @@
+"""Decides whose frame goes next, and to which device.
+
+First come, first served would give a camera with a heavy model, or with many models, most of a
+device. So each camera has an account of the device's time, divided by its priority, and the camera
+that is furthest behind goes next (start-time fair queueing). An idle camera saves up nothing.
+
+Models on one device may have workers of their own, each with room for a frame. A camera that is
+well ahead is then held back although its worker has room, but only behind a camera that is kept
+waiting by a worker which is making progress: a hung one must not stall its neighbours.
+
+Within a pool a frame goes to the emptiest device, and among those to the one that has worked
+least, so their shares follow their measured speed. A caller picks its frame only once its turn has
+come, which keeps live frames fresh.
+"""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
+
+from falconet_drivers.inventory import Device
+
+LEAD_SECONDS = 0.1
+
+
+class Member(Protocol):
+    device: Device
+    seconds: float
+    worked: float
+    turns: int
+
+    @property
+    def has_room(self) -> bool: ...
+    def is_overdue(self, now: float) -> bool: ...
+    def take_slot(self) -> int: ...
+    def return_slot(self, slot: int) -> None: ...
+
+
+_M = TypeVar("_M", bound=Member)
+
+
+@dataclass(frozen=True)
+class Share:
+    camera: str
+    priority: float = 1.0
+
+
+@dataclass(frozen=True)
+class Turn(Generic[_M]):
+    member: _M
+    slot: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Waiter(Generic[_M]):
+    share: Share
+    pool: Callable[[], Sequence[_M]]
+    turn: "asyncio.Future[Turn[_M]]"
+
+
+class Scheduler(Generic[_M]):
+    def __init__(self) -> None:
+        self._waiters: list[_Waiter[_M]] = []
+        self._accounts: dict[tuple[str, str], float] = defaultdict(float)
+        self._clocks: dict[str, float] = defaultdict(float)
+        self._recheck: asyncio.TimerHandle | None = None
+
+    async def acquire(self, share: Share, pool: Callable[[], Sequence[_M]]) -> Turn[_M]:
+        waiter = _Waiter(share, pool, asyncio.get_running_loop().create_future())
+        self._waiters.append(waiter)
+        self.dispatch()
+        try:
+            return await waiter.turn
+        except asyncio.CancelledError:
+            if not waiter.turn.cancelled():
+                self.release(waiter.turn.result())
+            raise
+
+    def release(self, turn: Turn[_M]) -> None:
+        turn.member.return_slot(turn.slot)
+        self.dispatch()
+
+    def dispatch(self) -> None:
+        """Call it whenever a pool has changed."""
+        self._waiters = [waiter for waiter in self._waiters if not waiter.turn.done()]
+        while choice := self._choose():
+            waiter, member = choice
+            self._waiters.remove(waiter)
+            device = member.device.id
+            start = self._start(waiter.share, device)
+            self._accounts[device, waiter.share.camera] = (
+                start + member.seconds / waiter.share.priority
+            )
+            member.worked += member.seconds
+            waiter.turn.set_result(Turn(member, member.take_slot()))
+
+    def _start(self, share: Share, device: str) -> float:
+        return max(self._accounts[device, share.camera], self._clocks[device])
+
+    def _choose(self) -> tuple[_Waiter[_M], _M] | None:
+        now = time.monotonic()
+        floors: dict[str, float] = {}
+        offers = []
+        for waiter in self._waiters:
+            for member in waiter.pool():
+                start = self._start(waiter.share, device := member.device.id)
+                if member.has_room:
+                    offers.append((waiter, member, start))
+                if member.has_room or (member.turns and not member.is_overdue(now)):
+                    floors[device] = min(start, floors.get(device, start))
+        ranked = [
+            ((member.turns, lead, member.worked), waiter, member)
+            for waiter, member, start in offers
+            if (lead := start - floors[member.device.id]) <= LEAD_SECONDS
+        ]
+        if not ranked:
+            if offers:
+                self._look_again()
+            return None
+        _, waiter, member = min(ranked, key=lambda offer: offer[0])
+        self._clocks[member.device.id] = floors[member.device.id]
+        return waiter, member
+
+    def _look_again(self) -> None:
+        if self._recheck:
+            self._recheck.cancel()
+        self._recheck = asyncio.get_running_loop().call_later(LEAD_SECONDS, self.dispatch)

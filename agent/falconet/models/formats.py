@@ -1,0 +1,67 @@
+"""Which file is the model, what format it has, and which files belong to it."""
+
+from collections.abc import Collection, Iterable
+from pathlib import Path, PurePath
+
+from falconet.errors import ModelError
+
+CHECKPOINT = "model.safetensors"
+SAVED_MODEL = "saved_model.pb"
+CARDS = ("config.json", "preprocessor_config.json", "labels.txt")
+
+# In the order in which a folder is searched. The value's second part is its weights' suffix.
+_SUFFIXES = {
+    ".onnx": ("onnx", None),
+    ".xml": ("ir", ".bin"),
+    ".pdmodel": ("paddle", ".pdiparams"),
+    ".json": ("paddle", ".pdiparams"),
+    ".tflite": ("tflite", None),
+    ".pb": ("graphdef", None),
+}
+
+
+def format_of(file: PurePath) -> str:
+    if file.name == SAVED_MODEL:
+        return "savedmodel"
+    return _SUFFIXES.get(file.suffix.lower(), _SUFFIXES[".onnx"])[0]
+
+
+def is_checkpoint(file: Path) -> bool:
+    return file.suffix.lower() == ".safetensors"
+
+
+def pick_file(names: Iterable[str], where: object) -> str:
+    """The model among the files of a folder or repository."""
+    present = {name for name in names if not PurePath(name).name.startswith(".")}
+    for usual in ("model.onnx", "onnx/model.onnx", SAVED_MODEL):
+        if usual in present:
+            return usual
+    for suffix in _SUFFIXES:
+        found = sorted(n for n in present if n.lower().endswith(suffix) and _is_whole(n, present))
+        if len(found) > 1:
+            raise ModelError(f"{where} holds several models; name one: {', '.join(found[:20])}")
+        if found:
+            return found[0]
+        if CHECKPOINT in present:  # after ONNX only: it runs on more devices than the rest
+            return CHECKPOINT
+    raise ModelError(
+        f"{where} holds no model: neither an .onnx file, {CHECKPOINT}, OpenVINO's .xml and .bin, "
+        f"Paddle's .pdmodel and .pdiparams, a .tflite nor a .pb"
+    )
+
+
+def belongs_to(main: str, name: str) -> bool:
+    """Whether a backend reads the file `name` along with `main`, both relative to one folder."""
+    if PurePath(main).name == SAVED_MODEL:
+        return PurePath(name).parent == PurePath(main).parent / "variables"
+    # A large ONNX file keeps its weights beside it, in model.onnx_data or model.onnx.data.
+    return name in (_weights(main), f"{main}_data", f"{main}.data")
+
+
+def _weights(main: str) -> str | None:
+    _, suffix = _SUFFIXES.get(PurePath(main).suffix.lower(), (None, None))
+    return str(PurePath(main).with_suffix(suffix)) if suffix else None
+
+
+def _is_whole(main: str, present: Collection[str]) -> bool:
+    return _weights(main) in (None, *present)
