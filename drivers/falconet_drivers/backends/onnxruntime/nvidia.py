@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
+import subprocess
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -15,7 +16,7 @@ from .plan import Offer, Plan, strictness_fault, wheel
 _PROVIDERS = {"cuda": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
 _GET_CUDA = "install onnxruntime-gpu[cuda,cudnn] for this driver"
 _GET_TENSORRT = "install TensorRT and add its lib folder to this driver's LD_LIBRARY_PATH"
-_CUDNN = ("libcudnn.so.9", "libcudnn.so.8")
+_CUDNN = "libcudnn.so.9"
 
 
 def offers() -> list[Offer]:
@@ -69,17 +70,29 @@ def _fault(provider: str) -> str | None:
     if provider == "cuda" and hasattr(onnxruntime, "preload_dlls"):
         onnxruntime.preload_dlls()  # NVIDIA's own wheels are off the loader's path
     library = Path(onnxruntime.__file__).parent / f"capi/libonnxruntime_providers_{provider}.so"
-    if fault := _load_fault(str(library)):
-        return f"{fault}; {_GET_CUDA if provider == 'cuda' else _GET_TENSORRT}"
-    # New wheels look for cuDNN only when the first convolution runs.
-    if all(map(_load_fault, _CUDNN)):
-        return f"cuDNN is missing; {_GET_CUDA}"
+    if missing := _missing_libraries(library):
+        remedy = _GET_CUDA if provider == "cuda" else _GET_TENSORRT
+        return f"cannot load {', '.join(missing)}; {remedy}"
     return None
 
 
-def _load_fault(library: str) -> str | None:
+def _missing_libraries(provider: Path) -> list[str]:
+    """Asked of ldd: loading the provider would run its start-up code, and name only the first."""
+    try:
+        listing = subprocess.run(["ldd", provider], capture_output=True, text=True).stdout
+    except OSError:  # then a load will tell
+        return []
+    unfound = dict.fromkeys(re.findall(r"(\S+) => not found", listing))
+    missing = [name for name in unfound if not _loads(name)]  # ldd does not see what is preloaded
+    # New wheels do not link cuDNN, and look for it only when the first convolution runs.
+    if "libcudnn" not in listing and not _loads(_CUDNN):
+        missing.append(_CUDNN)
+    return missing
+
+
+def _loads(library: str) -> bool:
     try:
         ctypes.CDLL(library)
-    except OSError as error:
-        return str(error)
-    return None
+    except OSError:
+        return False
+    return True
