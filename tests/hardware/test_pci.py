@@ -13,25 +13,15 @@ def bed(own):
     return own(Testbed())
 
 
-def card(bed, address, ids, pci_class, driver=None, child=None):
-    vendor, device = ids.split(":")
-    attributes = {"vendor": f"0x{vendor}", "device": f"0x{device}", "class": f"0x{pci_class}"}
-    folder = bed.add("pci", f"pci0000:00/0000:{address}", **attributes)
-    if driver:
-        bed.link(folder / "driver", bed.root / "sys/bus/pci/drivers" / driver)
-    if child:
-        (folder / child).mkdir(parents=True)
-
-
 def test_accelerators_are_listed_and_nothing_else(bed):
-    card(bed, "00:02.0", "8086:7d55", VGA, "i915", "drm/renderD128")
-    card(bed, "00:0b.0", "8086:7d1d", ACCELERATOR, "intel_vpu", "accel/accel0")
-    card(bed, "01:00.0", "10de:20b5", COMPUTE_3D, "nvidia")
-    card(bed, "1a:00.0", "1d95:0003", ACCELERATOR, "ipu")
-    card(bed, "01:00.1", "10de:1aef", "040300", "snd_hda_intel")
-    card(bed, "03:00.0", "1a03:2000", VGA, "ast")
-    card(bed, "04:00.0", "1234:1111", VGA, "bochs-drm")
-    card(bed, "05:00.0", "8086:0b2b", ACCELERATOR, "dfl-pci")
+    bed.card("00:02.0", "8086:7d55", VGA, "i915", "drm/renderD128")
+    bed.card("00:0b.0", "8086:7d1d", ACCELERATOR, "intel_vpu", "accel/accel0")
+    bed.card("01:00.0", "10de:20b5", COMPUTE_3D, "nvidia")
+    bed.card("1a:00.0", "1d95:0003", ACCELERATOR, "ipu")
+    bed.card("01:00.1", "10de:1aef", "040300", "snd_hda_intel")
+    bed.card("03:00.0", "1a03:2000", VGA, "ast")
+    bed.card("04:00.0", "1234:1111", VGA, "bochs-drm")
+    bed.card("05:00.0", "8086:0b2b", ACCELERATOR, "dfl-pci")
     bed.node("dri/renderD128")
     bed.node("accel/accel0")
     assert [(key, found["name"], found["reason"]) for key, found in scan(bed).items()] == [
@@ -53,13 +43,13 @@ def test_accelerators_are_listed_and_nothing_else(bed):
     ],
 )
 def test_an_unusable_card_says_why(bed, described, reason):
-    card(bed, "01:00.0", *described)
+    bed.card("01:00.0", *described)
     (found,) = scan(bed).values()
     assert reason in found["reason"]
 
 
 def test_no_permission_names_the_node_and_its_group(bed):
-    card(bed, "00:02.0", "8086:7d55", VGA, "i915", "drm/renderD128")
+    bed.card("00:02.0", "8086:7d55", VGA, "i915", "drm/renderD128")
     node = bed.node("dri/renderD128", 0o060)
     remedy = "allow the device"  # the owner is in the group, and still refused
     if os.getuid() == 0:
@@ -71,6 +61,6 @@ def test_no_permission_names_the_node_and_its_group(bed):
 
 
 def test_a_card_that_has_just_gone_is_left_out(bed):
-    card(bed, "00:02.0", "8086:7d55", VGA)
+    bed.card("00:02.0", "8086:7d55", VGA)
     (bed.root / "sys/devices/pci0000:00").rename(bed.root / "gone")
     assert scan(bed) == {}

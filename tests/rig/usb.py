@@ -13,13 +13,12 @@ umockdev's preload library maps /sys and /dev into a folder, and netlink to sock
 is written here, since libumockdev would have to be preloaded into pytest to send events.
 """
 
-import ctypes.util
 import itertools
 import os
 import shutil
 import socket
 import struct
-import tempfile
+import subprocess
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from rig import need
 
 PC = "pci0000:00/0000:00:14.0"
 UNBOOTED, BOOTED, MYRIAD_2 = "2485", "f63b", "2150"
+REAL = ("sys/devices/system", "sys/fs", "sys/kernel")  # where runtimes count cores
 # MurmurHash2 of "usb" and "usb_device", by which a monitor's socket filter picks its events.
 FILTER_HASHES = (0x0577C5E5, 0x27F8F50C)
 
@@ -42,14 +42,17 @@ class Testbed:
     __test__ = False
 
     def __init__(self):
-        library = need(ctypes.util.find_library("umockdev-preload"), "needs umockdev (apt)")
-        self.root = Path(tempfile.mkdtemp(prefix="umockdev."))  # short, for the sockets' sake
+        need(shutil.which("umockdev-run"), "needs umockdev: apt install umockdev")
+        # It owns the folder and answers ioctls on the nodes, until its stdin closes.
+        command = ["umockdev-run", "--", "sh", "-c", 'echo "$UMOCKDEV_DIR"; exec cat']
+        self._holder = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.root = Path(self._holder.stdout.readline().decode().strip())
+        assert self.root.is_absolute(), "umockdev-run did not start"
         self.root.chmod(0o755)
-        self.env = {"LD_PRELOAD": library, "UMOCKDEV_DIR": str(self.root)}
+        self.env = {"LD_PRELOAD": "libumockdev-preload.so.0", "UMOCKDEV_DIR": str(self.root)}
         self.prefix = ["env", *(f"{key}={value}" for key, value in self.env.items())]
-        for folder in ("sys/devices", "sys/bus", "sys/class"):
-            (self.root / folder).mkdir(parents=True)
-        for real in ("sys/devices/system", "sys/fs", "sys/kernel"):  # runtimes count cores there
+        (self.root / "sys/devices").mkdir(parents=True, exist_ok=True)
+        for real in REAL:
             (self.root / real).symlink_to(f"/{real}")
 
     def add(self, bus, path, **attributes):
@@ -60,6 +63,16 @@ class Testbed:
         self.link(folder / "subsystem", self.root / "sys/bus" / bus)
         self.link(self.root / "sys/bus" / bus / "devices" / folder.name, folder)
         return folder
+
+    def card(self, address, ids, pci_class, driver=None, child=None):
+        """A PCI device, such as `"00:02.0", "8086:7d55", "030000", "i915", "drm/renderD128"`."""
+        vendor, device = ids.split(":")
+        attributes = {"vendor": f"0x{vendor}", "device": f"0x{device}", "class": f"0x{pci_class}"}
+        folder = self.add("pci", f"pci0000:00/0000:{address}", **attributes)
+        if driver:
+            self.link(folder / "driver", self.root / "sys/bus/pci/drivers" / driver)
+        if child:
+            (folder / child).mkdir(parents=True)
 
     def link(self, link, target):
         link.parent.mkdir(parents=True, exist_ok=True)
@@ -75,7 +88,9 @@ class Testbed:
         return node
 
     def stop(self):
-        shutil.rmtree(self.root)
+        for real in REAL:
+            (self.root / real).unlink()
+        self._holder.communicate()
 
 
 class UsbTestbed(Testbed):

@@ -34,6 +34,11 @@ def cards() -> list[Found]:
     return [card for card in map(_card, entries(DEVICES)) if card]
 
 
+def intel_cards(kind: str) -> list[Found]:
+    intel = [device for device in entries(DEVICES) if attribute(device, "vendor") == _INTEL]
+    return [card for card in map(_card, intel) if card and card.id.startswith(f"{kind}:")]
+
+
 def _card(device: Path) -> Found | None:
     vendor, product = attribute(device, "vendor"), attribute(device, "device")
     link = target(device / "driver")

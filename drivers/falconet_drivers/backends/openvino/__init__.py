@@ -1,0 +1,76 @@
+"""OpenVINO on CPUs, Intel GPUs and NPUs, and Myriad X sticks, from 2021.4 to the present."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
+
+from ...options import Reader
+from ..base import Backend, Found, Job
+from . import faults, ports, settings, targets
+from .current import CurrentRuntime
+from .legacy import LegacyRuntime
+from .runtime import FORMATS, Runtime
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+@lru_cache(maxsize=None)
+def _runtime() -> Runtime:
+    """One for the process: a booted stick is open only to the core that booted it."""
+    # The import alone queues an analytics event. Older telemetry packages may not know the
+    # variable; with the module blocked, OpenVINO takes its own stub.
+    os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    import openvino
+
+    if hasattr(openvino, "Core"):
+        return CurrentRuntime(openvino)
+    try:
+        import openvino.runtime
+    except ModuleNotFoundError as error:
+        if error.name != "openvino.runtime":
+            raise
+        return LegacyRuntime()
+    return CurrentRuntime(openvino.runtime)
+
+
+class OpenVino(Backend):
+    sdk = "openvino"
+    kinds = ("cpu", "gpu", "npu", "vpu")
+    formats: ClassVar[Sequence[str]] = tuple(FORMATS)
+    options: ClassVar[Mapping[str, Reader]] = settings.OPTIONS
+
+    @classmethod
+    def version(cls) -> str:
+        cls.formats = _runtime().formats  # so that a probe tells what this release reads
+        return _runtime().version
+
+    @classmethod
+    def devices(cls) -> list[Found]:
+        return [target.found for kind in cls.kinds for target in targets.of_kind(_runtime(), kind)]
+
+    def __init__(self, job: Job) -> None:
+        runtime = _runtime()
+        if job.format not in runtime.formats:
+            raise ValueError(
+                f"OpenVINO {runtime.release} reads {', '.join(runtime.formats)}, not {job.format}; "
+                "convert the model to ONNX"
+            )
+        self._device = job.device
+        chosen = settings.for_job(job, runtime.year)
+        handle = targets.handle_of(runtime, job.device)
+        with faults.explained(job.device):
+            self._model = runtime.load(job, handle, chosen)
+        self.inputs = [port._asdict() for port in self._model.inputs]
+
+    def infer(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
+        ports.check(self._model.inputs, inputs)
+        with faults.explained(self._device):
+            return self._model.infer(inputs)
+
+    def close(self) -> None:
+        del self._model

@@ -1,0 +1,120 @@
+"""The API of 2022 and later."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Mapping
+
+from ..base import Job
+from . import blobs
+from .ports import Port, fixed_shape
+from .runtime import Model, Runtime
+from .settings import PRECISION
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class CurrentRuntime(Runtime):
+    def __init__(self, api: Any) -> None:
+        super().__init__(api.get_version())
+        self._api, self._core = api, api.Core()
+
+    def ask(self, handle: str, key: str) -> Any:
+        return self._core.get_property(handle, key)
+
+    def load(self, job: Job, handle: str, settings: Mapping[str, Any]) -> Model:
+        model = self._core.read_model(_model_file(job))
+        if handle.startswith(("MYRIAD", "NPU")) and model.is_dynamic():
+            shapes = {
+                port: fixed_shape(_own_name(port), _shape(port), job) for port in model.inputs
+            }
+            model.reshape({port: self._api.PartialShape(shape) for port, shape in shapes.items()})
+        compiled = self._compile(model, handle, dict(settings), job.cache_dir)
+        _check_placement(compiled, handle)
+        if "precision" in job.options and PRECISION in settings:
+            # It is only a hint, which a device that lacks the type drops without a word.
+            used = compiled.get_property(PRECISION)
+            if getattr(used, "get_type_name", used.__str__)() != settings[PRECISION]:
+                raise ValueError(f"{job.device} cannot compute in {job.options['precision']}")
+        sharing = {"share_inputs": True, "share_outputs": True} if self.year >= 2024 else {}
+        return _CurrentModel(model, compiled, sharing)
+
+    def _compile(self, model: Any, handle: str, settings: dict[str, Any], cache: str | None) -> Any:
+        if handle.startswith("MYRIAD"):
+            return blobs.cached(
+                cache,
+                build=lambda: self._core.compile_model(model, handle, settings),
+                restore=lambda path: self._core.import_model(path.read_bytes(), handle),
+                export=lambda compiled, path: path.write_bytes(compiled.export_model()),
+            )
+        if handle == "CPU" and self.year <= 2022:
+            cache = None  # it fails with "map::at" on some of the blobs that it wrote
+        self._core.set_property({"CACHE_DIR": cache or ""})
+        try:
+            return self._core.compile_model(model, handle, settings)
+        finally:
+            self._core.set_property({"CACHE_DIR": ""})
+
+
+class _CurrentModel(Model):
+    def __init__(self, model: Any, compiled: Any, sharing: Mapping[str, bool]) -> None:
+        self._request, self._sharing = compiled.create_infer_request(), sharing
+        self._input_places = _places(model.inputs, compiled.inputs)
+        self._output_places = _places(model.outputs, compiled.outputs)
+        self._output_ports = compiled.outputs
+        self.inputs = [
+            Port(_own_name(port), port.element_type.to_dtype().name, _shape(port))
+            for port in model.inputs
+        ]
+
+    def infer(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
+        placed = {place: inputs[name] for name, place in self._input_places.items()}
+        found = self._request.infer(placed, **self._sharing)
+        return {name: found[self._output_ports[at]] for name, at in self._output_places.items()}
+
+
+def _model_file(job: Job) -> str:
+    if job.format != "paddle":
+        return job.path
+    path = Path(job.path)
+    programs = sorted(path.glob("*.pdmodel")) if path.is_dir() else [path]
+    if [program.suffix for program in programs] != [".pdmodel"]:
+        raise ValueError(
+            f"OpenVINO reads one .pdmodel file, which {path} is not; "
+            "for Paddle 3's .json programs use `backend: paddle`"
+        )
+    return str(programs[0])
+
+
+def _check_placement(compiled: Any, handle: str) -> None:
+    try:
+        used = compiled.get_property("EXECUTION_DEVICES")
+    except RuntimeError:  # 2022 has it only for AUTO
+        return
+    for name in [used] if isinstance(used, str) else used:
+        if name not in (handle, handle.partition(".")[0]) and not name.startswith(f"{handle}."):
+            raise RuntimeError(f"OpenVINO put the model on {name} instead of {handle}")
+
+
+def _places(declared: list[Any], compiled: list[Any]) -> dict[str, int]:
+    """Where each port went: a model that is imported from a blob may have them in another order."""
+    places = {}
+    for index, port in enumerate(declared):
+        name = _own_name(port)
+        named = [at for at, other in enumerate(compiled) if name in other.names]
+        places[name] = named[0] if named and index not in named else index
+    return places
+
+
+def _shape(port: Any) -> list[int | None]:
+    """`port.shape` throws when any dimension is free."""
+    if port.partial_shape.rank.is_dynamic:
+        raise ValueError(f"input {_own_name(port)} has no rank; export the model with its shape")
+    return [size.get_length() if size.is_static else None for size in port.partial_shape]
+
+
+def _own_name(port: Any) -> str:
+    """The name in the model's file. `any_name` may be that of a tensor that was merged into it."""
+    name: str = port.node.friendly_name.split("/sink_port_")[0]
+    return name if name in port.names or not port.names else port.any_name
