@@ -108,6 +108,14 @@ def test_int64_and_float64_are_narrowed_on_the_ipu_alone(ipus, worker, tmp_path)
         worker.infer(loaded, a=np.int64([[1, 1 << 31]]), c=np.array(1.5))
 
 
+def test_int64_indices_need_no_conversion(worker, tmp_path):
+    nodes = [graphs.node("TopK", ["x", "k"], ["best", "at"])]
+    outputs = {"best": ("float32", [1]), "at": ("int64", [1])}
+    path = graphs.save(tmp_path / "m.onnx", nodes, {"x": ("float32", [3])}, outputs, {"k": [1]})
+    at = worker.infer(worker.load(path, FIRST), x=np.float32([1, 5, 2]))["at"]
+    assert (at.dtype, at.tolist()) == (np.int64, [1])
+
+
 def test_feed_and_fetch_choose_and_order_the_ports(worker, conv, tmp_path):
     loaded = worker.load(onnx_model("ports", tmp_path), FIRST, {"feed": "c", "fetch": "twice,top"})
     assert [port["name"] for port in loaded["inputs"]] == ["c"]

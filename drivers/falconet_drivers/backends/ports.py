@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Mapping, Sequence
 
+import numpy as np
+
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
@@ -44,6 +46,10 @@ def check(ports: Sequence[Message], inputs: Mapping[str, NDArray[Any]]) -> None:
                 f"input {port['name']} must be {port['dtype']} {_text(shape)}, "
                 f"not {array.dtype.name} {_text(array.shape)}"
             )
+
+
+def zeros(ports: Sequence[Message]) -> dict[str, NDArray[Any]]:
+    return {port["name"]: np.zeros(port["shape"], port["dtype"]) for port in ports}
 
 
 def _text(shape: Sequence[int | None]) -> str:

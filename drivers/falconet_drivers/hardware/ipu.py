@@ -7,6 +7,7 @@ The board's serial and the IPU's index on that board stay.
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Mapping
 
@@ -129,6 +130,15 @@ def resolve(device: str) -> Ipu:
     if busy := ipus[device].busy:
         raise DeviceLostError(f"{device} is {busy}")
     return ipus[device]
+
+
+def failure(device: str, error: Exception) -> Exception:
+    """What to raise for a failed run in a framework, which keeps only Poplar's text."""
+    if re.search("unrecoverable|(LINK|PARTITION|FULL)_RESET|POWER_CYCLE", str(error)):
+        return DeviceFaultError(f"{device} needs resetting by an operator: {error}")
+    if "application_runtime_error" in str(error):
+        return error
+    return DeviceLostError(f"{device} failed, and may work after a reset: {error}")
 
 
 def check_health(device: str) -> None:

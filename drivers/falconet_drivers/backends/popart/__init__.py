@@ -10,7 +10,7 @@ import numpy as np
 from ...hardware import ipu
 from ...options import Reader, boolean, one_of, whole_number
 from .. import ports
-from ..base import Backend, Found, Job
+from ..base import Backend, DeviceFaultError, DeviceLostError, Found, Job
 from . import steps
 from .attachment import Attachment, recovery
 from .graph import Graph
@@ -76,7 +76,7 @@ class PopArt(Backend):
         self._ports = [every[name] for name in _feed(graph, job.options.get("feed"), self._fetch)]
         self.inputs = [steps.offered(port, self._batches) for port in self._ports]
         self._narrower = _narrower_types(graph, job.options)
-        self._dtypes = {
+        self._dtypes: dict[str, Any] = {
             name: self._narrower.get(p["dtype"], p["dtype"]) for name, p in every.items()
         }
         # PopART wants every input that it has not pruned, needed or not.
@@ -90,6 +90,8 @@ class PopArt(Backend):
         try:
             with recovery(job.device):
                 self._compile(model, {name: port["shape"] for name, port in every.items()}, job)
+        except (DeviceLostError, DeviceFaultError):
+            raise  # the worker ends, and detaching might raise over the cause
         except Exception:
             self.close()
             raise
@@ -166,8 +168,8 @@ def _feed(graph: Graph, feed: list[str] | None, fetch: list[str]) -> list[str]:
 
 
 def _narrower_types(graph: Graph, options: Mapping[str, Any]) -> dict[str, str]:
-    """PopART narrows int64 constants itself, so only a wide port calls for converting."""
-    declared = {port["dtype"] for port in (*graph.inputs.values(), *graph.outputs.values())}
+    """Only a wide port calls for converting: PopART's Pad and TopK want their constants int64."""
+    declared = graph.stream_types()
     half = options.get("precision") == "FP16"
     if options.get("half_partials") and not half and "float16" not in declared:
         raise ValueError("option 'half_partials' needs precision|FP16, or a float16 model")

@@ -9,7 +9,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Collection, Mapping, Sequence
 
-from .wire import Fields
+from ..wire import Fields
 
 if TYPE_CHECKING:
     from ...protocol import Message
@@ -33,6 +33,7 @@ _TYPES = {
 
 # Operators that detectors often end in, and that PopART lacks.
 _HOST_OPERATORS = ("NonMaxSuppression", "NonZero", "GatherND")
+_INT32_OPERATORS = ("ArgMax", "ArgMin", "TopK")  # whose indices are int32 in PopART
 
 
 class Graph:
@@ -66,6 +67,16 @@ class Graph:
                 raise ValueError(
                     f"PopART has no {operator} operator: export the model without post-processing"
                 )
+
+    def stream_types(self) -> set[str]:
+        """The types that PopART would give to the inputs and outputs."""
+        indices = {
+            node.texts(_NODE_OUTPUT)[-1]
+            for node in self._nodes
+            if node.text(_NODE_OPERATOR) in _INT32_OPERATORS
+        }
+        ports = {**self.inputs, **self.outputs}
+        return {"int32" if name in indices else port["dtype"] for name, port in ports.items()}
 
     def needed_for(self, tensors: Sequence[str]) -> list[str]:
         """The inputs on which these tensors depend."""
@@ -128,7 +139,7 @@ def _ports(entries: Sequence[Fields], but: Collection[str] = ()) -> dict[str, Me
             raise ValueError(f"{name} has a type that an IPU lacks; it takes {', '.join(_TYPES)}")
         dimensions = tensor.child(_TENSOR_SHAPE).children(_SHAPE_DIMENSION)
         extents = [dimension.number(_DIMENSION_VALUE) for dimension in dimensions]
-        shape = [extent if 0 < extent < 1 << 63 else None for extent in extents]  # -1 is unsigned
+        shape = [extent if extent > 0 else None for extent in extents]
         ports[name] = {
             "name": name,
             "dtype": dtypes[tensor.number(_TENSOR_ELEMENT)],

@@ -123,6 +123,10 @@ class InferenceSession:
                     f"incompatible types {wide} and {narrow} after a Cast"
                 )
             model = model.replace(_cast_to(narrow), _cast_to(wide))
+        if b"\x22\x06ArgMax" in model or b"\x22\x04TopK" in model:
+            if ["int64", "int32"] in self._conversions and b"\x22\x04TopK" in model:
+                raise errors.popart_exception("TopK is trying to get K as an incorrect type")
+            self._conversions.append(["int64", "int32"])  # their indices are int32 anyway
         outputs = [port.name for port in _runtime(model).get_outputs()]
         for name in set(dataFlow._anchors) - set(outputs):  # any tensor can be an anchor
             model += _nested(7, _nested(12, _nested(1, name.encode())))

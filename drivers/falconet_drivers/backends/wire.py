@@ -1,4 +1,4 @@
-"""Protocol buffers without a schema: enough to read an ONNX file and change a few numbers in it."""
+"""Protocol buffers without a schema: enough to read a model's file and change a few numbers."""
 
 from __future__ import annotations
 
@@ -31,8 +31,12 @@ class Fields:
     def _values(self, field: int, kind: int) -> list[Any]:
         return [value for number, how, value in self._items if (number, how) == (field, kind)]
 
+    def numbers(self, field: int) -> list[int]:
+        """Of a field that is not packed."""
+        return [n - (1 << 64) if n >> 63 else n for n in self._values(field, _VARINT)]
+
     def number(self, field: int) -> int:
-        return int([0, *self._values(field, _VARINT)][-1])
+        return [0, *self.numbers(field)][-1]
 
     def texts(self, field: int) -> list[str]:
         return [bytes(value).decode() for value in self._values(field, _BYTES)]
