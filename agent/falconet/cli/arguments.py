@@ -2,12 +2,14 @@
 
 import argparse
 import math
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 DEMO_MODEL = "hf://facebook/detr-resnet-50"
 _SOURCE_HELP = "a file, a folder, hf://owner/name, or an https URL with --sha256"
+_DAY_SECONDS = 86400
 _MODEL_KEYS = "sha256 family devices backend options threshold only labels size max_results"
 
 
@@ -61,7 +63,45 @@ def parser() -> argparse.ArgumentParser:
     infer.add_argument("--json", action="store_true", help="one line of JSON for each picture")
     _add_config(infer)
     _add_model_flags(infer)
+
+    _add_bench_flags(command("bench", "time one model, or rank the devices for it", "warning"))
+    _add_driver_actions(command("drivers", "list and install SDK environments", "warning"))
+
+    doctor = command("doctor", "find what is missing or mismatched, and how to mend it", "error")
+    doctor.add_argument("--json", action="store_true")
+    _add_config(doctor, "drivers, models, broker and cameras")
     return root
+
+
+def _add_bench_flags(bench: argparse.ArgumentParser) -> None:
+    add = bench.add_argument
+    add("model", metavar="MODEL", help=_SOURCE_HELP)
+    add("-d", "--device", dest="devices", action="append", metavar="ID", help="default: all")
+    add("-b", "--backend", metavar="NAME", help="a backend or a driver (default: all)")
+    add("-i", "--options", metavar='"KEY|VALUE …"')
+    length = bench.add_mutually_exclusive_group().add_argument
+    length("-r", "--count", type=_up_to(10**7), metavar="N", help="time this many inferences")
+    length("-t", "--seconds", type=_duration, default=5.0, metavar="N", help="default: 5")
+    add("--concurrency", type=_up_to(64), default=1, metavar="N", help="requests in flight")
+    add("--size", metavar="WxH", help="of a picture input that takes any size")
+    add("--shape", action="append", metavar="INPUT=AxBx…", help="of any input; may be repeated")
+    add("--cold", action="store_true", help="compile afresh, without the cache")
+    add("--sha256", metavar="HASH")
+    add("--json", action="store_true")
+    _add_config(bench)
+
+
+def _add_driver_actions(drivers: argparse.ArgumentParser) -> None:
+    actions = drivers.add_subparsers(dest="action", required=True, metavar="ACTION")
+    listing = actions.add_parser("list", help="the drivers at hand, and those to be had")
+    listing.add_argument("--json", action="store_true")
+    _add_config(listing)
+    install = actions.add_parser("install", help="make an environment for one SDK, with uv")
+    install.add_argument("name", metavar="NAME", help="as `falconet drivers list` gives it")
+    install.add_argument(
+        "--python", metavar="PATH", help="default: a fitting one, which uv may download"
+    )
+    _add_config(install, "state_dir")
 
 
 def _add_config(command: argparse.ArgumentParser, use: str = "drivers and state_dir") -> None:
@@ -96,3 +136,18 @@ def _seconds(text: str) -> float:
     if not seconds > 0:
         raise argparse.ArgumentTypeError("must be a number above 0")
     return seconds
+
+
+def _duration(text: str) -> float:
+    if (seconds := _seconds(text)) > _DAY_SECONDS:
+        raise argparse.ArgumentTypeError(f"must be at most {_DAY_SECONDS}")
+    return seconds
+
+
+def _up_to(most: int) -> Callable[[str], int]:
+    def number(text: str) -> int:
+        if not (text.isdecimal() and 1 <= int(text) <= most):
+            raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {most}")
+        return int(text)
+
+    return number

@@ -99,6 +99,16 @@ async def _build(folder: Path, recipe: Recipe, base: Path | None) -> None:
     await output_of(what, making, env, UV_SECONDS)
     filling = [*uv, "pip", "install", f"--python={python_in(folder)}", *recipe.requirements]
     await output_of("uv pip install", filling, env, UV_SECONDS)
+    if recipe.libpython_in:
+        _link_libpython(folder, recipe.libpython_in)
+
+
+def _link_libpython(folder: Path, place: str) -> None:
+    """Conda's and uv's Pythons do not load their own libpython, and it is off the loader's path."""
+    for site in folder.glob("lib/python3.*/site-packages"):
+        library = python_in(folder).resolve().parents[1] / f"lib/lib{site.parent.name}.so.1.0"
+        if library.exists():
+            (site / place / library.name).symlink_to(library)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The environments that `falconet drivers install` can make."""
 
+import re
 from dataclasses import dataclass
 
 from falconet.errors import ConfigError
@@ -23,6 +24,8 @@ class Recipe:
     newest: tuple[int, int]
     """Of the Pythons that its wheels are built for."""
     notice: str = ""
+    libpython_in: str | None = None
+    """Where its wheel's modules, which are linked against libpython, also look for libraries."""
 
 
 _ALL = (
@@ -35,6 +38,7 @@ _ALL = (
         (3, 9),
         "This OpenVINO wheel, with its MYRIAD plugin and firmware, is under a proprietary Intel "
         "licence, not Apache 2.0. Read the EULA.txt in it before you use it or pass it on.",
+        libpython_in="openvino/libs",
     ),
     Recipe(
         "onnxruntime-openvino",
@@ -89,3 +93,11 @@ def recipe_for(name: str) -> Recipe:
         return RECIPES[choose(name, RECIPES, "driver")]
     except ValueError as error:
         raise ConfigError(str(error)) from None
+
+
+def missing_package(error: str) -> str | None:
+    """The Debian package of a system library that these wheels need, if the error names one."""
+    if python := re.search(r"(libpython3\.\d+)\.so", error):
+        return python[1]
+    packages = {"libusb-1.0.so": "libusb-1.0-0", "libgomp.so": "libgomp1"}
+    return next((package for library, package in packages.items() if library in error), None)

@@ -1,0 +1,74 @@
+"""`falconet drivers install` and `falconet drivers list`."""
+
+import json
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from falconet.cli.signals import run_until_signalled
+from falconet.cli.table import table
+from falconet.config.load import load_or_default
+from falconet.config.schema import Config
+from falconet.errors import InferenceError, WorkerError
+from falconet.sdks.driver import Driver
+from falconet.sdks.install import install
+from falconet.sdks.recipes import RECIPES, Recipe, missing_package, recipe_for
+from falconet.sdks.records import drivers_dir, python_in, read_record
+from falconet.workers.worker import start_worker
+
+IMPORT_SECONDS = 120.0  # TensorFlow's first import compiles thousands of files
+
+
+def main(arguments: Namespace) -> int:
+    config = load_or_default(arguments.config)
+    if arguments.action == "list":
+        rows = _rows(config)
+        text = table([[key.upper() for key in rows[0]], *([*row.values()] for row in rows)])
+        print(json.dumps(rows, indent=2) if arguments.json else text)
+        return 0
+    job = _install(recipe_for(arguments.name), config.agent.state_dir, arguments.python)
+    return run_until_signalled(job, stop_is_success=False)
+
+
+async def _install(recipe: Recipe, state_dir: Path, python: str | None) -> int:
+    print(f"Setting up {recipe.name}: {' '.join(recipe.requirements)}", file=sys.stderr)
+    if recipe.notice:
+        print(recipe.notice, file=sys.stderr)
+    made = await install(recipe, state_dir, python, _version)
+    folder = drivers_dir(state_dir) / recipe.name
+    sdk = f"{recipe.backend} {read_record(folder).version}"
+    print(f"{recipe.name} ({sdk}) is {'now' if made else 'already'} installed in {folder}")
+    return 0
+
+
+async def _version(driver: Driver) -> str:
+    try:
+        async with start_worker(driver) as worker:
+            return str((await worker.request({"op": "probe"}, IMPORT_SECONDS))["version"])
+    except (InferenceError, WorkerError) as error:
+        package = missing_package(str(error))
+        hint = f"; on Debian: apt install {package}" if package else ""
+        raise WorkerError(
+            f"{driver.name} does not work here, and is not kept: {error}{hint}"
+        ) from None
+
+
+def _rows(config: Config) -> list[dict[str, str | None]]:
+    """The drivers in order of preference, then the recipes that are left. Nothing is started."""
+    rows: dict[str, dict[str, str | None]] = {}
+    for driver in config.all_drivers():
+        installed = python_in(drivers_dir(config.agent.state_dir) / driver.name)
+        source = "installed" if driver.python == installed else "agent"
+        rows[driver.name] = {
+            "name": driver.name,
+            "backend": driver.backend,
+            "source": "config" if driver.name in config.drivers else source,
+            "python": str(driver.python or sys.executable),
+            "purpose": RECIPES[driver.name].purpose
+            if source == "installed" and driver.name in RECIPES
+            else None,
+        }
+    for name, recipe in RECIPES.items():
+        row = {"name": name, "backend": recipe.backend, "source": "not installed", "python": None}
+        rows.setdefault(name, row | {"purpose": recipe.purpose})
+    return list(rows.values())
