@@ -1,0 +1,33 @@
+"""`falconet doctor`."""
+
+import json
+from argparse import Namespace
+from dataclasses import asdict
+
+from falconet.cli.signals import run_until_signalled
+from falconet.config.load import load_or_default
+from falconet.doctor.checkup import checkup
+from falconet.doctor.findings import Finding
+
+
+def main(arguments: Namespace) -> int:
+    config = load_or_default(arguments.config)
+
+    async def examine() -> int:
+        findings = await checkup(config, arguments.config)
+        as_json = json.dumps([asdict(finding) for finding in findings], indent=2)
+        print(as_json if arguments.json else _as_text(findings))
+        return 2 if any(finding.status == "fault" for finding in findings) else 0
+
+    return run_until_signalled(examine(), stop_is_success=False)
+
+
+def _as_text(findings: list[Finding]) -> str:
+    lines = []
+    for finding in findings:
+        lines.append(f"{finding.status:8} {finding.subject}: {finding.text}")
+        if finding.mend:
+            lines.append(f"{'':8} $ {finding.mend}")
+    statuses = [finding.status for finding in findings]
+    lines.append(f"Faults: {statuses.count('fault')}. Warnings: {statuses.count('warning')}.")
+    return "\n".join(lines)

@@ -1,0 +1,74 @@
+"""All the checks, side by side."""
+
+import asyncio
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from falconet.config.schema import Config
+from falconet.devices.inventory import survey
+from falconet.doctor import drivers, hardware, network
+from falconet.doctor.findings import Finding, Mends, pip
+from falconet.sdks.interpreter import Interpreter
+
+CAMERAS_AT_ONCE = 16
+
+
+async def checkup(config: Config, file: Path | None) -> list[Finding]:
+    mends, turns = Mends(file), asyncio.Semaphore(CAMERAS_AT_ONCE)
+
+    async def check_camera(name: str) -> Finding:
+        async with turns:
+            return await network.check_camera(name, config.cameras[name].address, mends)
+
+    enabled = [name for name, camera in config.cameras.items() if camera.enabled]
+    box, remote = await asyncio.gather(
+        _check_box(config, mends),
+        asyncio.gather(network.check_broker(config.mqtt, mends), *map(check_camera, enabled)),
+    )
+    return [_check_state_dir(config.agent.state_dir), *box, *remote]
+
+
+async def _check_box(config: Config, mends: Mends) -> list[Finding]:
+    known = config.all_drivers()
+    looks = await asyncio.gather(
+        *(drivers.look_at(driver, driver.name in config.drivers, mends) for driver in known)
+    )
+    found = await survey([look.driver for look in looks if isinstance(look, drivers.Environment)])
+    agent = Interpreter(sys.executable, sys.version_info[:2], sys.path)
+    findings = [
+        *drivers.strangers(agent, "agent"),
+        *drivers.left_out(config.agent.state_dir, mends),
+    ]
+    for look in looks:
+        if isinstance(look, Finding):
+            findings.append(look)
+        else:
+            probe = found.probes[look.driver.name]
+            findings += drivers.judge(look, probe.version, probe.error, mends)
+    if not known:
+        mend = pip(sys.executable, "install", "openvino", "onnxruntime")
+        findings.append(Finding("fault", "agent", "no SDK is installed", mend))
+
+    names = [driver.name for driver in known]
+    findings += (hardware.check_device(device, names, mends) for device in found.devices)
+    wanted = [
+        word for model in config.models.values() for word in (*model.devices, *model.fallback)
+    ]
+    if found.matching("vpu") or any(w.lower().startswith(("vpu", "myriad")) for w in wanted):
+        findings += hardware.check_stick_rule()
+    for name, model in config.models.items():
+        findings += hardware.check_model(name, model, found, names, mends)
+    return findings
+
+
+def _check_state_dir(folder: Path) -> Finding:
+    """A box with local models runs without one, only slower to start."""
+    places = (folder.absolute(), *folder.absolute().parents)
+    nearest = next(place for place in places if os.access(place, os.F_OK))
+    if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):
+        return Finding("ok", "state", f"{folder} can be written")
+    text = f"{folder} cannot be written, so no model can be downloaded or cached"
+    mend = f"sudo install -d -o {os.getuid()} {shlex.quote(str(folder))}"
+    return Finding("warning", "state", text, mend)

@@ -1,0 +1,91 @@
+"""The broker and the cameras that the config names. Nothing else is contacted."""
+
+import asyncio
+import shlex
+import uuid
+from contextlib import closing
+
+import aiomqtt
+
+from falconet.cameras.address import Address
+from falconet.cameras.decoded import Picture
+from falconet.cameras.reading import read
+from falconet.config.schema import MqttConfig
+from falconet.doctor.findings import Finding, Mends
+from falconet.doctor.hardware import join_group
+from falconet.errors import BrokerLoginError, CameraError, CameraLoginError, ConfigError
+from falconet.mqtt.failures import Remarks, explain
+from falconet.service.link import broker_of
+from falconet.tasks import in_thread
+from falconet.urls import Url
+
+BROKER_SECONDS = 5.0
+KEY_FRAME_SECONDS = 10.0  # a camera's first picture may be this far off
+_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
+
+
+async def check_broker(config: MqttConfig, mends: Mends) -> Finding:
+    """It logs in and leaves: under an ID of its own, which evicts nobody, and with no will."""
+    try:
+        broker = broker_of(config)
+    except ConfigError as error:
+        return Finding("fault", "broker", str(error), mends.edit("correct mqtt.tls"))
+    if broker is None:
+        return Finding("ok", "broker", "none is named, so the embedded one is used")
+    remarks = Remarks()
+    client = aiomqtt.Client(
+        broker.host,
+        broker.port,
+        username=broker.username,
+        password=broker.password,
+        tls_context=broker.tls,
+        identifier=f"falconet-doctor-{uuid.uuid4().hex[:7]}",
+        logger=remarks,
+        timeout=BROKER_SECONDS,
+    )
+    try:
+        async with asyncio.timeout(2 * BROKER_SECONDS), client:
+            return Finding("ok", "broker", f"{broker} accepts the connection")
+    except (aiomqtt.MqttError, TimeoutError) as error:
+        failure = explain(error, remarks)
+    mend = _knock(broker.host, broker.port, "start the broker, or correct mqtt.url")
+    if isinstance(failure, BrokerLoginError):
+        mend = mends.edit("correct mqtt.username and mqtt.password, or mqtt.tls")
+    elif "SSL" in str(failure):
+        mend = mends.edit("correct mqtt.tls: ca for the broker's certificate, cert for this box's")
+    return Finding("fault", "broker", f"{broker}: {str(failure) or 'no answer'}", mend)
+
+
+async def check_camera(name: str, address: Address, mends: Mends) -> Finding:
+    subject, seconds = f"camera {name}", 2 * address.timeout + KEY_FRAME_SECONDS
+    try:
+        async with asyncio.timeout(seconds):
+            size = await in_thread("doctor", lambda: _first_size(address))
+        return Finding("ok", subject, f"{address} gives pictures of {size}")
+    except TimeoutError:
+        failure = CameraError(f"{address} gave no picture within {seconds:g} s")
+    except CameraError as error:
+        failure = error
+    text, place = str(failure), address.place
+    if address.is_device and "another program" in text:
+        mend = f"sudo fuser -v {shlex.quote(str(place))}  # if that is falconet, all is well"
+        return Finding("warning", subject, text, mend)
+    mend = mends.edit(f"correct cameras.{name}.url")
+    if isinstance(failure, CameraLoginError):
+        mend = mends.edit(f"correct the user name and password in cameras.{name}.url")
+    elif address.is_device and "permission" in text:
+        mend = join_group("video")
+    elif isinstance(place, Url):
+        advice = f"switch the camera on, or correct cameras.{name}.url"
+        mend = _knock(place.host, place.port or _PORTS[place.scheme], advice)
+    return Finding("fault", subject, text, mend)
+
+
+def _first_size(address: Address) -> str:
+    with closing(read(address)) as items:
+        frame = next(item for item in items if isinstance(item, Picture)).frame
+        return f"{frame.width}x{frame.height}"
+
+
+def _knock(host: str, port: int, advice: str) -> str:
+    return f"nc -vz {shlex.quote(host)} {port}  # {advice}"

@@ -1,0 +1,87 @@
+"""Folders and metadata named as in Graphcore's SDKs. No SDK is run."""
+
+import json
+import subprocess
+from urllib.parse import quote
+
+import pytest
+
+from falconet.doctor.findings import Mends
+from falconet.doctor.graphcore import VARIANTS, check_popart, check_tensorflow
+from falconet.sdks.interpreter import Interpreter
+
+INTEL, AMD = {*VARIANTS["intel_skylake512"], "avx2", "fma"}, set(VARIANTS["amd_znver1"])
+WHEEL = "tensorflow-2.6.3+gc{}+251580+08d96978c7f+{}-cp38-cp38-linux_x86_64.whl"
+MENDS = Mends(None)
+
+
+@pytest.fixture
+def enabled(tmp_path):
+    return {"POPLAR_SDK_ENABLED": str(tmp_path / "poplar-ubuntu_20_04-3.3.0+7857-b67b751185")}
+
+
+def with_tensorflow(folder, wheel, version="2.6.3"):
+    info = folder / "tensorflow-2.6.3.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text(f"Name: tensorflow\nVersion: {version}\n")
+    if wheel:
+        (info / "direct_url.json").write_text(json.dumps({"url": f"file:///sdk/{quote(wheel)}"}))
+    return Interpreter("echo", (3, 8), [str(folder)])
+
+
+@pytest.mark.parametrize(
+    ("version", "faults"),
+    [
+        ("3.3.0 (b67b751185)", []),
+        ("3.1.0+6824", ["PopART 3.1.0 and Poplar 3.3.0 are from different SDKs"]),
+        (
+            None,
+            [
+                "PopART 2.6.0 is too old; falconet needs 3.0 or later",
+                "PopART 2.6.0 and Poplar 3.3.0 are from different SDKs",
+            ],
+        ),
+    ],
+)
+def test_popart(tmp_path, enabled, version, faults):
+    folder = tmp_path / "popart-ubuntu_20_04-2.6.0+5997-b8f3b1e6e1/python"
+    folder.mkdir(parents=True)
+    (folder / "popart.py").touch()
+    python = Interpreter("python", (3, 8), [str(folder)])
+    assert [f.text for f in check_popart("p", python, enabled, version, MENDS)] == faults
+
+
+@pytest.mark.parametrize(
+    ("release", "variant", "flags", "fault", "remedy"),
+    [
+        ("3.1.0", "amd_znver1", AMD, "from SDK 3.1.0, and Poplar from 3.3.0", "amd_znver1"),
+        ("3.3.0", "intel_skylake512", AMD, "this CPU lacks avx512f", "amd_znver1"),
+        ("3.3.0", "amd_znver1", INTEL, "this CPU lacks sse4a", "intel_skylake512"),
+    ],
+)
+def test_the_mend_names_the_right_wheel(tmp_path, enabled, release, variant, flags, fault, remedy):
+    for each in VARIANTS:
+        (tmp_path / WHEEL.format("3.3.0", each)).touch()
+    python = with_tensorflow(tmp_path, WHEEL.format(release, variant))
+    (finding,) = check_tensorflow("t", python, enabled, flags, MENDS)
+    assert fault in finding.text
+    echoed = subprocess.check_output(finding.mend, shell=True, text=True)
+    assert echoed.endswith(f"--no-deps {tmp_path / WHEEL.format('3.3.0', remedy)}\n")
+
+
+@pytest.mark.parametrize(
+    ("wheel", "flags"),
+    [
+        (WHEEL.format("3.3.0", "amd_znver1"), AMD),
+        (WHEEL.format("3.3.0", "intel_skylake512"), INTEL | AMD),
+        (None, set()),
+    ],
+)
+def test_a_fitting_or_stock_tensorflow(tmp_path, enabled, wheel, flags):
+    assert not list(check_tensorflow("t", with_tensorflow(tmp_path, wheel), enabled, flags, MENDS))
+
+
+def test_tensorflow_for_the_ipu_without_its_sdk(tmp_path):
+    python = with_tensorflow(tmp_path, None, "2.6.3+gc3.3.0")
+    (finding,) = check_tensorflow("t", python, {}, AMD, MENDS)
+    assert "no Poplar SDK is enabled" in finding.text
