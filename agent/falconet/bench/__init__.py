@@ -1,0 +1,1 @@
+"""Timing one model on one device after another."""

@@ -1,0 +1,131 @@
+"""`falconet bench`."""
+
+import json
+import sys
+from argparse import Namespace
+from dataclasses import asdict, replace
+from typing import Any
+
+import structlog
+
+from falconet.bench.inputs import parse_shapes
+from falconet.bench.measure import Workload, measure
+from falconet.bench.trials import Trial, plan, ranked
+from falconet.cli.signals import run_until_signalled
+from falconet.cli.table import table
+from falconet.config.load import from_flags, load_or_default
+from falconet.config.schema import Config, ModelConfig
+from falconet.devices.inventory import survey
+from falconet.devices.names import AUTO
+from falconet.errors import ConfigError, DeviceError, FalconetError
+from falconet.inference.loaded import load_request
+from falconet.inference.progress import ProgressView
+from falconet.models.entry import ModelFile
+from falconet.models.store import Progress, obtain
+
+_FLAGS = ("sha256", "devices", "backend", "options", "size")
+_COLUMNS = {
+    "PER S": "per_second",
+    "P50 MS": "p50_ms",
+    "P90 MS": "p90_ms",
+    "P99 MS": "p99_ms",
+    "FIRST MS": "first_ms",
+    "LOAD MS": "load_ms",
+    "PEAK MiB": "peak_memory_mib",
+    "COUNT": "count",
+}
+
+
+def main(arguments: Namespace) -> int:
+    config = load_or_default(arguments.config)
+    flags = {"source": arguments.model} | {key: vars(arguments)[key] for key in _FLAGS}
+    model = from_flags(ModelConfig, flags, config)
+    shapes = parse_shapes(arguments.shape or ())
+    workload = Workload(
+        arguments.count, arguments.seconds, arguments.concurrency, shapes, model.size
+    )
+
+    async def bench() -> int:
+        trials = ranked(await _try_all(config, model, workload, arguments.cold))
+        if not any(trial.figures for trial in trials):
+            raise DeviceError("\n".join(map(_failure, trials)))
+        print(json.dumps([*map(_row, trials)], indent=2) if arguments.json else _as_text(trials))
+        return 0
+
+    return run_until_signalled(bench(), stop_is_success=False)
+
+
+async def _try_all(
+    config: Config, model: ModelConfig, workload: Workload, cold: bool
+) -> list[Trial]:
+    known, state_dir = config.all_drivers(), config.agent.state_dir
+    drivers = [driver for driver in known if model.backend in (None, driver.name, driver.backend)]
+    if not drivers:
+        raise DeviceError(f"no driver has {model.backend or 'an SDK'}; see `falconet drivers list`")
+    file = await _obtain(config, model)
+    wanted = [] if AUTO in model.devices else model.devices
+    trials = plan(await survey(known), drivers, wanted, file.format)
+    if not trials:
+        raise DeviceError(f"{model.backend} finds no device; see `falconet devices`")
+    done: list[Trial] = []
+    for trial in trials:  # in turn, since they share the host's cores
+        if trial.device and trial.driver and not trial.error:
+            if sys.stderr.isatty():
+                print(f"Timing {trial.device} by {trial.driver.name}", file=sys.stderr)
+            load = load_request(0, file, trial.device, model.options, model.size, state_dir)
+            try:
+                figures = await measure(
+                    trial.driver, load | ({"cache": None} if cold else {}), workload
+                )
+                trial = replace(trial, figures=figures)
+            except ConfigError as error:
+                if not any(earlier.figures for earlier in done):
+                    raise  # a wrong flag is wrong for every device
+                trial = replace(trial, error=str(error))
+            except FalconetError as error:
+                trial = replace(trial, error=str(error))
+        done.append(trial)
+    return done
+
+
+async def _obtain(config: Config, model: ModelConfig) -> ModelFile:
+    view = ProgressView("model", structlog.get_logger())
+
+    def report(progress: Progress) -> None:
+        view.show(progress)
+
+    try:
+        return await obtain(model.source, model.sha256, config.agent.state_dir, report)
+    finally:
+        view.close()
+
+
+def _row(trial: Trial) -> dict[str, Any]:
+    return {
+        "device": trial.device,
+        "backend": trial.driver and trial.driver.backend,
+        "driver": trial.driver and trial.driver.name,
+        "error": trial.error,
+        **(asdict(trial.figures) if trial.figures else {}),
+    }
+
+
+def _failure(trial: Trial) -> str:
+    who = " by ".join(filter(None, [trial.device, trial.driver.name if trial.driver else None]))
+    return f"{who}: {trial.error}"
+
+
+def _as_text(trials: list[Trial]) -> str:
+    rows = [
+        [row["device"], row["driver"], *(_number(row[key]) for key in _COLUMNS.values())]
+        for row in map(_row, trials)
+        if not row["error"]
+    ]
+    failures = [f"failed: {_failure(trial)}" for trial in trials if trial.error]
+    return "\n".join([table([["DEVICE", "DRIVER", *_COLUMNS], *rows]), *failures])
+
+
+def _number(value: float | None) -> str | None:
+    if value is None:
+        return None
+    return f"{value:.0f}" if value >= 100 else f"{value:.3g}"
