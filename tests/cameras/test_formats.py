@@ -118,13 +118,33 @@ def test_a_damaged_frame_costs_only_itself(tmp_path):
     assert [type(item) for item in items(path)] == [Picture] * 4 + [Damage] + [Picture] * 4
 
 
-def test_a_recording_that_was_cut_short_gives_what_it_has_and_says_so(tmp_path):
-    noise = np.random.default_rng(0).integers(0, 255, (30, 48, 64, 3), np.uint8)
-    path = write_video(tmp_path / "v.mp4", noise, container_options={"movflags": "faststart"})
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+def test_a_recording_that_was_cut_short_gives_what_it_has_and_says_so(tmp_path, suffix):
+    noise = np.random.default_rng(0).integers(0, 255, (90, 48, 64, 3), np.uint8)
+    path = write_video(tmp_path / f"v.{suffix}", noise, container_options={"movflags": "faststart"})
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     *found, last = items(path)
-    assert 5 < sum(isinstance(item, Picture) for item in found) < 30
-    assert "of its 30 frames" in last.reason
+    assert 5 < sum(isinstance(item, Picture) for item in found) < 90
+    assert "of its 3.6 seconds" in last.reason
+
+
+def test_a_trimmed_recording_is_not_a_damaged_one(tmp_path):
+    path = colour_clip(tmp_path / "v.mp4", 100, options={"g": "25", "bf": "0"})
+    content = bytearray(path.read_bytes())
+    for box, offset in ((b"elst", 12), (b"mvhd", 20), (b"tkhd", 24)):  # durations, in milliseconds
+        at = content.rindex(box) + offset
+        content[at : at + 4] = (1520).to_bytes(4, "big")
+    path.write_bytes(content)
+    assert [type(item) for item in items(path)] == [Picture] * 38
+
+
+def test_joined_recordings_whose_streams_are_numbered_differently(tmp_path):
+    parts = [
+        colour_clip(tmp_path / f"{pid}.ts", 150, container_options={"mpegts_start_pid": pid})
+        for pid in ("256", "300")
+    ]
+    (tmp_path / "joined.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
+    assert len(items(tmp_path / "joined.ts")) == 300
 
 
 def test_sound_alone_is_refused(tmp_path):
@@ -143,6 +163,7 @@ def test_sound_alone_is_refused(tmp_path):
         ("v.mp4", None, "No such file"),
         ("v.mp4", b"", "Invalid data"),
         ("v.mp4", b"not a video", "Invalid data"),
+        ("notes.txt", b"some words\n" * 500, None),
         ("p.jpg", None, "No such file"),
         ("p.jpg", b"", "empty"),
         ("p.jpg", b"not a picture", "not a picture"),
@@ -151,7 +172,7 @@ def test_sound_alone_is_refused(tmp_path):
 def test_an_unreadable_file_is_named_with_the_cause(tmp_path, name, content, cause):
     if content is not None:
         (tmp_path / name).write_bytes(content)
-    with pytest.raises(CameraError, match=f"{name}: .*{cause}"):
+    with pytest.raises(CameraError, match=f"{name}: .*{cause}" if cause else "no video"):
         items(tmp_path / name)
 
 

@@ -93,8 +93,21 @@ def test_a_wrong_password_is_tried_once_and_shown_nowhere(start, heard, rtsp, ow
     assert not [message.topic for message in heard.messages if b"Hunter2" in message.payload]
 
 
+FRAMINGS = {
+    "proper": ("--next\r\nContent-Type: image/jpeg\r\nContent-Length: {}\r\n\r\n", "\r\n"),
+    "no-length": ("--next\r\nContent-Type: image/jpeg\r\n\r\n", "\r\n"),
+    "boundary-after": ("Content-Type: image/jpeg\r\nContent-Length: {}\r\n\r\n", "\r\n--next\r\n"),
+    "no-dashes": ("next\r\nContent-Type: image/jpeg\r\nContent-Length: {}\r\n\r\n", "\r\n"),
+    "no-type": ("--next\r\nContent-Length: {}\r\n\r\n", "\r\n"),
+    "jpg": ("--next\r\nContent-Type: image/jpg\r\nContent-Length: {}\r\n\r\n", "\r\n"),
+    "bare-newlines": ("--next\nContent-Type: image/jpeg\n\n", "\n"),
+    "no-framing": ("", ""),
+}
+
+
 class MjpegCamera(WebServer):
-    def __init__(self, login=None):
+    def __init__(self, login=None, framing=FRAMINGS["proper"]):
+        self.framing = framing
         self.show(flat(GREEN))
         self.stalled = False
         self.login = login and "Basic " + base64.b64encode(login.encode()).decode()
@@ -110,9 +123,16 @@ class MjpegCamera(WebServer):
         request.reply(Content_Type="multipart/x-mixed-replace; boundary=next")
         while not self.stopping.wait(0.05):
             jpeg = self.jpeg
-            head = f"--next\r\nContent-Type: image/jpeg\r\nContent-Length: {len(jpeg)}\r\n\r\n"
+            head, tail = (part.format(len(jpeg)).encode() for part in self.framing)
             if not self.stalled:
-                request.wfile.write(head.encode() + jpeg + b"\r\n")
+                request.wfile.write(head + jpeg + tail)
+
+
+def test_mjpeg_however_a_camera_frames_it(start, heard, own):
+    urls = {name: own(MjpegCamera(framing=framing)).url for name, framing in FRAMINGS.items()}
+    start(cameras={name: {"url": url} for name, url in urls.items()})
+    for name in FRAMINGS:
+        assert winners(heard.wait(f"results/{name}/m", 5))[-1] == "green"
 
 
 def test_http_mjpeg_with_a_login_and_a_size_that_changes(start, heard, own):
@@ -139,12 +159,13 @@ def test_an_mjpeg_camera_that_stays_connected_but_gives_no_pictures(
     heard.state("cameras/cam", "streaming")
 
 
-@pytest.mark.parametrize(("page", "reason"), [("login", "Invalid data"), ("clip", "recording")])
-def test_a_url_that_is_not_a_live_stream(start, heard, own, clip, page, reason):
-    body = clip.read_bytes() if page == "clip" else b"<html><body>Please log in</body></html>"
+@pytest.mark.parametrize("page", ["login", "clip", "snapshot"])
+def test_a_url_that_is_not_a_live_stream(start, heard, own, clip, page):
+    snapshot = cv2.imencode(".jpg", flat(GREEN))[1].tobytes()
+    body = {"login": b"<p>Please log in</p>", "clip": clip.read_bytes(), "snapshot": snapshot}[page]
     server = own(WebServer(lambda request: request.reply(200, body, Content_Length=len(body))))
     start(cameras={"cam": {"url": server.url}})
-    assert reason in heard.state("cameras/cam", "down")["reason"]
+    assert "not a live stream" in heard.state("cameras/cam", "down")["reason"]
 
 
 def test_fps_thins_a_live_stream(start, heard, own):

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 from rig import graphs
+from rig.workers import STAND_INS
 
 
 @pytest.fixture
 def driver(tmp_path):
-    library, source = tmp_path / "driver.so", Path(__file__).with_name("v4l2_stand_in.c")
+    library, source = tmp_path / "driver.so", STAND_INS / "v4l2.c"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
     return {"LD_PRELOAD": str(library), "V4L2_STAND_IN_FAULT": str(tmp_path / "fault")}
 

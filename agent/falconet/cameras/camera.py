@@ -70,6 +70,7 @@ class Camera:
     ) -> None:
         self.frames = 0
         self.skipped = 0
+        self.dropped = 0
         self.damaged = 0
         self.failures = 0
         self._address = address
@@ -110,7 +111,6 @@ class Camera:
         self._become(Health(State.DOWN, "read to its end"))
 
     def _play(self, paced: bool) -> None:
-        live = self._address.is_live
         with closing(read(self._address)) as items:
             for item in items:
                 if self._stopping.is_set():
@@ -118,19 +118,31 @@ class Camera:
                 if isinstance(item, Damage):
                     self._note_damage(item)
                     continue
+                self._note_picture(item)
                 # A live camera's own stamps may be missing, made up (MJPEG) or adrift.
-                moment = time.monotonic() if live else self._position(item, paced)
-                self._retry.succeeded()
-                size = item.frame.width, item.frame.height
-                self._become(Health(State.STREAMING, None, *size, item.decoder))
+                moment = item.arrived or self._position(item, paced)
                 if item.file or self._sampler.takes(moment):
-                    stamp = Stamp(
-                        self.frames, item.pts, item.file, *size, time.time(), time.monotonic()
-                    )
-                    self._deliver(Shot(item.frame, stamp))
+                    self._deliver(Shot(item.frame, self._stamp(item)))
                 else:
                     self.skipped += 1
                 self.frames += 1
+
+    def _note_picture(self, picture: Picture) -> None:
+        self._retry.succeeded()
+        frame = picture.frame
+        self._become(Health(State.STREAMING, None, frame.width, frame.height, picture.decoder))
+        if picture.dropped and not self.dropped:
+            self._log.warning(
+                "decoding cannot keep up, so frames are dropped; try a smaller stream"
+            )
+        self.dropped += picture.dropped
+        self.frames += picture.dropped
+
+    def _stamp(self, picture: Picture) -> Stamp:
+        arrived = picture.arrived or time.monotonic()
+        wall = time.time() - (time.monotonic() - arrived)
+        size = picture.frame.width, picture.frame.height
+        return Stamp(self.frames, picture.pts, picture.file, *size, wall, arrived)
 
     def _position(self, picture: Picture, paced: bool) -> float:
         # Stills have no speed of their own, so `fps` sets it instead of thinning them out.

@@ -16,6 +16,10 @@ class Picture:
     pts: float | None = None
     file: str | None = None
     """Its name, if it is a file of its own."""
+    arrived: float | None = None
+    """For a live one: when its data came in, on the monotonic clock."""
+    dropped: int = 0
+    """Frames before it that were thrown away because decoding could not keep up."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,9 @@
 """Opening each kind of video source with FFmpeg, and naming what went wrong."""
 
 import errno
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import av
@@ -10,6 +13,7 @@ from falconet.cameras.address import Address
 from falconet.cameras.decoded import MAX_PIXELS
 from falconet.errors import CameraError, CameraLoginError
 
+_WELL_FORMED = {"format_whitelist": "mpjpeg,flv,live_flv,mpegts", "formatprobesize": "2048"}
 _DEVICE_HINTS = {
     errno.ENOTTY: "it is not a V4L2 camera",
     errno.EACCES: "permission denied; add this user to the group 'video'",
@@ -20,18 +24,39 @@ _DEVICE_HINTS = {
 
 def open_container(address: Address) -> InputContainer:
     name, container_format, options = _recipe(address)
-    container = av.open(
-        name,
-        format=container_format,
-        options=options | {"max_pixels": str(MAX_PIXELS)},
-        timeout=address.timeout if address.is_live else None,
-        metadata_errors="replace",  # camera firmware names its streams in any encoding
-    )
-    if address.is_live and (container.duration or container.format.name == "hls"):
-        # It would be read as fast as the network allows, and nearly every frame dropped.
+    is_web = name.startswith("http")
+
+    def attempt(container_format: str | None, options: dict[str, str]) -> InputContainer:
+        return av.open(
+            name,
+            format=container_format,
+            options=options | {"max_pixels": str(MAX_PIXELS)},
+            timeout=address.timeout if address.is_live else None,
+            metadata_errors="replace",  # camera firmware names its streams in any encoding
+        )
+
+    started = time.monotonic()
+    try:
+        container = _open_web(attempt, options) if is_web else attempt(container_format, options)
+    except av.FFmpegError as error:
+        raise explain(error, address, time.monotonic() - started) from None
+    if is_web and container.size:
         container.close()
-        raise CameraError(f"{address} serves a recording or a snapshot, not a live stream")
+        raise CameraError(f"{address} serves a page, a snapshot or a recording, not a live stream")
     return container
+
+
+def _open_web(
+    attempt: Callable[[str | None, dict[str, str]], InputContainer], options: dict[str, str]
+) -> InputContainer:
+    """Many cameras get the multipart framing wrong. The bare reader finds the JPEGs in anything,
+    but it comes second, as it knows that one has ended only when the next begins."""
+    with suppress(av.InvalidDataError, av.ArgumentError, av.ExitError):
+        container = attempt(None, options | _WELL_FORMED)
+        if container.format.name != "mpjpeg" or container.streams.video[0].width:
+            return container
+        container.close()
+    return attempt("mjpeg", options | {"probesize": "32"})
 
 
 def _recipe(address: Address) -> tuple[str, str | None, dict[str, str]]:
@@ -46,8 +71,8 @@ def _recipe(address: Address) -> tuple[str, str | None, dict[str, str]]:
         return str(place), "v4l2", options
     if isinstance(place, Path):
         # The prefix keeps a colon in the name from meaning a protocol; the list keeps a playlist
-        # from reaching the network.
-        return f"file:{place}", None, {"protocol_whitelist": "file"}
+        # from reaching the network. Joined recordings may number their streams differently.
+        return f"file:{place}", None, {"protocol_whitelist": "file", "merge_pmt_versions": "1"}
     if place.scheme.startswith("rtsp"):
         # Default probing takes seconds and then delivers the frames that it held back in a burst.
         options = {"probesize": "32", "allowed_media_types": "video"}

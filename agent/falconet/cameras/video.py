@@ -1,7 +1,7 @@
 """Decoding a video file or a live stream."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import closing
 from typing import Any
 
@@ -12,6 +12,7 @@ from av.video.stream import VideoStream
 
 from falconet.cameras.address import Address
 from falconet.cameras.decoded import MAX_PIXELS, Damage, Picture
+from falconet.cameras.intake import Intake
 from falconet.cameras.opening import explain, open_container, silence
 from falconet.cameras.planes import is_mirrored, wrap
 from falconet.errors import CameraError
@@ -19,61 +20,119 @@ from falconet.errors import CameraError
 KEY_FRAME_SECONDS = 30.0  # "smart" codecs space key frames this far in a still scene
 DEVICE_POLL_SECONDS = 0.005
 USUAL_RATE = 25
+SHORTFALL_SECONDS = 0.5  # the last packets' durations are often unknown
 
-Packets = Generator["av.Packet[Any]", None, None]
+Items = Generator[Picture | Damage, None, None]
 
 
-def read_video(address: Address) -> Generator[Picture | Damage, None, None]:
+def read_video(address: Address) -> Items:
     """A file's pictures to its end. A live stream has no end: it raises CameraError instead."""
-    started = time.monotonic()
+    container = open_container(address)
     try:
-        container = open_container(address)
-    except av.FFmpegError as error:
-        raise explain(error, address, time.monotonic() - started) from None
-    with container:
         stream = _video_stream(container, address)
-        read = _live_packets if address.is_live else _file_packets
-        with closing(read(container, stream, address)) as packets:
-            yield from _decode(packets, stream, address)
+    except CameraError:
+        container.close()
+        raise
+    yield from (_live if address.is_live else _file)(container, stream, address)
 
 
 def _video_stream(container: InputContainer, address: Address) -> VideoStream:
     for stream in container.streams.video:
-        if not stream.disposition & Disposition.attached_pic:
+        # FFmpeg would play a text file as a scrolling terminal.
+        if not stream.disposition & Disposition.attached_pic and container.format.name != "tty":
             if stream.codec_context is None:
                 raise CameraError(f"{address} holds video in a format that FFmpeg cannot decode")
-            stream.codec_context.options["max_pixels"] = str(MAX_PIXELS)
             return stream
     raise CameraError(f"{address} holds no video")
 
 
-def _file_packets(container: InputContainer, stream: VideoStream, address: Address) -> Packets:
-    try:
-        # An empty packet means "drain" to a decoder; in AVI files it marks a dropped frame.
-        yield from (packet for packet in container.demux(stream) if packet.size)
-    except av.FFmpegError as error:
-        raise explain(error, address, 0) from None
+class _Decoder:
+    """It keeps nothing of the container, which another thread may close."""
+
+    def __init__(self, stream: VideoStream, address: Address) -> None:
+        self._codec = stream.codec_context
+        self._codec.options["max_pixels"] = str(MAX_PIXELS)
+        self._interval = float(1 / (stream.guessed_rate or USUAL_RATE))
+        self._tick = stream.time_base or 0
+        self._address = address
+        self._live = address.is_live
+        self._mirrored: bool | None = None
+        self.dropped = 0
+        """Frames that never reached it, since the last picture."""
+
+    def decode(self, packet: "av.Packet[Any] | None", arrived: float | None = None) -> Items:
+        try:
+            frames = self._codec.decode(packet)
+        except av.FFmpegError as error:
+            # A live stream is joined between key frames, so errors before the first mean nothing.
+            if not (self._live and self._mirrored is None):
+                yield Damage(f"{self._address} has a damaged frame: {error.strerror}")
+            return
+        for frame in frames:
+            if self._mirrored is None:
+                self._mirrored = is_mirrored(frame)
+            pts = None if frame.pts is None else float(frame.pts * self._tick)
+            dropped, self.dropped = self.dropped, 0
+            pixels = wrap(frame, self._mirrored)
+            yield Picture(pixels, self._codec.name, self._interval, pts, None, arrived, dropped)
 
 
-def _live_packets(container: InputContainer, stream: VideoStream, address: Address) -> Packets:
+def _file(container: InputContainer, stream: VideoStream, address: Address) -> Items:
+    decoder, end = _Decoder(stream, address), 0.0
+    with container:
+        try:
+            for packet in container.demux():
+                if packet.pts is not None:
+                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                # An empty packet means "drain" to a decoder; in AVI it marks a dropped frame.
+                if packet.size and packet.stream_index == stream.index:
+                    yield from decoder.decode(packet)
+        except av.FFmpegError as error:
+            raise explain(error, address, 0) from None
+        yield from decoder.decode(None)
+        # Other formats' durations are estimates.
+        declared = container.format.name.startswith(("mov", "matroska"))
+        length = (container.duration or 0) / av.time_base
+        if declared and end < length - SHORTFALL_SECONDS:
+            yield Damage(f"{address} is cut short: it holds {end:.1f} of its {length:.1f} seconds")
+
+
+def _live(container: InputContainer, stream: VideoStream, address: Address) -> Items:
+    decoder = _Decoder(stream, address)
+    give_up = time.monotonic() + max(KEY_FRAME_SECONDS, address.timeout)
+    with closing(Intake(_live_packets(container, stream.index, address))) as intake:
+        for packet, arrived, dropped in intake:
+            decoder.dropped += dropped
+            for item in decoder.decode(packet, arrived):
+                yield item
+                if isinstance(item, Picture):
+                    give_up = time.monotonic() + 2 * address.timeout
+            if time.monotonic() > give_up:
+                raise CameraError(f"{address} sends data, but no picture can be decoded from it")
+
+
+def _live_packets(
+    container: InputContainer, index: int, address: Address
+) -> Generator["av.Packet[Any]", None, None]:
     device = address.is_device
     last_video = time.monotonic()
-    while time.monotonic() - last_video < address.timeout:
-        try:
-            # Every stream is read: sound that goes on would otherwise hide video that has stopped.
-            for packet in container.demux():
-                if packet.size and packet.stream_index == stream.index:
-                    yield _copy(packet) if device else packet
-                    last_video = time.monotonic()
-                elif time.monotonic() - last_video >= address.timeout:
-                    break
-            else:
-                if time.monotonic() - last_video < address.timeout:
-                    raise CameraError(f"{address} ended the stream")
-        except BlockingIOError:
-            time.sleep(DEVICE_POLL_SECONDS)
-        except av.FFmpegError as error:
-            raise explain(error, address, time.monotonic() - last_video) from None
+    with container:
+        while time.monotonic() - last_video < address.timeout:
+            try:
+                # Every stream is read: sound that goes on would hide video that has stopped.
+                for packet in container.demux():
+                    if packet.size and packet.stream_index == index:
+                        yield _copy(packet) if device else packet
+                        last_video = time.monotonic()
+                    elif time.monotonic() - last_video >= address.timeout:
+                        break
+                else:
+                    if time.monotonic() - last_video < address.timeout:
+                        raise CameraError(f"{address} ended the stream")
+            except BlockingIOError:
+                time.sleep(DEVICE_POLL_SECONDS)
+            except av.FFmpegError as error:
+                raise explain(error, address, time.monotonic() - last_video) from None
     raise silence(address)
 
 
@@ -82,40 +141,5 @@ def _copy(packet: "av.Packet[Any]") -> "av.Packet[Any]":
     copy: av.Packet[Any] = av.Packet(packet.size)
     copy.update(bytes(packet))
     copy.pts, copy.dts, copy.time_base = packet.pts, packet.dts, packet.time_base
+    copy.is_keyframe = packet.is_keyframe
     return copy
-
-
-def _decode(packets: Packets, stream: VideoStream, address: Address) -> Iterator[Picture | Damage]:
-    decoder, live = stream.codec_context, address.is_live
-    interval = float(1 / (stream.guessed_rate or USUAL_RATE))
-    mirrored: bool | None = None
-
-    def pictures(packet: "av.Packet[Any] | None") -> list[Picture | Damage]:
-        nonlocal mirrored
-        try:
-            frames = decoder.decode(packet)
-        except av.FFmpegError as error:
-            # A live stream is joined between key frames, so errors before the first mean nothing.
-            if live and mirrored is None:
-                return []
-            return [Damage(f"{address} has a damaged frame: {error.strerror}")]
-        found: list[Picture | Damage] = []
-        for frame in frames:
-            mirrored = is_mirrored(frame) if mirrored is None else mirrored
-            pts = None if frame.pts is None else float(frame.pts * (stream.time_base or 0))
-            found.append(Picture(wrap(frame, mirrored), decoder.name, interval, pts))
-        return found
-
-    count = 0
-    give_up = time.monotonic() + max(KEY_FRAME_SECONDS, address.timeout)
-    for packet in packets:
-        count += 1
-        for item in pictures(packet):
-            yield item
-            if isinstance(item, Picture):
-                give_up = time.monotonic() + 2 * address.timeout
-        if live and time.monotonic() > give_up:
-            raise CameraError(f"{address} sends data, but no picture can be decoded from it")
-    yield from pictures(None)
-    if count < stream.frames and "mp4" in stream.container.format.name:
-        yield Damage(f"{address} is cut short: it holds {count} of its {stream.frames} frames")

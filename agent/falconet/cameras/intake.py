@@ -1,0 +1,85 @@
+"""A live stream's packets, read on a thread of their own so that their age is known.
+
+A decoder that is too slow for its camera would leave packets waiting in the socket, and results
+would fall further behind for ever while their latency looked fine. Timestamps cannot tell this from
+a camera whose clock drifts. Here the waiting is in plain sight, and is cut short at a key frame.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+MOST_BEHIND_SECONDS = 0.5
+MAX_WAITING_BYTES = 32 << 20
+
+
+class Packet(Protocol):
+    @property
+    def size(self) -> int: ...
+    @property
+    def is_keyframe(self) -> bool: ...
+
+
+_P = TypeVar("_P", bound=Packet)
+
+
+class Arrival(NamedTuple, Generic[_P]):
+    packet: _P
+    time: float | None = None
+    dropped: int = 0
+    """How many packets before it were thrown away."""
+
+
+class Intake(Generic[_P]):
+    def __init__(self, packets: Generator[_P, None, None]) -> None:
+        self._waiting: deque[tuple[float, _P]] = deque()
+        self._bytes = 0
+        self._dropped = 0
+        self._end: Exception | None = None
+        self._closed = False
+        self._lock = threading.Condition()
+        threading.Thread(target=self._read, args=[packets], name="intake", daemon=True).start()
+
+    def _read(self, packets: Generator[_P, None, None]) -> None:
+        end: Exception = EOFError()
+        try:
+            with closing(packets):
+                for packet in packets:
+                    if self._closed:
+                        return
+                    self._add(packet, time.monotonic())
+        except Exception as error:
+            end = error
+        with self._lock:
+            self._end = end
+            self._lock.notify()
+
+    def _add(self, packet: _P, now: float) -> None:
+        with self._lock:
+            behind = self._waiting and now - self._waiting[0][0] > MOST_BEHIND_SECONDS
+            if (behind and packet.is_keyframe) or self._bytes > MAX_WAITING_BYTES:
+                self._dropped += len(self._waiting)
+                self._waiting.clear()
+                self._bytes = 0
+            self._waiting.append((now, packet))
+            self._bytes += packet.size
+            self._lock.notify()
+
+    def __iter__(self) -> Iterator[Arrival[_P]]:
+        """Ends by raising what ended the reading."""
+        while True:
+            with self._lock:
+                self._lock.wait_for(lambda: self._waiting or self._end)
+                if self._end and not self._waiting:
+                    raise self._end
+                arrived, packet = self._waiting.popleft()
+                self._bytes -= packet.size
+                dropped, self._dropped = self._dropped, 0
+            yield Arrival(packet, arrived, dropped)
+
+    def close(self) -> None:
+        """The reading ends with its next packet."""
+        self._closed = True
