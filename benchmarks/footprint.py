@@ -92,7 +92,7 @@ def watch_memory(command: list[str], minutes: int) -> None:
                 time.sleep(SAMPLE_SECONDS)
                 samples.append(megabytes(agent))
             children = ", ".join(
-                f"{child.cmdline()[5].split('.')[-1]} {megabytes(child):.0f} MB"
+                f"{child.cmdline()[3].split('.')[-1]} {megabytes(child):.0f} MB"
                 for child in agent.children()
             )
             print(
