@@ -6,6 +6,7 @@ agent:
   # state_dir: /var/lib/falconet  # default: $STATE_DIRECTORY, else ~/.local/state/falconet
   groups: []                      # published on `info`
   stats_interval: 5               # seconds
+  leak_limit_mb: 512              # a worker that grows by more than this, once warm, is replaced
 
 mqtt:
   # url: mqtts://broker.example:8883  # left out: the embedded broker, on 127.0.0.1
@@ -20,14 +21,21 @@ mqtt:
   # embedded_port: 1883           # default: 1883, or a free port if that is taken
   prefix: falconet
 
+drivers:                          # only for an SDK that needs an environment of its own
+  # myriad:
+  #   backend: openvino           # default: the driver's name
+  #   python: /opt/myriad/bin/python  # default: the agent's
+  #   sdk: /opt/intel/openvino_2022   # a Poplar SDK, or an OpenVINO or ONNX Runtime folder
+  #   env: {OMP_NUM_THREADS: 1}
+
 models:
   objects:
     source: hf://facebook/detr-resnet-50  # or a file, a folder, or https://… with sha256
     # sha256: 31cb14c017fce347cb4c846ec62fdf00d76bb3beecdf4be21e7116ac67feb880
     # family: detr                # default: the one that the model's outputs fit
-    devices: [auto]               # IDs from `falconet devices`; it runs on no other
-    fallback: []                  # used when none of `devices` is present
-    # backend: onnxruntime        # default: the best that can drive the device
+    devices: [auto]               # IDs or kinds from `falconet devices`: a pool that shares the load
+    fallback: []                  # serves only while the whole pool is down
+    # backend: onnxruntime        # or a driver; default: the best that can drive the device
     options: {}                   # {num_of_threads: 1}, or "num_of_threads|1"
     # threshold: 0.6              # default: the family's
     # only: [person, car]         # default: every label
@@ -41,6 +49,7 @@ cameras:
     enabled: true
     # fps: 5                      # default: every frame
     # models: [objects]           # default: every model
+    priority: 1                   # its weight when cameras compete for a device
     publish: always               # or detections, changes, never
     timeout: 4                    # seconds of silence after which a live stream is opened anew
     transport: tcp                # RTSP only; or udp, http

@@ -49,7 +49,13 @@ def test_malformed(text):
 
 @pytest.mark.parametrize(
     "text",
-    ["rtsp:/u:secret@cam", "u:secret@cam/live", "rtsp//u:secret@cam", "cam/v?password=secret"],
+    [
+        "rtsp:/u:secret@cam",
+        "u:secret@cam/live",
+        "rtsp//u:secret@cam",
+        "cam/v?key=secret",
+        "cam:554/user=admin&password=secret",
+    ],
 )
 def test_a_mistyped_url_is_not_taken_for_a_file(text):
     with pytest.raises(ValueError, match="looks like a URL"):

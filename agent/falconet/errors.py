@@ -4,12 +4,14 @@ The text of each is one message for the operator, free of passwords. Any other e
 and gets a traceback.
 """
 
+from collections.abc import Iterator
+
 
 class FalconetError(Exception):
     """Something that the operator can mend."""
 
-    lasting = False
-    """Whether trying again soon is pointless or harmful."""
+    retry_after: float | None = None
+    """Seconds to wait, where trying again sooner is pointless or harmful."""
 
 
 class ConfigError(FalconetError):
@@ -23,7 +25,7 @@ class CameraError(FalconetError):
 class CameraLoginError(CameraError):
     """The camera refused the user name or password."""
 
-    lasting = True
+    retry_after = 60.0  # cameras lock an account after a few quick tries
 
 
 class ModelError(FalconetError):
@@ -33,7 +35,13 @@ class ModelError(FalconetError):
 class UnusableModelError(ModelError):
     """The model's file is at hand, but is the wrong one or cannot be used as configured."""
 
-    lasting = True
+    retry_after = 60.0
+
+
+class UnusableDownloadError(UnusableModelError):
+    """The same, for a model that every try would download again in full."""
+
+    retry_after = 6 * 3600.0
 
 
 class DeviceError(FalconetError):
@@ -47,7 +55,7 @@ class WorkerError(FalconetError):
 class DeviceFaultError(WorkerError):
     """A backend says that its device needs an operator."""
 
-    lasting = True
+    retry_after = 60.0
 
 
 class InferenceError(FalconetError):
@@ -61,8 +69,17 @@ class BrokerError(FalconetError):
 class BrokerLoginError(BrokerError):
     """The broker refused the user name, password or certificate."""
 
-    lasting = True
+    retry_after = 60.0
 
 
 class OutputError(FalconetError):
     """Results cannot be written to the file that was asked for."""
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The errors inside what task groups raise."""
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from causes(inner)
+    else:
+        yield error

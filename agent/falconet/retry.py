@@ -11,7 +11,6 @@ from falconet.spelling import printable
 
 FIRST_DELAY = 0.5
 LONGEST_DELAY = 15.0
-LASTING_DELAY = 60.0  # cameras lock an account after a few quick wrong passwords
 STABLE_AFTER = 10.0  # what fails sooner than this after coming up has not recovered
 JITTER = 0.2  # a fleet that lost one broker must not return in step
 
@@ -46,7 +45,7 @@ class Retry:
         self._up_since = None
         self.streak += 1
         expected = isinstance(error, FalconetError)
-        delay = LASTING_DELAY if isinstance(error, FalconetError) and error.lasting else self._delay
+        delay = (error.retry_after if isinstance(error, FalconetError) else None) or self._delay
         delay *= random.uniform(1 - JITTER, 1)
         self._delay = min(self._delay * 2, LONGEST_DELAY)
 

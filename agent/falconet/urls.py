@@ -18,7 +18,9 @@ _HOST = re.compile(
     r"(?P<host>[\w-]{1,63}(?:\.[\w-]{1,63})*\.?|\[[0-9A-Fa-f:.]+(?:%[\w.-]+)?\])"
     r"(?::(?P<port>[0-9]{1,5}))?"
 )
-_BROKEN_URL = re.compile(r"://|^(rtsps?|https?)(:|//)|^[^/:]*:.*@|^[^?]*\?.*=", re.IGNORECASE)
+_BROKEN_URL = re.compile(
+    r"://|^(rtsps?|https?)(:|//)|^[^/:]*:.*@|^[^?]*\?.*=|(pass(w(or)?d)?|pwd|token)=", re.IGNORECASE
+)
 _AUTHORITY_END = re.compile(r"[/?]|$")
 
 

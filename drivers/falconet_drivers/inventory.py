@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Sequence
 
-from .backends.base import Found
+from .backends.base import UNSEEN, Found
 from .protocol import Message, ProtocolError
 
 READY, IN_USE, UNUSABLE = "ready", "in_use", "unusable"
@@ -27,14 +27,24 @@ class Probe:
     formats: Sequence[str] = ()
     devices: Sequence[Found] = ()
     error: str | None = None
+    """Why the driver is unusable."""
+    remark: str | None = None
+    """Why a usable one sees none of some kind of device."""
+
+    @property
+    def complaint(self) -> str | None:
+        text = self.error or self.remark
+        return text and f"{self.driver}: {text}"
 
     @classmethod
     def from_reply(cls, driver: str, backend: str, reply: Message) -> Probe:
         if "error" in reply:
             return cls(driver, backend, error=str(reply["error"]))
         try:
-            devices = [Found(**found) for found in reply["devices"]]
-            return cls(driver, backend, reply["version"], reply["formats"], devices)
+            listed = [Found(**found) for found in reply["devices"]]
+            devices = [found for found in listed if not found.id.endswith(f":{UNSEEN}")]
+            remark = next((found.reason for found in listed if found not in devices), None)
+            return cls(driver, backend, reply["version"], reply["formats"], devices, None, remark)
         except (KeyError, TypeError) as error:
             raise ProtocolError(f"a probe's answer is malformed: {error}") from None
 
@@ -67,7 +77,7 @@ def merge(hardware: Sequence[Found], probes: Sequence[Probe]) -> list[Device]:
             # A probe takes seconds, so it may still list a stick that the bus has since lost.
             if found.id in seen or not found.id.startswith("vpu:"):
                 seen.setdefault(found.id, _Sightings()).by_sdk.append((probe, found))
-    failures = [f"{probe.driver}: {probe.error}" for probe in probes if probe.error]
+    failures = [probe.complaint for probe in probes if probe.complaint]
     return [_device(name, sightings, failures) for name, sightings in sorted(seen.items())]
 
 

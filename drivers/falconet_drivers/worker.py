@@ -6,7 +6,6 @@ runs, the agent fills another slot and its request waits in the socket.
 
 from __future__ import annotations
 
-import faulthandler
 import hashlib
 import json
 import os
@@ -113,7 +112,6 @@ def serve(connection: socket.socket, host: Host) -> None:
 
 
 def main() -> None:
-    faulthandler.enable(all_threads=False)  # a crash then says where, in the agent's report of it
     backend, connection, *slots = sys.argv[1:]
     host = Host(backend, [Slot(int(descriptor)) for descriptor in slots])
     serve(socket.socket(fileno=int(connection)), host)

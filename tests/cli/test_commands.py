@@ -60,7 +60,7 @@ def test_infer_goes_on_after_a_bad_picture_and_then_fails(tmp_path, colours):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["-d", "gpu"], "gpu is not among the devices that falconet can drive here: cpu"),
+        (["-d", "gpu"], "gpu is not present; the devices are: cpu"),
         (["-b", "onnx"], "backend: unknown backend 'onnx'"),
         (["-i", "num_of_threads|many"], "must be a whole number"),
         (["--size", "64"], "takes only 32x32"),

@@ -70,7 +70,7 @@ def test_values_are_what_was_typed(read, tmp_path):
         CLEAN.replace("cameras", "Cameras").replace("fps", "FPS").replace("picodet", "PicoDet"),
         CLEAN.replace("[people]", "People").replace("[person]", "person"),
         CLEAN.replace("mqtt://", "").replace("rtsp:", "RTSP:"),
-        CLEAN.replace("fps: 5", "fps: '5.0'\n    timeout:\n    motion: false"),
+        CLEAN.replace("fps: 5", "fps: '5.0'\n    timeout:\n    Motion: false"),
         CLEAN.replace("fps: 5", "<<: [{fps: 5}, {fps: 9, models: []}]"),
     ],
 )
@@ -110,6 +110,10 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, variant):
         ("0123", "!Hunter2", "line 6: mqtt.password: a value that begins with ! must be quoted"),
         ("0123", "&Hunter2", "line 6: mqtt.password: a value that begins with & must be quoted"),
         ("0123", "{Hunter2}", "line 6: mqtt.password: must be text"),
+        ("0123", "${MY-PASS}", "line 6: mqtt.password: write ${NAME}"),
+        ("password: 0123", "tls: {key_password Hunter2}", "line 6: mqtt.tls.key_password: write a key"),
+        ("agent:", "drivers: {old: {python: p}}\nagent:", "line 1: drivers.old.backend: is required"),
+        ("only: [person]", "devices: [auto, cpu]", "line 11: models.people.devices: auto already tries"),
         ("password: 0123", "tls: {key_password:Hunter2}", "line 6: mqtt.tls.key_password: write a key"),
     ],
 )  # fmt: skip
@@ -195,7 +199,14 @@ def test_the_reference_shows_every_key_with_a_valid_value(read, monkeypatch):
     assert set().union(*(c.model_fields_set for c in cameras)) == set(
         schema.CameraConfig.model_fields
     )
-    for section in (config, config.agent, config.mqtt, config.mqtt.tls, config.models["objects"]):
+    for section in (
+        config,
+        config.agent,
+        config.mqtt,
+        config.mqtt.tls,
+        config.models["objects"],
+        config.drivers["myriad"],
+    ):
         assert section.model_fields_set == set(type(section).model_fields)
 
 

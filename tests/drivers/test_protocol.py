@@ -1,21 +1,29 @@
 """The worker's protocol, slots and options, and each backend behind them."""
 
 import ast
-import asyncio
 import random
 import sys
 
 import numpy as np
 import pytest
-from falconet.inference.worker import start_worker
 
-from falconet.errors import InferenceError
+from falconet.sdks.driver import Driver
 from falconet_drivers import options, protocol
-from falconet_drivers.backends import BACKENDS
 from falconet_drivers.cores import usable_cores
 from falconet_drivers.protocol import ProtocolError
 from falconet_drivers.slots import Slot, place
 from rig import ROOT, graphs
+from rig.workers import WorkerUnderTest
+
+SDKS = [
+    "onnxruntime",
+    "onnxruntime_ep_openvino",
+    "openvino",
+    "popart",
+    "gcipuinfo",
+    "paddle",
+    "tensorflow",
+]
 
 
 @pytest.fixture
@@ -25,38 +33,14 @@ def slot():
     slot.close()
 
 
-@pytest.mark.parametrize("backend", BACKENDS)
-def test_free_shapes_several_ports_and_a_refusal_that_the_worker_survives(tmp_path, slot, backend):
-    nodes = [
-        graphs.node("Add", ["a", "b"], ["sum"]),
-        graphs.node("ReduceMax", ["sum"], ["top"], keepdims=0),
-    ]
-    ports = {"a": ("int32", ["n", 2]), "b": ("int32", ["n", 2])}
-    path = graphs.save(tmp_path / "m.onnx", nodes, ports, {"sum": ports["a"], "top": ("int32", [])})
-
-    async def add(worker, rows, columns=2):
-        a = place("a", "int32", (rows, columns))
-        b = place("b", "int32", (rows, columns), [a])
-        slot.view(a)[...] = np.arange(rows)[:, None]
-        slot.view(b)[...] = 7
-        reply = await worker.request({"op": "infer", "slot": 0, "inputs": [a, b]}, 60)
-        return [slot.view(tensor).copy() for tensor in reply["outputs"]]
-
-    async def scenario():
-        async with start_worker(backend, [slot]) as worker:
-            load = {"op": "load", "path": str(path), "device": "cpu", "options": {}}
-            with pytest.raises(InferenceError, match="cannot drive gpu"):
-                await worker.request(load | {"device": "gpu"}, 60)
-            loaded = await worker.request(load, 60)
-            assert loaded["inputs"][1] == {"name": "b", "dtype": "int32", "shape": [None, 2]}
-            with pytest.raises(InferenceError):
-                await add(worker, 1, columns=3)
-            for rows in (1, 100_000, 3):  # both sides grow the slot
-                total, top = await add(worker, rows)
-                assert (total == np.arange(rows)[:, None] + 7).all()
-                assert top.tolist() == [rows + 6]
-
-    asyncio.run(scenario())
+def test_both_sides_grow_a_slot(tmp_path, own):
+    ports = {"a": ("int32", ["n"])}, {"twice": ("int32", ["n"])}
+    path = graphs.save(tmp_path / "m.onnx", [graphs.node("Add", ["a", "a"], ["twice"])], *ports)
+    worker = own(WorkerUnderTest(Driver("onnxruntime", "onnxruntime")))
+    loaded = worker.load(path)
+    for count in (1, 300_000, 3):
+        numbers = np.arange(count, dtype=np.int32)
+        assert (worker.infer(loaded, a=numbers)["twice"] == 2 * numbers).all()
 
 
 @pytest.mark.parametrize(
@@ -123,4 +107,4 @@ def test_the_drivers_need_only_python_3_8_numpy_and_their_sdk():
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 imported.add(node.module)
         roots = {name.split(".")[0] for name in imported}
-        assert roots - sys.stdlib_module_names <= {"numpy", file.stem}, file
+        assert roots - sys.stdlib_module_names <= {"numpy", *SDKS}, file

@@ -114,4 +114,4 @@ def test_a_worker_that_always_dies_ends_a_one_shot_command_with_its_last_words(
     env = {"PYTHONPATH": str(tmp_path)}
     done = falconet("infer", colours["source"], clip, "-b", "onnxruntime", env=env)
     assert done.returncode == 2
-    assert "falconet: the onnxruntime worker exited with status 9: bad firmware" in done.stderr
+    assert "the onnxruntime worker exited with status 9: bad firmware" in done.stderr

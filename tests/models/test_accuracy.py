@@ -7,7 +7,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from falconet.models.families.coco import COCO_LABELS
-from rig.agents import falconet, json_lines
+from rig.agents import falconet, json_lines, write_config
 
 KITCHEN = "000000397133.jpg"
 # file: the maker's threshold for evaluation, AP on these pictures, and two boxes in the kitchen
@@ -69,13 +69,14 @@ def test_built_in_labels_are_coco_s(data):
     assert list(COCO_LABELS) == [c["name"] for c in sorted(categories, key=lambda c: c["id"])]
 
 
-def test_people_are_found_in_real_video(data):
+def test_people_are_found_in_real_video(data, tmp_path):
     clip = data / "clips/one-by-one-person-detection.mp4"
-    done = falconet("infer", data / "models/FastestDet.onnx", clip, "--only", "Person", "--json")
-    results = json_lines(done.stdout)
-    assert len(results) == 1394
-    assert not any(result["detections"] for result in results[:50])
-    assert 100 <= sum(bool(result["detections"]) for result in results[::10]) <= 109
+    model = {"source": data / "models/FastestDet.onnx", "only": "Person"}
+    config = write_config(tmp_path, {"m": model}, {"cam": {"url": clip, "fps": 1}})
+    results = json_lines(falconet("run", "-c", config, "--once", "--jsonl", "-").stdout)
+    assert [result["frame"] for result in results] == list(range(0, 1394, 10))
+    assert not any(result["detections"] for result in results[:5])
+    assert 100 <= sum(bool(result["detections"]) for result in results) <= 109
 
 
 def test_a_model_of_no_family_is_refused_with_its_shapes(data):

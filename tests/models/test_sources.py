@@ -8,6 +8,7 @@ import subprocess
 import termios
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 
 import av
 import cv2
@@ -15,6 +16,7 @@ import huggingface_hub
 import pytest
 
 from falconet.cli.demo import CLIP
+from falconet.models import formats
 from rig import eventually, graphs, need
 from rig.agents import COMMAND, falconet, has_ended, json_lines
 from rig.servers import HOST, WebServer, free_port
@@ -106,6 +108,36 @@ def test_a_download_shows_on_the_broker_and_does_not_delay_a_stop(start, heard, 
     agent.process.terminate()
     assert agent.process.wait(5) == 0
     assert has_ended(fetcher)
+
+
+def test_the_service_does_not_fetch_a_wrong_file_every_minute(start, server):
+    agent = start(models={"m": {"source": f"{server.url}/m.onnx", "sha256": "0" * 64}})
+    agent.logged("retry_in")
+    (down,) = (line for line in json_lines(agent.log) if line["event"] == "model is down")
+    assert down["retry_in"] > 3600
+
+
+@pytest.mark.parametrize(
+    ("names", "main", "form", "companions"),
+    [
+        ("a.xml a.bin notes.xml config.json", "a.xml", "ir", "a.bin"),
+        ("m.json m.pdiparams config.json", "m.json", "paddle", "m.pdiparams"),
+        ("saved_model.pb keras.pb variables/v.index", "saved_model.pb", "savedmodel", "variables/v.index"),
+        ("x.TFLITE", "x.TFLITE", "tflite", ""),
+        ("onnx/model.onnx onnx/model.onnx_data onnx/q.onnx model.safetensors", "onnx/model.onnx", "onnx", "onnx/model.onnx_data"),
+    ],
+)  # fmt: skip
+def test_which_file_is_the_model(names, main, form, companions):
+    assert formats.pick_file(names.split(), "folder") == main
+    assert formats.format_of(Path(main)) == form
+    assert [name for name in names.split() if formats.belongs_to(main, name)] == companions.split()
+
+
+def test_a_format_that_the_backend_does_not_read(tmp_path, clip):
+    (tmp_path / "m.tflite").write_text("x")
+    assert (
+        "onnxruntime cannot run tflite models on cpu" in infer(tmp_path / "m.tflite", clip).stderr
+    )
 
 
 def test_a_folder_gives_its_model_and_labels(tmp_path, colours, clip):

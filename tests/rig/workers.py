@@ -25,6 +25,7 @@ class WorkerUnderTest:
 
     def __init__(self, driver: Driver):
         self._runner, self._stack, self._slot = asyncio.Runner(), AsyncExitStack(), Slot()
+        self.loop = self._runner.get_loop()
         self._numbers = itertools.count()
         starting = start_worker(driver, [self._slot])
         self.worker = self._runner.run(self._stack.enter_async_context(starting))

@@ -17,11 +17,11 @@ def installed(state_dir, name):
     return folder
 
 
-def test_the_config_comes_first_and_an_old_sdk_last(state_dir):
+def test_a_backend_s_namesake_comes_first_so_an_old_sdk_does_not_take_the_cpu(state_dir):
     folder = installed(state_dir, "myriad")
-    assert names(state_dir, Driver("mine", "popart")) == ["mine", *OWN, "myriad"]
+    assert names(state_dir, Driver("mine", "popart")) == [*OWN, "mine", "myriad"]
     assert known_drivers([], state_dir)[-1] == Driver("myriad", "openvino", folder / "bin/python")
-    assert names(state_dir, Driver("myriad", "openvino")) == ["myriad", *OWN]
+    assert names(state_dir, Driver("myriad", "openvino")) == [*OWN, "myriad"]
 
 
 @pytest.mark.parametrize("record", ["", "[]", '{"format": 1}', '{"format": 2}', None])

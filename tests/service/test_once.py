@@ -72,7 +72,7 @@ def test_an_unreadable_file_fails_the_run_after_the_others_are_done(tmp_path, co
     ("change", "message"),
     [
         ({"family": "picodet"}, "model m: family picodet expects"),
-        ({"devices": "vpu:1-2"}, "vpu:1-2 is not among the devices .*: cpu"),
+        ({"devices": "vpu:1-2"}, "vpu:1-2 is not present; the devices are: cpu"),
         ({"only": "gren"}, "did you mean 'green'"),
     ],
 )

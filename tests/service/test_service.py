@@ -1,6 +1,8 @@
 """The running service, as a subscriber sees it."""
 
+import fcntl
 import hashlib
+import os
 import shutil
 import signal
 import statistics
@@ -10,8 +12,9 @@ from datetime import datetime
 import pytest
 
 from falconet.service.messages import PublishFilter
-from rig import graphs
+from rig import graphs, media
 from rig.agents import falconet, has_ended, json_lines
+from rig.servers import Cable
 from rig.subscriber import Subscriber, strict_json
 
 
@@ -82,10 +85,37 @@ def test_a_bad_model_is_reported_and_the_others_run(start, heard, colours, tmp_p
     assert heard.all("results/cam/absent") == heard.all("results/cam/misfit") == []
 
 
+def test_a_refused_model_runs_once_its_file_is_put_right(start, heard, colours, tmp_path):
+    (tmp_path / "m.onnx").write_text("half a copy")
+    start(models={"m": colours | {"source": tmp_path / "m.onnx"}})
+    heard.state("models/m", "failed")
+    shutil.copy(colours["source"], tmp_path / "m.onnx")
+    assert heard.wait("results/cam/m")
+
+
 def test_a_full_disk_for_jsonl_does_not_stop_the_service(start, heard):
     agent = start("--jsonl", "/dev/full")
     heard.wait("results/cam/m", 10)
     assert agent.log.count("cannot write results") == 1
+
+
+def test_a_stalled_jsonl_reader_does_not_stop_the_service(start, heard, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with (tmp_path / "pipe").open("r+b", buffering=0) as pipe:
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
+        start("--jsonl", tmp_path / "pipe")
+        assert heard.wait("results/cam/m", 40)
+
+
+def test_changes_are_said_again_after_an_outage(start, heard, broker, own, tmp_path):
+    still = media.write_video(tmp_path / "still.mp4", [media.flat(media.RED)] * 10)
+    cable = own(Cable(broker.port))
+    start(cameras={"cam": {"url": still, "publish": "changes"}}, mqtt={"url": cable.url})
+    heard.wait("results/cam/m")
+    heard.more("stats", 2)
+    assert len(heard.all("results/cam/m")) == 1
+    cable.cut()
+    assert heard.wait("results/cam/m", 2)
 
 
 @pytest.mark.parametrize("stuck", ["nothing", "everything"])

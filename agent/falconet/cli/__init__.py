@@ -5,12 +5,11 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import NoReturn
 
 from falconet.cli.arguments import parser
-from falconet.errors import FalconetError
+from falconet.errors import FalconetError, causes
 
 MISTAKE = 2
 
@@ -39,20 +38,12 @@ def main() -> NoReturn:
 
 
 def _report(error: Exception) -> int:
-    causes = list(_causes(error))
-    if any(isinstance(cause, BrokenPipeError) for cause in causes):
+    found = list(causes(error))
+    if any(isinstance(cause, BrokenPipeError) for cause in found):
         return 128 + signal.SIGPIPE  # as in `falconet infer … | head`
-    if all(isinstance(cause, FalconetError) for cause in causes):
-        for line in str(causes[0]).splitlines():
+    if all(isinstance(cause, FalconetError) for cause in found):
+        for line in str(found[0]).splitlines():
             print(f"falconet: {line}", file=sys.stderr)
         return MISTAKE
     traceback.print_exception(error)
     return 1
-
-
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    if isinstance(error, BaseExceptionGroup):
-        for inner in error.exceptions:
-            yield from _causes(inner)
-    else:
-        yield error

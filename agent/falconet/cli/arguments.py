@@ -57,7 +57,7 @@ def parser() -> argparse.ArgumentParser:
     devices.add_argument("--json", action="store_true")
     _add_config(devices)
 
-    infer = command("infer", "run one model on pictures, with no broker", "warning")
+    infer = command("infer", "run one model on pictures, with no broker", "error")
     infer.add_argument("model", metavar="MODEL", help=_SOURCE_HELP)
     infer.add_argument("inputs", nargs="+", metavar="INPUT", help="pictures, folders or videos")
     infer.add_argument("--json", action="store_true", help="one line of JSON for each picture")

@@ -15,7 +15,7 @@ MAX_DEPTH = 16
 
 Key = tuple[str, ...]
 
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
+_VARIABLE = re.compile(r"\$(\$)\{|\$\{([A-Za-z_][A-Za-z0-9_]*)(?::-([^{}]*))?\}")
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -107,6 +107,8 @@ class _Reader:
             if not node.value and node.end_mark.index > node.start_mark.index and plain:
                 self._fault(node, key, "a value that begins with & must be quoted")
             return None
+        if "${" in _VARIABLE.sub("", node.value):
+            self._fault(node, key, "write ${NAME} or ${NAME:-default}, or $${ for the plain text")
         return _VARIABLE.sub(lambda match: self._variable(match, node, key), node.value)
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, object]:

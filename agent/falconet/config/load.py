@@ -21,6 +21,7 @@ from falconet_drivers.backends import backend_names
 MAX_FILE_BYTES = 1 << 20
 MAX_FAULTS_SHOWN = 50
 
+_SECRET_TAIL = re.compile(r"[:=].*|(?<=password).+", re.IGNORECASE | re.DOTALL)
 _S = TypeVar("_S", bound=Section)
 _SECTIONS: dict[Key, type[Section]] = {
     (): Config,
@@ -144,7 +145,7 @@ def _key(detail: ErrorDetails) -> Key:
 def _message(detail: ErrorDetails) -> str:
     if detail["type"] == "extra_forbidden":
         *where, name = _key(detail)
-        if ":" in name or "=" in name:
+        if _SECRET_TAIL.search(name):
             return "write a key, a colon and a space before the value"
         if where and (where[0], "*") in _SECTIONS:
             where[1] = "*"
@@ -176,7 +177,7 @@ def _report(path: Path, faults: list[Fault]) -> str:
     lines = []
     for fault in faults[:MAX_FAULTS_SHOWN]:
         # In `{password:secret}` the missing space makes the secret part of the key.
-        key = ".".join(re.split(r"[:=]", part)[0][:80] for part in fault.key)
+        key = ".".join(_SECRET_TAIL.sub("", part)[:80] for part in fault.key)
         lines.append(f"{path}, line {fault.line}: {key and key + ': '}{fault.message}")
     if len(faults) > MAX_FAULTS_SHOWN:
         lines.append(f"and {len(faults) - MAX_FAULTS_SHOWN} more faults")

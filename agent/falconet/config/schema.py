@@ -65,7 +65,10 @@ class Section(BaseModel):
         if not isinstance(data, dict):
             return {} if data is None else data
         known = cls.model_fields
-        folded = {key.lower() if key.lower() in known else key: v for key, v in data.items()}
+        folded = {
+            key.lower() if key.lower() in (*known, *cls.reserved) else key: v
+            for key, v in data.items()
+        }
         for key in cls.reserved:
             if str(folded.get(key)).lower() in ("none", "false", "{}"):
                 folded.pop(key, None)

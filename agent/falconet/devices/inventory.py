@@ -125,7 +125,7 @@ class Inventory:
             self._answered.set()
             self._refresh()
             ipus = any(found.id.startswith("ipu:") for found in answer.devices)
-            await wait_at_most(again, REPROBE_SECONDS if answer.error or ipus else None)
+            await wait_at_most(again, REPROBE_SECONDS if answer.complaint or ipus else None)
 
     def _refresh(self) -> None:
         drivers, now = self.survey.drivers, time.monotonic()

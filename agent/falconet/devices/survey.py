@@ -19,12 +19,16 @@ class Survey:
     def pending(self) -> list[Driver]:
         return [driver for driver in self.drivers if driver.name not in self.probes]
 
+    @property
+    def complaints(self) -> list[str]:
+        return [probe.complaint for probe in self.probes.values() if probe.complaint]
+
     def matching(self, name: str) -> list[Device]:
         return [device for device in self.devices if answers_to(device, name)]
 
     def absent(self, name: str) -> str:
         present = ", ".join(device.id for device in self.devices)
-        return "; ".join([f"{name} is not present; the devices are: {present}", *self._failures()])
+        return "; ".join([f"{name} is not present; the devices are: {present}", *self.complaints])
 
     def drivers_for(self, device: Device, wanted: str | None, model_format: str) -> list[Driver]:
         """The best first. `wanted` is one driver, or a backend, meaning any driver of it."""
@@ -42,12 +46,7 @@ class Survey:
             return f"backend {wanted} is not installed; see: falconet drivers list"
         who = f"backend {wanted} cannot run" if wanted else "no installed backend runs"
         able = f"its backends are: {', '.join(device.backends)}"
-        return "; ".join([f"{who} {model_format} models on {device.id}", able, *self._failures()])
+        return "; ".join([f"{who} {model_format} models on {device.id}", able, *self.complaints])
 
     def _named(self, wanted: str | None) -> list[Driver]:
         return [d for d in self.drivers if wanted in (None, d.name, d.backend)]
-
-    def _failures(self) -> list[str]:
-        return [
-            f"{name} failed: {probe.error}" for name, probe in self.probes.items() if probe.error
-        ]

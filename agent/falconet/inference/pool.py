@@ -50,28 +50,30 @@ class Pool:
         self._replicas: list[Replica] = []
         self._records: dict[str, Record] = {}
         self._starting = True
+        self._closed = False
         self._wake = asyncio.Event()
 
-    async def run(self, patient: bool) -> FalconetError:
-        """Returns only when there is no hope for the model as it is, with the reason.
-
-        That is when every device has refused it; or, unless `patient`, when none is left to try.
-        """
+    async def run(self, patient: bool) -> None:
+        """Runs until closed. Unless `patient`, raises when no device is left to try."""
         self._box.inventory.listeners.append(self._wake.set)
         try:
             async with asyncio.TaskGroup() as lives:
-                while not (verdict := self._verdict(status := self._reconcile(lives), patient)):
-                    self._report(status)
+                while not self._closed:
+                    self._report(status := self._reconcile(lives))
+                    if not patient and (verdict := self._verdict(status)):
+                        raise verdict
                     dues = [record.due - time.monotonic() for record in self._records.values()]
                     await wait_at_most(self._wake, min((d for d in dues if d > 0), default=None))
                     self._wake.clear()
-                self._report(status)
                 for replica in self._replicas:
                     replica.retire()
-            return verdict
         finally:
             self.serving = []
             self._box.inventory.listeners.remove(self._wake.set)
+
+    def close(self) -> None:
+        self._closed = True
+        self._wake.set()
 
     def _changed(self) -> None:
         # A load pauses and frees the other models on its worker too.
@@ -79,6 +81,9 @@ class Pool:
 
     def _reconcile(self, lives: asyncio.TaskGroup) -> Status:
         config, survey = self._plan.config, self._box.inventory.survey
+        for replica in self._replicas:
+            if replica.is_leaking and is_exclusive(replica.device):
+                replica.retire()  # its successor can start only when it has gone
         passed_over = [device.id for device in survey.devices if self._is_out(device)]
         wanted = placement.targets(config.devices, config.fallback, survey, passed_over)
         for target in wanted:
@@ -93,7 +98,7 @@ class Pool:
         self._starting &= not names
         present = {device.id for device in survey.devices}
         self._retire_all_but({*names, *(t.name for t in wanted)} & present)
-        self._serve([replica for name in names if (replica := self._ready_on(name))])
+        self._serve(list(filter(None, map(self._ready_on, names))))
         identities = [replica.model.identity for replica in self.serving if replica.model]
         return summarise(self._plan.file.sha256, identities, placements)
 
@@ -124,7 +129,6 @@ class Pool:
         others = [r for r in self._replicas if r.device.id == device.id]
         return (
             all(replica.is_leaking and replica.is_ready for replica in others)
-            and not (others and is_exclusive(device))
             and device.state == READY
             and bool(self._drivers(device))
             and (record is None or record.due <= time.monotonic())
@@ -152,12 +156,7 @@ class Pool:
     def _retire_all_but(self, keep: set[str]) -> None:
         for replica in [replica for replica in self._replicas if replica.is_ready]:
             name = replica.device.id
-            succeeded = self._ready_on(name) is not replica
-            if (
-                name not in keep
-                or succeeded
-                or (replica.is_leaking and is_exclusive(replica.device))
-            ):
+            if name not in keep or self._ready_on(name) is not replica:
                 replica.retire()
             else:
                 self._records[name].loaded()
@@ -201,12 +200,9 @@ class Pool:
             reason = survey.no_driver(device, self._plan.config.backend, self._plan.file.format)
         return Placement(name, role, Condition.UNAVAILABLE, reason)
 
-    def _verdict(self, status: Status, patient: bool) -> FalconetError | None:
+    def _verdict(self, status: Status) -> FalconetError | None:
         entries = status.placements
         records = [self._records.get(entry.device) for entry in entries]
-        if patient:
-            refused = all(record and isinstance(record.error, ModelError) for record in records)
-            return ModelError(status.reason) if entries and refused and not self._replicas else None
         if self._box.inventory.survey.pending and not any(records):
             return None
         absent = [e.reason for e in entries if e.state is Condition.ABSENT and e.role is Role.POOL]

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import structlog
 
 from falconet.config.schema import Config, ModelConfig
 from falconet.devices.inventory import Inventory
-from falconet.errors import InferenceError, WorkerError
+from falconet.errors import InferenceError, ModelError, WorkerError
 from falconet.inference.hosts import Hosts
 from falconet.inference.loaded import Answer, Blueprint
 from falconet.inference.pool import Box, Pool
@@ -21,7 +22,10 @@ from falconet.inference.status import State, Status
 from falconet.models.card import read_card
 from falconet.models.store import Progress, obtain
 from falconet.preprocess import Frame
-from falconet.retry import LASTING_DELAY, Retry, reason_of
+from falconet.retry import Retry, reason_of
+from falconet.tasks import background
+
+REREAD_SECONDS = 10.0
 
 
 @dataclass(eq=False)
@@ -80,10 +84,16 @@ class Runner:
             await self._box.inventory.first_answers(plan.file.format)
             self._past_restarts = self.restarts
             self._pool = Pool(plan, self._box, self._log, self._become)
-            verdict = await self._pool.run(patient)
-            if not patient:
-                raise verdict
-            await asyncio.sleep(LASTING_DELAY)  # by then the file may have been put right
+            async with background(self._close_when_mended(self._pool, plan)):
+                await self._pool.run(patient)
+
+    async def _close_when_mended(self, pool: Pool, plan: Blueprint) -> None:
+        """Somebody may put a refused model's files right."""
+        while True:
+            await asyncio.sleep(REREAD_SECONDS)
+            with suppress(ModelError):
+                if self.status.state is State.FAILED and await self._blueprint() != plan:
+                    pool.close()
 
     async def _blueprint(self) -> Blueprint:
         config = self._config
@@ -126,7 +136,7 @@ class Runner:
         work.busy_seconds += answer.seconds
         if not answer.finite:
             if not self.not_finite:
-                self._log.warning("model puts out NaN or infinity; such answers are left out")
+                self._log.error("model puts out NaN or infinity; such answers are left out")
             self.not_finite += 1
         return answer
 

@@ -47,10 +47,11 @@ class Share:
     priority: float = 1.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Turn(Generic[_M]):
     member: _M
     slot: int
+    share: Share
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,7 @@ class _Waiter(Generic[_M]):
 class Scheduler(Generic[_M]):
     def __init__(self) -> None:
         self._waiters: list[_Waiter[_M]] = []
+        self._turns: set[Turn[_M]] = set()
         self._accounts: dict[tuple[str, str], float] = defaultdict(float)
         self._clocks: dict[str, float] = defaultdict(float)
         self._recheck: asyncio.TimerHandle | None = None
@@ -79,6 +81,7 @@ class Scheduler(Generic[_M]):
             raise
 
     def release(self, turn: Turn[_M]) -> None:
+        self._turns.remove(turn)
         turn.member.return_slot(turn.slot)
         self.dispatch()
 
@@ -94,30 +97,35 @@ class Scheduler(Generic[_M]):
                 start + member.seconds / waiter.share.priority
             )
             member.worked += member.seconds
-            waiter.turn.set_result(Turn(member, member.take_slot()))
+            turn = Turn(member, member.take_slot(), waiter.share)
+            self._turns.add(turn)
+            waiter.turn.set_result(turn)
 
     def _start(self, share: Share, device: str) -> float:
         return max(self._accounts[device, share.camera], self._clocks[device])
 
     def _choose(self) -> tuple[_Waiter[_M], _M] | None:
+        claims = [(waiter, member) for waiter in self._waiters for member in waiter.pool()]
+        offers = [(waiter, member) for waiter, member in claims if member.has_room]
+        if not offers:
+            return None
+        # A camera that fills its worker counts too: it asks again only with its next frame.
+        rivals = [(waiter.share, member) for waiter, member in claims]
+        rivals += [(turn.share, turn.member) for turn in self._turns if not turn.member.has_room]
         now = time.monotonic()
         floors: dict[str, float] = {}
-        offers = []
-        for waiter in self._waiters:
-            for member in waiter.pool():
-                start = self._start(waiter.share, device := member.device.id)
-                if member.has_room:
-                    offers.append((waiter, member, start))
-                if member.has_room or (member.turns and not member.is_overdue(now)):
-                    floors[device] = min(start, floors.get(device, start))
+        for share, member in rivals:
+            if member.has_room or (member.turns and not member.is_overdue(now)):
+                start = self._start(share, device := member.device.id)
+                floors[device] = min(start, floors.get(device, start))
         ranked = [
             ((member.turns, lead, member.worked), waiter, member)
-            for waiter, member, start in offers
-            if (lead := start - floors[member.device.id]) <= LEAD_SECONDS
+            for waiter, member in offers
+            for lead in [self._start(waiter.share, member.device.id) - floors[member.device.id]]
+            if lead <= LEAD_SECONDS
         ]
         if not ranked:
-            if offers:
-                self._look_again()
+            self._look_again()
             return None
         _, waiter, member = min(ranked, key=lambda offer: offer[0])
         self._clocks[member.device.id] = floors[member.device.id]

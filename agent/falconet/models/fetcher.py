@@ -82,9 +82,9 @@ def main() -> None:
             if open_entry(entry) is None:
                 fill(parse_source(job["source"], Path.cwd()), job["sha256"], entry)
     except ModelError as error:
-        _say(error=str(error), lasting=error.lasting)
+        _say(error=str(error), unusable=isinstance(error, UnusableModelError))
     except OSError as error:
-        _say(error=f"cannot store the model in {entry.parent}: {error}", lasting=False)
+        _say(error=f"cannot store the model in {entry.parent}: {error}", unusable=False)
 
 
 if __name__ == "__main__":

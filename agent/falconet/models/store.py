@@ -8,7 +8,7 @@ from pathlib import Path
 
 from falconet import convert
 from falconet.children import child_process
-from falconet.errors import ModelError, UnusableModelError
+from falconet.errors import ModelError, UnusableDownloadError, UnusableModelError
 from falconet.models.entry import ModelFile, digest_of, entry_path, open_entry, sha256_of
 from falconet.models.formats import CARDS, CHECKPOINT, belongs_to, is_checkpoint, pick_file
 from falconet.models.source import Source
@@ -81,7 +81,8 @@ async def _cached(
         async for line in child.process.stdout:
             message = json.loads(line)
             if "error" in message:
-                raise (UnusableModelError if message["lasting"] else ModelError)(message["error"])
+                unusable = UnusableModelError if isinstance(source, Path) else UnusableDownloadError
+                raise (unusable if message["unusable"] else ModelError)(message["error"])
             report(Progress(**message))
         await child.ended()
     if model := await asyncio.to_thread(open_entry, entry):

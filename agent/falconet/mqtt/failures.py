@@ -5,7 +5,7 @@ import logging
 import aiomqtt
 from aiomqtt.exceptions import MqttConnectError
 
-from falconet.errors import BrokerError, BrokerLoginError
+from falconet.errors import BrokerError, BrokerLoginError, causes
 
 _LOGIN_REFUSALS = (134, 135)  # bad user name or password; not authorised
 
@@ -27,8 +27,7 @@ class Remarks(logging.Logger):
 
 
 def explain(error: Exception, remarks: Remarks) -> Exception:
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
+    error = next(cause for cause in causes(error) if isinstance(cause, Exception))
     if isinstance(error, MqttConnectError) and error.rc in _LOGIN_REFUSALS:
         return BrokerLoginError("it refused the user name, password or certificate")
     if isinstance(error, aiomqtt.MqttError):

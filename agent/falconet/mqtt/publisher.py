@@ -56,6 +56,11 @@ class Publisher:
         self._progress = asyncio.Event()
         self.retain("status", ONLINE)
 
+    @property
+    def mishaps(self) -> int:
+        """Grows whenever a message that was sent at most once may have been lost."""
+        return max(0, self.connections - 1) + self.backlog.dropped
+
     def retain(self, topic: str, payload: bytes) -> None:
         self.backlog.retain(topic, payload)
         self._work.set()

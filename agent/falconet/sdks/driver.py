@@ -33,14 +33,16 @@ class Launch:
 
 
 def known_drivers(configured: Sequence[Driver], state_dir: Path) -> list[Driver]:
-    """The best first: the config's, the agent's own SDKs, and installed environments.
+    """From the config, else the agent's own SDKs, else installed environments; the best first.
 
-    Those come last so that installing an old SDK for a stick does not move the CPU's models to it.
+    The best are those that bear a backend's own name, so that adding an old SDK for a stick does
+    not move the CPU's models to it.
     """
     by_name: dict[str, Driver] = {}
     for driver in (*configured, *_own(), *_installed(state_dir)):
         by_name.setdefault(driver.name, driver)
-    return list(by_name.values())
+    namesakes = [by_name.pop(name) for name in backend_names() if name in by_name]
+    return [*namesakes, *by_name.values()]
 
 
 async def launch_of(driver: Driver) -> Launch:

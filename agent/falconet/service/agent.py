@@ -6,7 +6,7 @@ from functools import partial
 
 from falconet.cameras.camera import Camera, Health, Shot, Stamp, State
 from falconet.config.schema import Config
-from falconet.errors import CameraError, ConfigError, FalconetError
+from falconet.errors import CameraError, ConfigError, FalconetError, causes
 from falconet.inference.loaded import Answer
 from falconet.inference.runner import Runner, open_box
 from falconet.inference.scheduler import Share
@@ -84,7 +84,8 @@ class Agent:
     async def _keep_model(self, runner: Runner) -> None:
         try:
             await runner.run(patient=not self._once)
-        except FalconetError as error:
+        except* FalconetError as errors:
+            error = next(causes(errors))
             raise type(error)(f"model {runner.name}: {error}") from None
 
     async def _watch(self, name: str) -> None:
@@ -115,13 +116,15 @@ class Agent:
         async def emit(stamp: Stamp, answer: Answer, latency: float) -> None:
             result = messages.result(self._config.agent.id, camera, model, stamp, answer, latency)
             payload = messages.encode(result)
-            if wanted.passes(answer.fields):
+            if wanted.passes(answer.fields, 0 if lossless else self._publisher.mishaps):
                 if lossless:
                     await self._publisher.deliver(topic, payload, DELIVERY_SECONDS)
                 else:
                     self._publisher.send(topic, payload)
-            if self._jsonl:
-                await self._jsonl.write(payload, required=self._once)
+            if self._jsonl and self._once:
+                await self._jsonl.write(payload)
+            elif self._jsonl:
+                self._jsonl.offer(payload)
 
         return Lane(self._runners[model], share, lossless, emit)
 

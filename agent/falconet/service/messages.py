@@ -92,12 +92,13 @@ class PublishFilter:
 
     def __init__(self, rule: Publish) -> None:
         self._rule = rule
-        self._last: Counter[str] | None = None
+        self._last: tuple[Counter[str], int] | None = None
 
-    def passes(self, fields: Payload) -> bool:
+    def passes(self, fields: Payload, mishaps: int = 0) -> bool:
+        """When `mishaps` has grown, the last change may have been lost, so it is said again."""
         if self._rule == "changes":
             # The order of a classifier's runners-up flickers; only its winner counts.
             found = findings(fields)[: 1 if "classes" in fields else None]
-            last, self._last = self._last, Counter(item["label"] for item in found)
+            last, self._last = self._last, (Counter(item["label"] for item in found), mishaps)
             return last != self._last
         return self._rule == "always" or (self._rule == "detections" and bool(findings(fields)))

@@ -56,6 +56,7 @@ class Stats:
             "fps": round(self._rate(camera, "frames"), 2),
             "frames": camera.frames,
             "skipped": camera.skipped,
+            "dropped": camera.dropped,
             "damaged": camera.damaged,
             "failures": camera.failures,
             "models": {name: self._lane(lane) for name, lane in lanes.items()},

@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from ..options import Reader
     from ..protocol import Message
 
+UNSEEN = "unseen"
+"""A Found with the ID `<kind>:unseen` is no device: its reason says why the SDK sees none."""
+
 
 class DeviceLostError(Exception):
     """The device is gone, busy or needs attaching anew. A fresh worker may succeed."""
@@ -49,7 +52,7 @@ class Job:
     cache_dir: str | None = None
     """A folder for what is compiled, unique to this model, device, options and SDK version."""
     size: tuple[int, int] | None = None
-    """The width and height to fix, if a picture input's are free and the device needs them fixed."""
+    """The width and height for a picture input with free sides, if the device needs them fixed."""
 
 
 class Backend(ABC):

@@ -11,10 +11,9 @@ import re
 from dataclasses import dataclass
 from typing import Mapping
 
-from ..backends.base import DeviceFaultError, DeviceLostError, Found
+from ..backends.base import UNSEEN, DeviceFaultError, DeviceLostError, Found
 
 SIMULATOR = "ipu:model"
-UNSEEN = "ipu:unseen"
 """Listed in place of the IPUs when the SDK sees none, to carry the cause."""
 
 _NOT_SET = ("", "N/A")
@@ -102,7 +101,7 @@ def found(obstacle: str | None = None) -> list[Found]:
     try:
         ipus = visible()
     except DeviceLostError as error:
-        return [Found(UNSEEN, "Graphcore IPU", reason=str(error))]
+        return [Found(f"ipu:{UNSEEN}", "Graphcore IPU", reason=str(error))]
     return [
         Found(
             ipu.id,
