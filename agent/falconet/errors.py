@@ -52,6 +52,10 @@ class WorkerError(FalconetError):
     """A worker process crashed, hung or could not be started."""
 
 
+class BystanderError(WorkerError):
+    """A shared worker was lost while it ran another model."""
+
+
 class DeviceFaultError(WorkerError):
     """A backend says that its device needs an operator."""
 

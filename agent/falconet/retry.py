@@ -24,30 +24,33 @@ class Retry:
     def __init__(
         self, log: FilteringBoundLogger, event: str, clock: Callable[[], float] = time.monotonic
     ) -> None:
-        self.streak = 0
-        """Failures since the last lasting recovery."""
+        self._streak = 0
         self._log = log
         self._event = event
         self._clock = clock
-        self._delay = FIRST_DELAY
         self._up_since: float | None = None
         self._reason: str | None = None
+
+    @property
+    def streak(self) -> int:
+        """Failures since the last lasting recovery."""
+        up = self._up_since is not None and self._clock() - self._up_since >= STABLE_AFTER
+        return 0 if up else self._streak
 
     def succeeded(self) -> None:
         if self._up_since is None:
             self._up_since = self._clock()
             self._reason = None
 
-    def failed(self, error: Exception) -> float:
-        """The seconds to wait before the next try."""
-        if self._up_since is not None and self._clock() - self._up_since >= STABLE_AFTER:
-            self._delay, self.streak = FIRST_DELAY, 0
-        self._up_since = None
-        self.streak += 1
+    def failed(self, error: Exception, delay: float | None = None) -> float:
+        """The seconds to wait before the next try; about `delay`, if the caller knows better."""
+        before = self.streak
+        self._streak, self._up_since = before + 1, None
         expected = isinstance(error, FalconetError)
-        delay = (error.retry_after if isinstance(error, FalconetError) else None) or self._delay
+        if delay is None:
+            usual = min(FIRST_DELAY * 2 ** min(before, 16), LONGEST_DELAY)
+            delay = (error.retry_after if isinstance(error, FalconetError) else None) or usual
         delay *= random.uniform(1 - JITTER, 1)
-        self._delay = min(self._delay * 2, LONGEST_DELAY)
 
         reason = reason_of(error)
         log = self._log.bind(reason=reason, retry_in=round(delay, 1))

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from falconet.errors import WorkerError
+from falconet.inference.record import RETURN_SECONDS
 from falconet.sdks.driver import Driver
 from falconet_drivers.backends.base import Found
 from falconet_drivers.inventory import Probe, merge
@@ -77,6 +78,43 @@ def test_a_stick_that_another_program_has_is_left_alone_until_it_is_free(start, 
     eventually(lambda: states(heard).get(stick.id) == "in_use")
     stick.reset()
     assert heard.wait(RESULTS)[0]["device"] == stick.id
+
+
+def test_a_stick_waits_for_another_s_boot_but_not_for_its_compile(start, heard, toys, bed):
+    slow = bed.plug("2")
+    toys.set(slow.id, compiling=True)
+    start(models={"n": toys.model(slow.id), "m": toys.model("vpu:1-3")}, env=toys.env | bed.env)
+    eventually(lambda: "compiling" in (heard.state("models/n", "loading")["reason"] or ""))
+    quick = bed.plug("3")
+    heard.state("models/m", "loading")
+    time.sleep(1.5)
+    assert toys.loads(quick.id) == []
+    slow.boot()
+    assert heard.wait(RESULTS)[0]["device"] == quick.id
+    assert toys.loads(slow.id) == []
+
+
+def test_a_once_run_ends_when_its_only_stick_is_unplugged(start, heard, toys, bed):
+    stick = bed.plug("2")
+    toys.set(stick.id, seconds=0.3)
+    agent = start("--once", models={"m": toys.model(stick.id)}, env=toys.env | bed.env)
+    heard.wait(RESULTS)
+    stick.unplug()
+    assert agent.process.wait(40) == 2
+    assert f"falconet: model m: {stick.id} is not present" in agent.log
+
+
+def test_a_stick_that_refused_the_model_gets_another_chance_when_replugged(start, heard, toys, bed):
+    stick = bed.plug("2")
+    toys.set(stick.id, refuses="out of memory")
+    start(models={"m": toys.model("vpu")}, env=toys.env | bed.env)
+    heard.state("models/m", "failed")
+    time.sleep(RETURN_SECONDS)
+    stick.unplug()
+    heard.state("models/m", "waiting")
+    toys.set(stick.id)
+    bed.plug("2")
+    assert heard.wait(RESULTS)
 
 
 def test_sticks_are_listed_with_the_reason_until_the_real_plugin_is_there(tmp_path, bed):

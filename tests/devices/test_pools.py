@@ -1,11 +1,18 @@
 """Pools, fallbacks and `auto`, with real workers that are really killed."""
 
+import hashlib
 import itertools
+import shutil
 from collections import Counter
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from rig import eventually, media
+from falconet.devices.names import kinds_in
+from falconet.inference.placement import Role, Target, options_for
+from falconet_drivers.backends.openvino import OpenVino
+from rig import eventually, graphs, media
 from rig.agents import falconet, has_ended, json_lines, write_config
 
 RESULTS = "results/cam/m"
@@ -193,3 +200,62 @@ def test_the_compile_cache_is_by_model_device_and_not_by_run(
     assert first == again
     assert len({first, changed, toys.loads("gpu:b")[0][1]}) == 3
     assert first.startswith(f"{state_dir}/compiled/v1/")
+
+
+def test_a_model_that_kills_a_shared_worker_is_the_only_one_quarantined(
+    start, heard, toys, colours, tmp_path
+):
+    toys.set("ipu:x-0")
+    poison = shutil.copy(colours["source"], tmp_path / "poison.onnx")
+    start(models={"m": toys.model("ipu"), "bad": toys.model("ipu", source=poison)}, env=toys.env)
+    eventually(lambda: "quarantined" in (heard.state("models/bad", "failed")["reason"]))
+    assert heard.more(RESULTS, 75)
+    assert not any("quarantined" in (message["reason"] or "") for message in heard.all("models/m"))
+
+
+def test_a_one_shot_command_ends_although_its_devices_fail_in_turns(toys, colours, clip):
+    toys.set("gpu:a", dies="no")
+    toys.set("gpu:b", dies="no")
+    assert falconet("infer", colours["source"], clip, "-d", "gpu", env=toys.env).returncode == 2
+    assert len(toys.loads("gpu:a")) == len(toys.loads("gpu:b")) == 3
+
+
+@pytest.mark.parametrize("pinned", [True, False])
+def test_a_file_that_changes_never_runs_under_the_old_hash(start, heard, colours, tmp_path, pinned):
+    source = shutil.copy(colours["source"], tmp_path / "m.onnx")
+    old = hashlib.sha256(source.read_bytes()).hexdigest()
+    agent = start(models={"m": colours | {"source": source, "sha256": old if pinned else None}})
+    heard.wait(RESULTS)
+    graphs.constant_model(source, {"y": np.array([[0, 0, 9]])})
+    agent.worker().kill()
+    new = hashlib.sha256(source.read_bytes()).hexdigest()
+    if pinned:
+        eventually(lambda: f"has the sha256 {new}" in heard.state("models/m", "failed")["reason"])
+        shutil.copy(colours["source"], source)
+    else:
+        eventually(lambda: heard.state("models/m", "ready")["sha256"] == new)
+    answers = {result["classes"][0]["label"] for result in heard.more(RESULTS, 15)}
+    assert answers == ({"red", "green", "blue"} if pinned else {"blue"})
+
+
+def test_a_fallback_is_not_bound_by_what_is_meant_for_the_pool(start, heard, colours):
+    stick = {"backend": "openvino", "options": "enable_vpu_fast_compile|true precision|float16"}
+    ipu = {"backend": "popart", "options": {"precision": "FP16"}}
+    models = {"m": stick | {"devices": "vpu"}, "n": ipu | {"devices": "ipu"}}
+    start(models={name: colours | model | {"fallback": "cpu"} for name, model in models.items()})
+    assert heard.wait(RESULTS)[0]["device"] == heard.wait("results/cam/n")[0]["device"] == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("kind", "role", "listed", "keys"),
+    [
+        ("vpu", Role.POOL, ["vpu:1-2", "CPU"], {"enable_vpu_fast_compile", "precision"}),
+        ("cpu", Role.FALLBACK, ["vpu:1-2", "CPU"], {"num_of_threads"}),
+        ("cpu", Role.AUTO, ["auto"], {"num_of_threads", "precision"}),
+        ("vpu", Role.POOL, ["MYRIAD.1.2-ma2480"], set(OpenVino.options)),  # for it to refuse one
+    ],
+)
+def test_each_device_gets_the_options_that_are_for_it(kind, role, listed, keys):
+    target = Target(kind, role, SimpleNamespace(kind=kind))
+    given = dict.fromkeys(OpenVino.options, "1")
+    assert options_for(given, OpenVino.option_kinds, target, kinds_in(listed)).keys() == keys

@@ -1,6 +1,7 @@
 """What the names in a model's `devices` mean."""
 
 import re
+from collections.abc import Sequence
 
 from falconet.spelling import choose
 from falconet_drivers.inventory import Device
@@ -10,15 +11,28 @@ KINDS = ("cpu", "gpu", "npu", "vpu", "ipu")
 EXCLUSIVE_KINDS = ("vpu", "ipu")
 SIMULATORS = ("ipu:model",)
 
-_ALIAS_STEMS = ("myriad", "cuda")
+_ALIAS_STEMS = {"myriad": "vpu", "cuda": "gpu"}
 
 
 def check_device_name(name: str) -> str:
     """Refuse what no box could ever answer to, since the service would wait for it for ever."""
-    stem = choose(re.split(r"[:.-]", name)[0], (AUTO, *KINDS, *_ALIAS_STEMS), "kind of device")
+    stem = choose(_stem(name), (AUTO, *KINDS, *_ALIAS_STEMS), "kind of device")
     if stem == AUTO and name.lower() != AUTO:
         raise ValueError("auto takes no list; to share the load, list the devices themselves")
     return {"myriad": "vpu", AUTO: AUTO}.get(name.lower(), name)
+
+
+def kinds_in(names: Sequence[str]) -> set[str]:
+    """What these names may stand for, present or not."""
+    return (
+        set(KINDS)
+        if AUTO in names
+        else {_ALIAS_STEMS.get(stem, stem) for stem in map(_stem, names)}
+    )
+
+
+def _stem(name: str) -> str:
+    return re.split(r"[:.-]", name)[0].lower()
 
 
 def answers_to(device: Device, name: str) -> bool:

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 
 import structlog
 
@@ -13,6 +13,7 @@ from falconet.devices.names import is_exclusive
 from falconet.errors import DeviceError
 from falconet.sdks.driver import Driver
 from falconet.workers.worker import Worker, start_worker
+from falconet_drivers.hardware import usb
 from falconet_drivers.inventory import Device
 from falconet_drivers.slots import Slot
 
@@ -22,6 +23,8 @@ SLOTS = 2
 PROOF_SLOT = SLOTS  # one more, for loading, since callers may hold the others
 WARM_INFERENCES = 10  # runtimes take their working memory over the first few
 MEMORY_CHECK_SECONDS = 1.0
+BOOT_SECONDS = 30.0  # the SDK itself gives up after 15
+BOOT_POLL_SECONDS = 0.5
 
 
 class Host:
@@ -77,10 +80,13 @@ class _Shared:
         return self.host is None or not (self.host.worker.failure or self.host.leaking.is_set())
 
 
+def _is_booted(device: Device) -> bool:
+    return any(stick.id == device.id and stick.in_use for stick in usb.sticks())
+
+
 class Hosts:
     def __init__(self, inventory: Inventory, leak_limit_mb: int) -> None:
-        # The SDK finds the stick that it booted by comparing the bus before and after.
-        self.stick_boot = asyncio.Lock()
+        self._stick_boot = asyncio.Lock()
         self._inventory = inventory
         self._leak_limit = leak_limit_mb << 20
         self._shared: dict[str, _Shared] = {}
@@ -88,6 +94,32 @@ class Hosts:
     def holder_of(self, device: Device) -> Driver | None:
         host = self._shared[device.id].host if device.id in self._shared else None
         return host.driver if host else None
+
+    @asynccontextmanager
+    async def booting(self, device: Device) -> AsyncIterator[None]:
+        """Sticks boot one at a time: the SDK finds its own by comparing the bus before and after.
+
+        The next may start as soon as this one is up, and need not sit out its compile.
+        """
+
+        async def hold_until_booted() -> None:
+            async with self._stick_boot:
+                our_turn.set()
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(BOOT_SECONDS):
+                        while not await asyncio.to_thread(_is_booted, device):  # noqa: ASYNC110
+                            await asyncio.sleep(BOOT_POLL_SECONDS)
+
+        if device.kind != "vpu" or await asyncio.to_thread(_is_booted, device):
+            yield
+            return
+        our_turn = asyncio.Event()
+        holder = asyncio.create_task(hold_until_booted())
+        try:
+            await our_turn.wait()
+            yield
+        finally:
+            holder.cancel()
 
     @asynccontextmanager
     async def host(self, device: Device, driver: Driver) -> AsyncIterator[Host]:

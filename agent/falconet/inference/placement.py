@@ -63,6 +63,27 @@ def targets(
     return list(found.values())
 
 
+def options_for(
+    options: Mapping[str, str],
+    option_kinds: Mapping[str, Sequence[str]],
+    target: Target,
+    listed_kinds: set[str],
+) -> dict[str, str]:
+    """An option for one kind of device stays away from the others, if that kind is listed.
+
+    One that no listed device is for goes to the pool all the same, whose backend then refuses it.
+    """
+    kind = target.device.kind if target.device else None
+
+    def applies(key: str) -> bool:
+        kinds = option_kinds.get(key.lower(), ())
+        if kind in kinds:
+            return True
+        return target.role is not Role.FALLBACK and not listed_kinds.intersection(kinds)
+
+    return {key: value for key, value in options.items() if applies(key)}
+
+
 def serving(
     wanted: Sequence[Target],
     conditions: Mapping[str, Condition],

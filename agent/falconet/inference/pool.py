@@ -7,24 +7,25 @@ device has come or its worker leaks, serves until its successor is ready.
 
 import asyncio
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 from structlog.typing import FilteringBoundLogger
 
 from falconet.devices.inventory import Inventory
-from falconet.devices.names import is_exclusive
+from falconet.devices.names import answers_to, is_exclusive, kinds_in
 from falconet.errors import DeviceError, FalconetError, ModelError, WorkerError
 from falconet.inference import placement
 from falconet.inference.hosts import Hosts
 from falconet.inference.loaded import Blueprint
 from falconet.inference.placement import Condition, Role, Target
-from falconet.inference.record import Record
+from falconet.inference.record import RETURN_SECONDS, Record
 from falconet.inference.replica import Replica
 from falconet.inference.scheduler import Scheduler
 from falconet.inference.status import Placement, State, Status, summarise
 from falconet.sdks.driver import Driver
 from falconet.tasks import wait_at_most
+from falconet_drivers.backends import backend_class
 from falconet_drivers.inventory import READY, Device
 
 
@@ -39,11 +40,18 @@ class Box:
 
 class Pool:
     def __init__(
-        self, plan: Blueprint, box: Box, log: FilteringBoundLogger, report: Callable[[Status], None]
+        self,
+        plan: Blueprint,
+        reread: Callable[[], Awaitable[Blueprint | None]],
+        box: Box,
+        log: FilteringBoundLogger,
+        report: Callable[[Status], None],
     ) -> None:
         self.serving: list[Replica] = []
         self.restarts = 0
         self._plan = plan
+        self._reread = reread
+        self._patient = True
         self._box = box
         self._log = log
         self._report = report
@@ -55,6 +63,7 @@ class Pool:
 
     async def run(self, patient: bool) -> None:
         """Runs until closed. Unless `patient`, raises when no device is left to try."""
+        self._patient = patient
         self._box.inventory.listeners.append(self._wake.set)
         try:
             async with asyncio.TaskGroup() as lives:
@@ -84,11 +93,12 @@ class Pool:
         for replica in self._replicas:
             if replica.is_leaking and is_exclusive(replica.device):
                 replica.retire()  # its successor can start only when it has gone
+        self._forget_the_unplugged()
         passed_over = [device.id for device in survey.devices if self._is_out(device)]
         wanted = placement.targets(config.devices, config.fallback, survey, passed_over)
         for target in wanted:
             if target.device and self._needs_a_replica(target.device):
-                self._start(target.device, lives)
+                self._start(target, target.device, lives)
 
         placements = [self._placement(target) for target in wanted]
         conditions = {r.device.id: Condition.READY for r in self._replicas if r.is_ready}
@@ -102,6 +112,14 @@ class Pool:
         identities = [replica.model.identity for replica in self.serving if replica.model]
         return summarise(self._plan.file.sha256, identities, placements)
 
+    def _forget_the_unplugged(self) -> None:
+        """Plugging a device in again is the operator's way to give it another chance."""
+        present = {device.id for device in self._box.inventory.survey.devices}
+        present |= {replica.device.id for replica in self._replicas}
+        for name, record in list(self._records.items()):
+            if name not in present and time.monotonic() > record.failed_at + RETURN_SECONDS:
+                del self._records[name]
+
     def _on(self, name: str) -> list[Replica]:
         return [r for r in self._replicas if r.device.id == name and not r.leaving]
 
@@ -111,7 +129,10 @@ class Pool:
 
     def _drivers(self, device: Device) -> list[Driver]:
         survey = self._box.inventory.survey
-        able = survey.drivers_for(device, self._plan.config.backend, self._plan.file.format)
+        config, model_format = self._plan.config, self._plan.file.format
+        able = survey.drivers_for(device, config.backend, model_format)
+        if not able and any(answers_to(device, name) for name in config.fallback):
+            able = survey.drivers_for(device, None, model_format)  # PopART has no CPU to offer
         holder = self._box.hosts.holder_of(device)
         return [holder] if holder in able else able
 
@@ -132,17 +153,32 @@ class Pool:
             and device.state == READY
             and bool(self._drivers(device))
             and (record is None or record.due <= time.monotonic())
+            and (self._patient or not (record and record.hopeless))
         )
 
-    def _start(self, device: Device, lives: asyncio.TaskGroup) -> None:
+    def _start(self, target: Target, device: Device, lives: asyncio.TaskGroup) -> None:
         record = self._records.setdefault(device.id, Record(device.id, self._log))
         replica = Replica(device, record.driver(self._drivers(device)), self._changed)
         self._replicas.append(replica)
-        lives.create_task(self._live(replica, record))
+        lives.create_task(self._live(replica, record, self._plan_for(target, replica.driver)))
 
-    async def _live(self, replica: Replica, record: Record) -> None:
+    def _plan_for(self, target: Target, driver: Driver) -> Blueprint:
+        config = self._plan.config
         try:
-            await replica.live(self._plan, self._box.hosts)
+            option_kinds = backend_class(driver.backend).option_kinds
+        except Exception:  # a plugin that only its own interpreter can import
+            option_kinds = {}
+        listed = kinds_in([*config.devices, *config.fallback])
+        options = placement.options_for(config.options, option_kinds, target, listed)
+        return replace(self._plan, config=config.model_copy(update={"options": options}))
+
+    async def _live(self, replica: Replica, record: Record, plan: Blueprint) -> None:
+        try:
+            # A worker reads the files as they are now, which may not be what was hashed.
+            if await self._reread() != self._plan:
+                self.close()
+                return
+            await replica.live(plan, self._box.hosts)
             self.restarts += replica.is_leaking
         except Exception as error:
             self.restarts += isinstance(error, WorkerError)
@@ -202,12 +238,13 @@ class Pool:
 
     def _verdict(self, status: Status) -> FalconetError | None:
         entries = status.placements
-        records = [self._records.get(entry.device) for entry in entries]
-        if self._box.inventory.survey.pending and not any(records):
+        if self._box.inventory.survey.pending and not self._records:
             return None
         absent = [e.reason for e in entries if e.state is Condition.ABSENT and e.role is Role.POOL]
         if absent and self._starting and not self._plan.config.fallback:
             return DeviceError("; ".join(filter(None, absent)))
-        if self._replicas or any(record and not record.hopeless for record in records):
+        if self._replicas or any(
+            r.is_worth_waiting_for(time.monotonic()) for r in self._records.values()
+        ):
             return None
         return (DeviceError if status.state is State.WAITING else ModelError)(status.reason)

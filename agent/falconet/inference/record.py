@@ -5,14 +5,17 @@ from collections.abc import Sequence
 
 from structlog.typing import FilteringBoundLogger
 
-from falconet.errors import DeviceFaultError, UnusableModelError, WorkerError
+from falconet.errors import BystanderError, DeviceFaultError, UnusableModelError, WorkerError
 from falconet.inference.placement import Condition
-from falconet.retry import Retry, reason_of
+from falconet.retry import FIRST_DELAY, Retry, reason_of
 from falconet.sdks.driver import Driver
 
 QUARANTINE_AFTER = 3  # deaths, with no lasting recovery between
-# A refusal seldom passes, and each try boots the device and pauses the other models on it.
+# Each try may boot the device, fill a core, and pause or kill the other models on it.
+QUARANTINE_SECONDS = (2.0, 8.0, 30.0, 120.0, 600.0)
 REFUSED_SECONDS = 900.0
+# A stick whose worker has died leaves the bus and returns by itself within this time.
+RETURN_SECONDS = 10.0
 
 
 class Record:
@@ -20,7 +23,7 @@ class Record:
         self.error: Exception | None = None
         self.condition = Condition.FAILED
         self.reason: str | None = None
-        self.due = 0.0
+        self.failed_at = self.due = -float("inf")
         self.hopeless = False
         """For a run that must end: trying again would change nothing."""
         self._device = device
@@ -34,6 +37,10 @@ class Record:
             self._refusals.clear()
         return next(driver for driver in able if driver.name not in self._refusals)
 
+    def is_worth_waiting_for(self, now: float) -> bool:
+        """Its next try is to come, or its device may still return for it."""
+        return not self.hopeless and now < self.due + RETURN_SECONDS
+
     def loaded(self) -> None:
         self._retry.succeeded()
         self.error, self.reason, self.hopeless = None, None, False
@@ -41,22 +48,33 @@ class Record:
     def failed(
         self, error: Exception, driver: Driver, able: Sequence[Driver], answered: bool
     ) -> None:
-        delay, reason = self._retry.failed(error), reason_of(error)
+        self.failed_at = time.monotonic()
+        self.error, self.condition, self.reason = error, Condition.FAILED, reason_of(error)
+        if isinstance(error, BystanderError):
+            self.due = self.failed_at + FIRST_DELAY
+            return
         died = isinstance(error, WorkerError)
         self._barren_deaths = 0 if answered else self._barren_deaths + died
-        self.hopeless = not died or self._barren_deaths >= QUARANTINE_AFTER
-        self.error, self.condition = error, Condition.FAILED
-        if isinstance(error, DeviceFaultError) or (died and self._retry.streak >= QUARANTINE_AFTER):
-            self.condition = Condition.QUARANTINED
-            self.hopeless |= isinstance(error, DeviceFaultError)
-            reason = f"{self._device} is quarantined: {reason}"
-        elif died:
-            reason = f"{self._device}: {reason}"
-        if isinstance(error, UnusableModelError) or self._barren_deaths >= QUARANTINE_AFTER:
-            self._refusals[driver.name] = reason
-            reason = "; ".join(dict.fromkeys(self._refusals.values()))
+        worn_out = self._barren_deaths >= QUARANTINE_AFTER
+        self.hopeless = not died or worn_out or isinstance(error, DeviceFaultError)
+        delay = self._judge_death(error) if died else None
+        if worn_out or isinstance(error, UnusableModelError):
+            self._refusals[driver.name] = self.reason
+            self.reason = "; ".join(dict.fromkeys(self._refusals.values()))
             if any(other.name not in self._refusals for other in able):
-                self.error, self.hopeless, self._barren_deaths, delay = None, False, 0, 0
+                self.error, self.hopeless, self._barren_deaths, delay = None, False, 0, 0.0
             elif not died:
                 delay = REFUSED_SECONDS
-        self.reason, self.due = reason, time.monotonic() + delay
+        self.due = self.failed_at + self._retry.failed(error, delay)
+
+    def _judge_death(self, error: Exception) -> float | None:
+        """The time in quarantine, if it is to go there."""
+        beyond = self._retry.streak + 1 - QUARANTINE_AFTER
+        if beyond < 0 and not isinstance(error, DeviceFaultError):
+            self.reason = f"{self._device}: {self.reason}"
+            return None
+        self.condition = Condition.QUARANTINED
+        self.reason = f"{self._device} is quarantined: {self.reason}"
+        if isinstance(error, DeviceFaultError):
+            return None
+        return QUARANTINE_SECONDS[min(beyond, len(QUARANTINE_SECONDS) - 1)]

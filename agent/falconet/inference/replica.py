@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 from falconet.devices.names import is_exclusive
-from falconet.errors import InferenceError, WorkerError
+from falconet.errors import BystanderError, InferenceError, WorkerError
 from falconet.inference.hosts import Host, Hosts
 from falconet.inference.loaded import LOAD_SECONDS, Answer, Blueprint, LoadedModel, load_model
 from falconet.preprocess import Frame
@@ -73,16 +73,18 @@ class Replica:
             try:
                 await self._load(plan, hosts, host, number)
                 await self._serve(host)
-            except Exception:
+            except Exception as error:
                 self.leaving = True
                 await self._unload(host, number)
+                # A faulty device is every model's trouble; a crash is only the running one's.
+                if type(error) is WorkerError and host.worker.culprit not in (None, number):
+                    raise BystanderError(f"{error}, while it ran another model") from None
                 raise
             await self._unload(host, number)
 
     async def _load(self, plan: Blueprint, hosts: Hosts, host: Host, number: int) -> None:
-        booting = hosts.stick_boot if self.device.kind == "vpu" and not number else nullcontext()
         try:
-            async with host.loading, booting:
+            async with host.loading, hosts.booting(self.device):
                 self._changed()
                 self.model = await load_model(plan, host, number)
                 self.seconds = self.model.proof_seconds

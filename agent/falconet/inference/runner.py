@@ -4,14 +4,15 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import structlog
 
 from falconet.config.schema import Config, ModelConfig
 from falconet.devices.inventory import Inventory
-from falconet.errors import InferenceError, ModelError, WorkerError
+from falconet.errors import InferenceError, ModelError, UnusableModelError, WorkerError
 from falconet.inference.hosts import Hosts
 from falconet.inference.loaded import Answer, Blueprint
 from falconet.inference.pool import Box, Pool
@@ -83,7 +84,7 @@ class Runner:
                 continue
             await self._box.inventory.first_answers(plan.file.format)
             self._past_restarts = self.restarts
-            self._pool = Pool(plan, self._box, self._log, self._become)
+            self._pool = Pool(plan, partial(self._reread, plan), self._box, self._log, self._become)
             async with background(self._close_when_mended(self._pool, plan)):
                 await self._pool.run(patient)
 
@@ -92,8 +93,21 @@ class Runner:
         while True:
             await asyncio.sleep(REREAD_SECONDS)
             with suppress(ModelError):
-                if self.status.state is State.FAILED and await self._blueprint() != plan:
+                if self.status.state is State.FAILED and await self._reread(plan) != plan:
                     pool.close()
+
+    async def _reread(self, plan: Blueprint) -> Blueprint | None:
+        """As it is on the disk now, or None if it has left the store."""
+        try:
+            # What is in the store does not change, and must not be downloaded again and again.
+            if isinstance(self._config.source, Path):
+                return await self._blueprint()
+            if not await asyncio.to_thread(plan.file.path.exists):
+                return None
+            card = await asyncio.to_thread(read_card, plan.file.folder, self._config.labels)
+            return replace(plan, card=card)
+        except UnusableModelError as error:  # which would pass for a device's refusal
+            raise ModelError(*error.args) from None
 
     async def _blueprint(self) -> Blueprint:
         config = self._config

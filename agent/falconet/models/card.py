@@ -13,7 +13,9 @@ MAX_LABELS = 200_000
 MAX_SIDE = 4096
 
 Triple = tuple[float, float, float]
-_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Level = Annotated[float, Field(ge=-1000, le=1000)]
+_Mean = tuple[_Level, _Level, _Level]
+_Positive = Annotated[float, Field(ge=1e-4, le=1000)]
 _Spread = tuple[_Positive, _Positive, _Positive]
 _Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 _Fraction = Annotated[float, Field(gt=0, le=1)]
@@ -35,7 +37,7 @@ class Card:
 
 class _Timm(BaseModel):
     input_size: tuple[int, _Side, _Side]
-    mean: Triple
+    mean: _Mean
     std: _Spread
     crop_pct: _Fraction | None = None
 
@@ -55,7 +57,7 @@ class _Size(BaseModel):
 
 class _Processor(BaseModel):
     do_normalize: bool = True
-    image_mean: Triple | None = None
+    image_mean: _Mean | None = None
     image_std: _Spread | None = None
     size: _Side | _Size | None = None
     max_size: _Side | None = None

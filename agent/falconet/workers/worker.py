@@ -32,12 +32,15 @@ class _Request:
     reply: "asyncio.Future[Message | None]"
     seconds: float
     while_busy: bool
+    model: int | None
 
 
 class Worker:
     def __init__(self, name: str, child: Child, writer: asyncio.StreamWriter) -> None:
         self.pid = child.process.pid
         self.failure: WorkerError | None = None
+        self.culprit: int | None = None
+        """The model that it was busy with when it was lost."""
         self.working_since: float | None = None
         """When it began the request that it is on."""
         self._name = name
@@ -51,7 +54,8 @@ class Worker:
         """Raises InferenceError if the backend refuses, and WorkerError if the worker is lost."""
         reply = None
         if self.failure is None:
-            request = _Request(asyncio.get_running_loop().create_future(), seconds, while_busy)
+            future = asyncio.get_running_loop().create_future()
+            request = _Request(future, seconds, while_busy, message.get("model"))
             self._pending.append(request)
             self._writer.write(protocol.encode(message))
             if len(self._pending) == 1:
@@ -71,6 +75,7 @@ class Worker:
     def give_up(self, how: str, kind: type[WorkerError] = WorkerError) -> None:
         if self.failure is None:
             self.failure = kind(f"the {self._name} worker {how}")
+            self.culprit = self._pending[0].model if self._pending else None
             self._failed.set()
         while self._pending:
             self._settle(None)

@@ -69,6 +69,8 @@ class Backend(ABC):
     formats: ClassVar[Sequence[str]]
     """Of model: onnx, ir, paddle, tflite, graphdef, savedmodel."""
     options: ClassVar[Mapping[str, Reader]]
+    option_kinds: ClassVar[Mapping[str, Sequence[str]]] = {}
+    """The kinds of device that an option is for. One that is left out goes to the whole pool."""
 
     inputs: list[Message]
     """`name`, `dtype` and `shape` of each, with None for a dimension that is still free."""
@@ -93,3 +95,13 @@ class Backend(ABC):
 
     def close(self) -> None:  # noqa: B027 - most SDKs let go when the object does
         """Free what the model holds on the device."""
+
+    @classmethod
+    def check_options(cls, job: Job) -> None:
+        """Refuses those that are for another kind of device."""
+        kind = job.device.partition(":")[0]
+        fitting = [name for name in cls.options if kind in cls.option_kinds.get(name, (kind,))]
+        for name in job.options:
+            if name not in fitting:
+                choices = ", ".join(fitting)
+                raise ValueError(f"option {name!r} is not for {job.device}, which takes {choices}")

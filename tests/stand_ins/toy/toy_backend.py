@@ -57,6 +57,8 @@ class Toy(Backend):
             attach(job.device)
         while self.settings().get("compiling"):
             time.sleep(0 if self.settings()["compiling"] == "busy" else 0.1)
+        if Path(job.path).name == "poison.onnx":
+            os.abort()
         if "refuses" in self.settings():
             raise ValueError(self.settings()["refuses"])
         with Path(os.environ["TOY_BOX"], "loads").open("a") as loads:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -34,6 +34,13 @@ class OnnxRuntime(Backend):
         "cudnn_conv_algo_search": one_of("EXHAUSTIVE", "HEURISTIC", "DEFAULT"),
         "do_copy_in_default_stream": boolean,
         "trt_fp16_enable": boolean,
+    }
+    option_kinds: ClassVar[Mapping[str, Sequence[str]]] = {
+        "num_of_threads": ("cpu",),
+        "set_denormal_as_zero": ("cpu",),
+        "cudnn_conv_algo_search": ("gpu",),
+        "do_copy_in_default_stream": ("gpu",),
+        "trt_fp16_enable": ("gpu",),
     }
 
     @classmethod

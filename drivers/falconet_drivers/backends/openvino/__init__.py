@@ -43,6 +43,9 @@ class OpenVino(Backend):
     kinds = ("cpu", "gpu", "npu", "vpu")
     formats: ClassVar[Sequence[str]] = tuple(FORMATS)
     options: ClassVar[Mapping[str, Reader]] = settings.OPTIONS
+    option_kinds: ClassVar[Mapping[str, Sequence[str]]] = {
+        key: (kind,) for key, kind in settings.ONLY_FOR.items()
+    }
 
     @classmethod
     def version(cls) -> str:

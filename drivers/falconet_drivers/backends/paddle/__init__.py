@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from . import first_free, program
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_OPTIONS_OF = {"cpu": ("num_of_threads", "onednn"), "ipu": ("precision", "half_partials")}
 _SHAPES_KEPT = 8  # oneDNN otherwise keeps kernels for every shape that it has ever seen
 _ENVIRONMENT = {
     "GLOG_minloglevel": "2",  # errors only, so that the end of stderr says why a worker died
@@ -37,6 +36,12 @@ class Paddle(Backend):
         "onednn": boolean,
         "precision": one_of("FP32", "FP16"),
         "half_partials": boolean,
+    }
+    option_kinds: ClassVar[Mapping[str, Sequence[str]]] = {
+        "num_of_threads": ("cpu",),
+        "onednn": ("cpu",),
+        "precision": ("ipu",),
+        "half_partials": ("ipu",),
     }
 
     _on_ipu: ClassVar[Paddle | None] = None
@@ -68,10 +73,7 @@ class Paddle(Backend):
         kind = job.device.partition(":")[0]
         if job.device == ipu.SIMULATOR or (job.device != "cpu" and kind != "ipu"):
             raise ValueError(f"paddle cannot drive {job.device}")
-        for name in job.options:
-            if name not in _OPTIONS_OF[kind]:
-                choices = ", ".join(_OPTIONS_OF[kind])
-                raise ValueError(f"option {name!r} is not for {job.device}, which takes {choices}")
+        self.check_options(job)
         self._device = job.device
         self._half = job.options.get("precision") == "FP16"
         model = program.read(Path(job.path))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
 
 from ...cores import usable_cores
 from ...hardware import ipu
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
     from ...protocol import Message
 
-_OPTIONS_OF = {"cpu": ("signature", "num_of_threads"), "ipu": ("signature", "half_partials")}
 _DEFAULT_SIGNATURE = "serving_default"
 
 
@@ -31,6 +30,11 @@ class TensorFlow(Backend):
         "signature": str,
         "num_of_threads": whole_number(1, 1024),
         "half_partials": boolean,
+    }
+    option_kinds: ClassVar[Mapping[str, Sequence[str]]] = {
+        "signature": ("cpu", "ipu"),
+        "num_of_threads": ("cpu",),
+        "half_partials": ("ipu",),
     }
 
     @classmethod
@@ -58,10 +62,7 @@ class TensorFlow(Backend):
         kind = job.device.partition(":")[0]
         if job.device == ipu.SIMULATOR or (job.device != "cpu" and kind != "ipu"):
             raise ValueError(f"tensorflow cannot drive {job.device}")
-        for name in job.options:
-            if name not in _OPTIONS_OF[kind]:
-                choices = ", ".join(_OPTIONS_OF[kind])
-                raise ValueError(f"option {name!r} is not for {job.device}, which takes {choices}")
+        self.check_options(job)
         if not any(Path(job.path).glob("saved_model.pb*")):
             raise ValueError(f"{job.path} is not a SavedModel's folder: it has no saved_model.pb")
         self._device = job.device
