@@ -19,9 +19,14 @@ CAMERA_PASSWORD = "p@ss#w!rd+1"
 
 
 def program(name):
-    places = [ROOT / ".tools/bin", ROOT / ".tools/sbin", os.environ["PATH"], "/usr/sbin"]
+    places = [
+        ROOT / ".tools/servers/bin",
+        ROOT / ".tools/servers/sbin",
+        os.environ["PATH"],
+        "/usr/sbin",
+    ]
     found = shutil.which(name, path=os.pathsep.join(map(str, places)))
-    hint = "micromamba create -y -p ./.tools -c conda-forge mosquitto mediamtx"
+    hint = "micromamba create -y -p ./.tools/servers -c conda-forge mosquitto mediamtx"
     return need(found, f"{name} is not installed: {hint}")
 
 
