@@ -8,7 +8,7 @@ from falconet.devices.names import SIMULATORS
 from falconet.devices.survey import Survey
 from falconet.errors import DeviceError
 from falconet.sdks.driver import Driver
-from falconet_drivers.inventory import Device
+from falconet_drivers.inventory import READY, Device
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def plan(
     trials = []
     for device in _devices(survey, wanted):
         able = [driver for driver in drivers if driver.name in device.drivers]
-        if device.state != "ready":
+        if device.state != READY:
             trials.append(Trial(device.id, None, device.reason or device.state))
         elif not able and wanted:
             trials.append(Trial(device.id, None, f"only {', '.join(device.drivers)} can drive it"))

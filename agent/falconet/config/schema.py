@@ -33,15 +33,16 @@ from falconet.config.values import (
     one_of,
 )
 from falconet.devices.names import AUTO, check_device_name
+from falconet.errors import ConfigError
 from falconet.models.card import MAX_SIDE
 from falconet.models.families import FAMILIES
 from falconet.models.source import Source, parse_source
 from falconet.mqtt.address import parse_broker
-from falconet.sdks.driver import Driver, known_drivers
+from falconet.sdks.driver import Driver, declared, known_drivers
 from falconet.spelling import choose
 from falconet.urls import Url, parse_path
 from falconet_drivers import options
-from falconet_drivers.backends import backend_class, backend_names
+from falconet_drivers.backends import backend_names
 
 MAX_DRIVERS = 32
 MAX_MODELS = 64
@@ -216,8 +217,8 @@ class ModelConfig(Section):
         refusals = []
         for backend in backends:
             try:
-                readers = backend_class(backend).options
-            except Exception:  # a plugin that is broken, or lives in another interpreter
+                readers = declared(backend, "options")
+            except ConfigError:
                 return given
             try:
                 options.read(given, readers)

@@ -17,12 +17,11 @@ import structlog
 
 from falconet.devices.hotplug import hotplug_events
 from falconet.devices.survey import Survey
-from falconet.errors import InferenceError, WorkerError
-from falconet.sdks.driver import Driver
+from falconet.errors import ConfigError, InferenceError, WorkerError
+from falconet.sdks.driver import Driver, declared
 from falconet.tasks import background, wait_at_most
 from falconet.workers.worker import start_worker
 from falconet_drivers import hardware
-from falconet_drivers.backends import backend_class
 from falconet_drivers.backends.base import Found
 from falconet_drivers.inventory import PROBE_SECONDS, Device, Probe, merge
 from falconet_drivers.protocol import ProtocolError
@@ -145,6 +144,6 @@ class Inventory:
 
 def _may_read(driver: Driver, model_format: str) -> bool:
     try:
-        return model_format in backend_class(driver.backend).formats
-    except Exception:  # a plugin that is broken, or lives in another interpreter
+        return model_format in declared(driver.backend, "formats")
+    except ConfigError:
         return True

@@ -14,7 +14,7 @@ from structlog.typing import FilteringBoundLogger
 
 from falconet.devices.inventory import Inventory
 from falconet.devices.names import answers_to, is_exclusive, kinds_in
-from falconet.errors import DeviceError, FalconetError, ModelError, WorkerError
+from falconet.errors import ConfigError, DeviceError, FalconetError, ModelError, WorkerError
 from falconet.inference import placement
 from falconet.inference.hosts import Hosts
 from falconet.inference.loaded import Blueprint
@@ -23,9 +23,8 @@ from falconet.inference.record import RETURN_SECONDS, Record
 from falconet.inference.replica import Replica
 from falconet.inference.scheduler import Scheduler
 from falconet.inference.status import Placement, State, Status, summarise
-from falconet.sdks.driver import Driver
+from falconet.sdks.driver import Driver, declared
 from falconet.tasks import wait_at_most
-from falconet_drivers.backends import backend_class
 from falconet_drivers.inventory import READY, Device
 
 
@@ -165,8 +164,8 @@ class Pool:
     def _plan_for(self, target: Target, driver: Driver) -> Blueprint:
         config = self._plan.config
         try:
-            option_kinds = backend_class(driver.backend).option_kinds
-        except Exception:  # a plugin that only its own interpreter can import
+            option_kinds = declared(driver.backend, "option_kinds")
+        except ConfigError:
             option_kinds = {}
         listed = kinds_in([*config.devices, *config.fallback])
         options = placement.options_for(config.options, option_kinds, target, listed)

@@ -31,7 +31,7 @@ async def obtain(
         check_sha256(local.sha256, sha256, source)
         if not is_checkpoint(local.path):
             return local
-        cards = [sha256_of(path) for name in CARDS if (path := local.folder / name).is_file()]
+        cards = await asyncio.to_thread(_card_hashes, local.folder)
         entry = entry_path(state_dir, local.sha256, cards, convert.VERSION)
         converted = await _cached(local.path, sha256, entry, report)
         return ModelFile(converted.path, local.sha256, local.folder, converted.fingerprint)
@@ -43,6 +43,10 @@ async def obtain(
 def check_sha256(found: str, expected: str | None, source: Source) -> None:
     if expected not in (None, found):
         raise UnusableModelError(f"{source} has the sha256 {found}, not the expected {expected}")
+
+
+def _card_hashes(folder: Path) -> list[str]:
+    return [sha256_of(path) for name in CARDS if (path := folder / name).is_file()]
 
 
 def _local(path: Path) -> ModelFile:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from falconet.errors import ConfigError, WorkerError
 from falconet.sdks.folders import SEARCH_PATHS, enable
@@ -64,9 +65,13 @@ async def launch_of(driver: Driver) -> Launch:
 
 
 def sdk_module(backend: str) -> str:
-    """Raises ConfigError if the backend's own code cannot be loaded."""
+    return str(declared(backend, "sdk"))
+
+
+def declared(backend: str, attribute: str) -> Any:
+    """Raises ConfigError for a plugin that is broken, or that only another interpreter has."""
     try:
-        return str(backend_class(backend).sdk)
+        return getattr(backend_class(backend), attribute)
     except (Exception, SystemExit) as error:  # a plugin may do anything as it is imported
         raise ConfigError(f"the {backend} backend cannot be loaded: {error!r}") from None
 

@@ -114,13 +114,15 @@ class Agent:
         topic = f"results/{camera}/{model}"
 
         async def emit(stamp: Stamp, answer: Answer, latency: float) -> None:
+            passes = wanted.passes(answer.fields, 0 if lossless else self._publisher.mishaps)
+            if not (passes or self._jsonl):
+                return
             result = messages.result(self._config.agent.id, camera, model, stamp, answer, latency)
             payload = messages.encode(result)
-            if wanted.passes(answer.fields, 0 if lossless else self._publisher.mishaps):
-                if lossless:
-                    await self._publisher.deliver(topic, payload, DELIVERY_SECONDS)
-                else:
-                    self._publisher.send(topic, payload)
+            if passes and lossless:
+                await self._publisher.deliver(topic, payload, DELIVERY_SECONDS)
+            elif passes:
+                self._publisher.send(topic, payload)
             if self._jsonl and self._once:
                 await self._jsonl.write(payload)
             elif self._jsonl:
