@@ -5,10 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 from falconet.doctor.findings import Mends
-from falconet.doctor.hardware import RULE_MEND, STICK_RULE, check_device, check_stick_rule
+from falconet.doctor.hardware import RULE_MEND, check_device, check_stick_rule
 from falconet_drivers.hardware.sysfs import node_fault
 from rig import ROOT
 
+SHIPPED = ROOT / "systemd/97-falconet-myriad.rules"
+STICK_RULE = SHIPPED.read_text().splitlines()[-1]
 UNBOOTED = 'ATTRS{idVendor}=="03e7", ATTRS{idProduct}=="2485", GROUP="users"'
 
 
@@ -19,10 +21,9 @@ def mend(name, reason, drivers=(), state="unusable", kind="vpu"):
     return finding.mend
 
 
-def test_the_mend_writes_the_rule_that_is_shipped():
-    lines = (ROOT / "systemd/97-falconet-myriad.rules").read_text().splitlines()
-    assert [line for line in lines if not line.startswith("#")] == [STICK_RULE]
-    assert STICK_RULE in shlex.split(RULE_MEND)
+def test_the_mend_copies_the_rule_that_is_shipped():
+    words = shlex.split(RULE_MEND)
+    assert SHIPPED.samefile(words[words.index("cp") + 1])
 
 
 @pytest.mark.parametrize(

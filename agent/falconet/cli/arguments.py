@@ -66,6 +66,7 @@ def parser() -> argparse.ArgumentParser:
 
     _add_bench_flags(command("bench", "time one model, or rank the devices for it", "warning"))
     _add_driver_actions(command("drivers", "list and install SDK environments", "warning"))
+    _add_service_actions(command("service", "set falconet up under systemd", "warning"))
 
     doctor = command("doctor", "find what is missing or mismatched, and how to mend it", "error")
     doctor.add_argument("--json", action="store_true")
@@ -104,6 +105,19 @@ def _add_driver_actions(drivers: argparse.ArgumentParser) -> None:
     _add_config(install, "state_dir")
 
 
+def _add_service_actions(service: argparse.ArgumentParser) -> None:
+    actions = service.add_subparsers(dest="action", required=True, metavar="ACTION")
+    install = actions.add_parser("install", help="put the unit, its user and udev rules in place")
+    install.add_argument(
+        "--root", type=_folder, metavar="DIR", help="only write the files, under this folder"
+    )
+    inside = actions.add_parser(
+        "exec", help="run a command with the service's user, config, state, secrets and sandbox"
+    )
+    inside.add_argument("name", choices=("check", "doctor", "devices", "drivers", "infer", "bench"))
+    inside.add_argument("rest", nargs=argparse.REMAINDER, metavar="…", help="its own arguments")
+
+
 def _add_config(command: argparse.ArgumentParser, use: str = "drivers and state_dir") -> None:
     command.add_argument(
         "-c", "--config", type=Path, metavar="FILE", help=f"a config file, for its {use}"
@@ -126,6 +140,12 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
 
 def model_settings(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"source": arguments.model} | {key: vars(arguments)[key] for key in _MODEL_KEYS.split()}
+
+
+def _folder(text: str) -> Path:
+    if not text:  # a shell variable that is not set
+        raise argparse.ArgumentTypeError("must not be empty")
+    return Path(text)
 
 
 def _seconds(text: str) -> float:

@@ -12,18 +12,14 @@ from falconet.config.schema import ModelConfig
 from falconet.devices.names import AUTO
 from falconet.devices.survey import Survey
 from falconet.doctor.findings import Finding, Mends, Status
+from falconet.systemd import shipped
 from falconet_drivers.hardware.usb import BOOTED, UNBOOTED, VENDOR
 from falconet_drivers.inventory import Device
 
 RULE_FOLDERS = [Path(top, "udev/rules.d") for top in ("/etc", "/run", "/usr/lib", "/lib")]
-# As in systemd/, which a wheel does not hold.
-STICK_RULE = (
-    'SUBSYSTEM=="usb", ATTR{idVendor}=="03e7", ATTR{idProduct}=="2485|f63b", '
-    'GROUP="plugdev", MODE="0660", ENV{ID_MM_DEVICE_IGNORE}="1"'
-)
 RULE_MEND = (
-    f"sudo groupadd -f plugdev && echo {shlex.quote(STICK_RULE)}"
-    " | sudo tee /etc/udev/rules.d/97-falconet-myriad.rules"
+    "sudo groupadd -f plugdev"
+    f" && sudo cp {shlex.quote(str(shipped.FOLDER / shipped.STICK_RULES.name))} /etc/udev/rules.d/"
     " && sudo udevadm control --reload && sudo udevadm trigger --subsystem-match=usb"
 )
 # By a part of the device's name: its kernel module, and the SDK or library that computes on it.
@@ -112,7 +108,7 @@ def _device_mend(device: Device, drivers: Sequence[str], mends: Mends) -> str:
         file = "/etc/udev/rules.d/97-falconet-local.rules"
         return f"echo {shlex.quote(rule)} | sudo tee -a {file} && sudo udevadm trigger"
     if node := re.search(r"(/dev/\S+).*container", reason):
-        return f"sudo systemctl edit falconet  # DeviceAllow={node[1]} rw; or --device in Docker"
+        return f"systemctl cat falconet  # no drop-in may hide {node[1]}; or --device in Docker"
     if "no kernel driver" in reason and (module := _by_name(device, _MODULES)):
         return f"sudo modprobe {module}"
     if "kernel driver" in reason:

@@ -1,0 +1,67 @@
+"""`falconet service install` and `falconet service exec`."""
+
+import os
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import NoReturn
+
+from falconet.errors import ConfigError
+from falconet.systemd import sandbox, shipped
+from falconet.systemd.install import ADD_USER, ANNOUNCE, failure_of, install
+
+_BOOTED = Path("/run/systemd/system")  # as sd_booted(3) tells
+
+
+def main(arguments: Namespace) -> int:
+    python = Path(sys.executable)
+    if arguments.action == "exec":
+        _exec(python, [arguments.name, *arguments.rest])
+    for file, outcome in install(arguments.root or Path("/"), python):
+        print(f"{outcome:10}{file}")
+    if arguments.root:
+        _say_next_for_image(arguments.root, python)
+    else:
+        _tell_the_system()
+        _say_next(python)
+    return 0
+
+
+def _tell_the_system() -> None:
+    if failure := failure_of(ADD_USER):
+        raise ConfigError(f"cannot add the user falconet: {shlex.join(ADD_USER)}: {failure}")
+    for command in ANNOUNCE if _BOOTED.is_dir() else ():
+        if failure := failure_of(command):  # a reboot does the same
+            print(f"falconet: warning: {shlex.join(command)}: {failure}", file=sys.stderr)
+
+
+def _say_next(python: Path) -> None:
+    # In full, since sudo has a PATH of its own.
+    falconet = shlex.join([str(python), "-m", "falconet"])
+    print(
+        f"\nNext:\n  sudoedit {shipped.CONFIG}\n"
+        f"  sudo {falconet} service exec doctor\n"
+        "  sudo systemctl enable falconet && sudo systemctl restart falconet\n"
+        "  journalctl -fu falconet"
+    )
+
+
+def _say_next_for_image(root: Path, python: Path) -> None:
+    flag = shlex.quote(f"--root={root.absolute()}")
+    print(
+        f"\nNext, edit {root / shipped.CONFIG.relative_to('/')}, see that the image holds "
+        f"{python} at that same path, and:\n"
+        f"  systemd-sysusers {flag}\n"
+        f"  systemctl {flag} enable falconet"
+    )
+
+
+def _exec(python: Path, words: list[str]) -> NoReturn:
+    if not any(word.startswith(("-c", "--config")) for word in words):
+        words = [*words, "-c", str(shipped.CONFIG)]
+    command = sandbox.command_like(sandbox.installed_unit(), python, words)
+    try:
+        os.execvp(command[0], command)
+    except OSError as error:
+        raise ConfigError(f"cannot start {command[0]}: {error.strerror}") from None

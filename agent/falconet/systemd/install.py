@@ -1,0 +1,98 @@
+"""Putting the unit and what it needs in place, on this box or in an image of one."""
+
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+from falconet.errors import ConfigError
+from falconet.systemd import reach, shipped, unit
+
+Outcome = Literal["written", "unchanged", "kept"]
+
+COMMAND_SECONDS = 120.0
+ADD_USER = ("systemd-sysusers", shipped.USERS.name)
+ANNOUNCE = (
+    ("systemctl", "daemon-reload"),
+    ("udevadm", "control", "--reload"),
+    ("udevadm", "trigger", *(f"--subsystem-match={name}" for name in ("usb", "accel", "ipu"))),
+)
+
+
+def install(root: Path, python: Path) -> Iterator[tuple[Path, Outcome]]:
+    """Writes the files under `root`. An interpreter that would not do is refused before any."""
+    try:
+        mounts = reach.to_let_in(reach.places_of(python))
+        credentials = _under(root, shipped.CREDENTIALS)
+        service = unit.for_interpreter(python, mounts, _credential_names(credentials))
+        if _under(root, shipped.UNIT).resolve() == Path(os.devnull):
+            raise ConfigError("the unit is masked; first: systemctl unmask falconet")
+        _make_folder(credentials, 0o700)
+        config = _under(root, shipped.CONFIG)
+        if os.path.lexists(config):
+            yield config, "kept"
+        else:
+            yield config, _put(config, shipped.text_of(shipped.CONFIG))
+        for place in (shipped.USERS, shipped.CARD_RULES, shipped.STICK_RULES, shipped.UNIT):
+            file = _under(root, place)
+            yield file, _put(file, service if place == shipped.UNIT else shipped.text_of(place))
+    except OSError as error:
+        hint = "; run this with sudo" if isinstance(error, PermissionError) else ""
+        where = error.filename2 or error.filename or root
+        raise ConfigError(f"cannot install: {where}: {error.strerror}{hint}") from None
+
+
+def failure_of(command: tuple[str, ...]) -> str | None:
+    """Runs one of the system's commands, and says why if it failed."""
+    try:
+        done = subprocess.run(command, capture_output=True, timeout=COMMAND_SECONDS)
+    except OSError as error:
+        return error.strerror
+    except subprocess.TimeoutExpired:
+        return f"no answer within {COMMAND_SECONDS:g} s"
+    said = " ".join(done.stderr.decode(errors="replace").split())
+    return (said or f"status {done.returncode}") if done.returncode else None
+
+
+def _under(root: Path, place: Path) -> Path:
+    file = root / place.relative_to("/")
+    # An image's absolute links point into the machine that builds it.
+    if not Path(os.path.realpath(file.parent)).is_relative_to(os.path.realpath(root)):
+        raise ConfigError(f"{file.parent} is a link that leads out of {root}")
+    return file
+
+
+def _credential_names(folder: Path) -> list[str]:
+    files = folder.iterdir() if folder.exists() else ()
+    return sorted(f.name for f in files if unit.is_credential_name(f.name) and not f.is_dir())
+
+
+def _make_folder(folder: Path, mode: int = 0o755) -> None:
+    """Whatever the umask: the service's user must get through to its config."""
+    if not folder.is_dir():
+        _make_folder(folder.parent)
+        folder.mkdir(mode)
+        folder.chmod(mode)
+
+
+def _put(file: Path, text: str) -> Outcome:
+    """Whole or not at all, even if the power fails."""
+    content = text.encode()
+    with suppress(FileNotFoundError):
+        if file.read_bytes() == content:
+            return "unchanged"
+    _make_folder(file.parent)
+    descriptor, name = tempfile.mkstemp(prefix=f".{file.name}.", dir=file.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as draft:
+            draft.write(content)
+            draft.flush()
+            os.fchmod(descriptor, 0o644)
+            os.fsync(descriptor)
+        Path(name).replace(file)
+    finally:
+        Path(name).unlink(missing_ok=True)
+    return "written"

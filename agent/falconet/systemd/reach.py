@@ -1,0 +1,81 @@
+"""Whether the service's user, inside the sandbox, can get at the interpreter and its packages."""
+
+import json
+import os
+import shlex
+import stat
+import subprocess
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from falconet.errors import ConfigError
+
+# What ProtectHome and PrivateTmp replace with empty folders.
+HIDDEN = tuple(map(Path, ("/home", "/root", "/run/user", "/tmp", "/var/tmp")))
+ANSWER_SECONDS = 60.0
+MAX_LINKS = 40  # as the kernel has it
+
+_QUESTION = (
+    "import json, sys, falconet, falconet_drivers; print(); "
+    "print(json.dumps([sys.prefix, sys.base_prefix, *sys.path, "
+    "*falconet.__path__, *falconet_drivers.__path__]))"
+)
+_OPEN_TO_ALL = stat.S_IROTH | stat.S_IXOTH
+
+
+def places_of(python: Path) -> set[Path]:
+    """All that `python -m falconet` reads, without the caller's variables and own packages."""
+    try:
+        answer = subprocess.run(
+            [python, "-I", "-c", _QUESTION], capture_output=True, timeout=ANSWER_SECONDS, env={}
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ConfigError(f"cannot run {python}: {error}") from None
+    if answer.returncode:
+        said = answer.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise ConfigError(
+            f"{python} cannot import falconet without this user's variables and packages "
+            f"({said}); install falconet in a virtual environment, such as /opt/falconet"
+        )
+    named = map(Path, json.loads(answer.stdout.splitlines()[-1]))
+    places = {*(link.parent for link in _links(python)), *filter(os.path.exists, named)}
+    return places | {place.resolve() for place in places}
+
+
+def to_let_in(places: Iterable[Path], hidden: Iterable[Path] = HIDDEN) -> list[Path]:
+    """The fewest folders to mount into the sandbox. Raises ConfigError if that would not do."""
+    tops = {form for top in hidden for form in (top, top.resolve())}
+    mounts: list[Path] = []
+    for place in sorted(places):
+        mount = next((mount for mount in mounts if place.is_relative_to(mount)), None)
+        if mount is None and any(place.is_relative_to(top) for top in tops):
+            mounts.append(mount := place)
+        _check_open(place, mount or Path("/"))
+    return mounts
+
+
+def _links(program: Path) -> Iterator[Path]:
+    """The program, and each step from it to the real file."""
+    for _ in range(MAX_LINKS):
+        yield program
+        if not program.is_symlink():
+            return
+        program = Path(os.path.normpath(program.parent.resolve() / program.readlink()))
+
+
+def _check_open(place: Path, start: Path) -> None:
+    """Above a mount, systemd makes open folders of its own."""
+    for folder in reversed(place.parents):
+        if folder.is_relative_to(start) and not folder.stat().st_mode & stat.S_IXOTH:
+            raise _closed(folder, "o+x")
+    needed = _OPEN_TO_ALL if place.is_dir() else stat.S_IROTH
+    if place.stat().st_mode & needed != needed:
+        raise _closed(place, "-R", "o+rX")
+
+
+def _closed(place: Path, *change: str) -> ConfigError:
+    mend = shlex.join(["chmod", *change, str(place)])
+    return ConfigError(
+        f"the service's user could not get into {place}, which its interpreter needs; install "
+        f"falconet elsewhere, such as /opt/falconet, or: {mend}"
+    )

@@ -1,0 +1,18 @@
+"""The files that a box needs, and their places on it."""
+
+from pathlib import Path
+
+FOLDER = Path(__file__).with_name("files")
+"""In the repository a link to the top-level systemd/; a wheel holds the files themselves."""
+
+UNIT = Path("/etc/systemd/system/falconet.service")
+USERS = Path("/etc/sysusers.d/falconet.conf")
+STICK_RULES = Path("/etc/udev/rules.d/97-falconet-myriad.rules")
+CARD_RULES = Path("/etc/udev/rules.d/60-falconet-accelerators.rules")
+CONFIG = Path("/etc/falconet/falconet.yaml")
+CREDENTIALS = Path("/etc/falconet/credentials")
+
+
+def text_of(place: Path) -> str:
+    name = "falconet.sysusers" if place == USERS else place.name
+    return (FOLDER / name).read_text(encoding="utf-8")
