@@ -29,8 +29,8 @@ def places_of(python: Path) -> set[Path]:
         answer = subprocess.run(
             [python, "-I", "-c", _QUESTION], capture_output=True, timeout=ANSWER_SECONDS, env={}
         )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise ConfigError(f"cannot run {python}: {error}") from None
+    except subprocess.TimeoutExpired:
+        raise ConfigError(f"{python} did not answer within {ANSWER_SECONDS:g} s") from None
     if answer.returncode:
         said = answer.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise ConfigError(
