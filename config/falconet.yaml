@@ -20,6 +20,17 @@ mqtt:
   # client_id: gate-1             # default: unique to each start
   # embedded_port: 1883           # default: 1883, or a free port if that is taken
   prefix: falconet
+  protocol: auto                  # 5 if the broker speaks it; or 5, 3.1.1
+  outbox_mb: 256                  # for messages that must arrive; past it the oldest go
+
+remote:                           # changes by MQTT message
+  enabled: false
+  model_dirs: []                  # the only local models and labels that a message may name
+  media_dirs: []                  # the same for videos, pictures and V4L2 devices
+  public_keys: []                 # Ed25519 keys or their files; with any, messages must be signed
+  max_download_mb: 1024           # for a model that a message names
+  prepare_seconds: 3600           # a change whose models are not ready by then is rejected
+  trial_seconds: 300              # a new revision that crash-loops within this is rolled back
 
 drivers:                          # only for an SDK that needs an environment of its own
   # myriad:
@@ -49,6 +60,7 @@ cameras:
     enabled: true
     # fps: 5                      # default: every frame
     # models: [objects]           # default: every model
+    durable: false                # true: its results go through the outbox
     priority: 1                   # its weight when cameras compete for a device
     publish: always               # or detections, changes, never
     timeout: 4                    # seconds of silence after which a live stream is opened anew

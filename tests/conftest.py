@@ -4,6 +4,7 @@ import pytest
 
 from rig import ROOT, graphs, media, need
 from rig.agents import RunningAgent, write_config
+from rig.remote import Operator
 from rig.servers import Mosquitto, RtspServer
 from rig.subscriber import Subscriber
 
@@ -56,6 +57,11 @@ def broker(tmp_path, own):
 @pytest.fixture
 def heard(broker, own):
     return own(Subscriber(broker.port))
+
+
+@pytest.fixture
+def operator(heard):
+    return Operator(heard)
 
 
 @pytest.fixture

@@ -76,6 +76,10 @@ class BrokerLoginError(BrokerError):
     retry_after = 60.0
 
 
+class StorageError(FalconetError):
+    """The state folder cannot be written."""
+
+
 class OutputError(FalconetError):
     """Results cannot be written to the file that was asked for."""
 

@@ -20,6 +20,30 @@ async def background(*jobs: Coroutine[Any, Any, None]) -> AsyncIterator[None]:
             task.cancel()
 
 
+class Interruptible:
+    """Ends a block early without cancelling the task that runs it."""
+
+    def __init__(self) -> None:
+        self.interrupted = False
+        self._scope: asyncio.Timeout | None = None
+
+    def interrupt(self) -> None:
+        if self._scope and not self.interrupted:
+            self._scope.reschedule(0)
+        self.interrupted = True
+
+    @asynccontextmanager
+    async def block(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(0 if self.interrupted else None) as self._scope:
+                yield
+        except TimeoutError:
+            if not (self._scope and self._scope.expired()):
+                raise
+        finally:
+            self._scope = None
+
+
 async def wait_at_most(event: asyncio.Event, seconds: float | None) -> None:
     with suppress(TimeoutError):
         async with asyncio.timeout(seconds):

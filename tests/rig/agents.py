@@ -52,6 +52,7 @@ def has_ended(process):
 
 class RunningAgent:
     def __init__(self, config, *flags, env=None, prefix=()):
+        self.config, self._how = config, (flags, env, prefix)
         self._log = config.with_suffix(f".{uuid.uuid4().hex[:8]}.log")
         command = [*prefix, *COMMAND, "run", "-c", config, "--log-level", "debug", *flags]
         with self._log.open("wb") as log:
@@ -63,6 +64,17 @@ class RunningAgent:
 
     def logged(self, text):
         return eventually(lambda: text in self.log)
+
+    def again(self):
+        """A new agent with the same file, once this one has ended."""
+        self.process.wait(30)
+        flags, env, prefix = self._how
+        return RunningAgent(self.config, *flags, env=env, prefix=prefix)
+
+    def edit(self, change):
+        config = yaml.safe_load(self.config.read_text())
+        change(config)
+        self.config.write_text(yaml.safe_dump(_plain(config)))
 
     def children(self, module):
         found = []

@@ -32,7 +32,7 @@ def test_a_late_subscriber_learns_the_whole_state(start, heard, broker, own, col
     assert (model["state"], model["devices"], model["backend"]) == ("ready", ["cpu"], "onnxruntime")
     assert model["sha256"] == hashlib.sha256(colours["source"].read_bytes()).hexdigest()
     retained = {message.topic.split("/")[2] for message in late.messages if message.retain}
-    assert retained == {"status", "info", "devices", "cameras", "models"}
+    assert retained == {"status", "info", "devices", "cameras", "models", "config"}
     assert {"event", "level", "timestamp"} <= json_lines(agent.log)[0].keys()
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote
 
+from falconet.fence import Fence
 from falconet.spelling import choose
 from falconet.urls import Url, parse_path, parse_url, scheme_of
 
@@ -20,6 +21,7 @@ class Address:
     transport: str = "tcp"
     size: tuple[int, int] | None = None
     input_format: str | None = None
+    fence: Fence | None = None
 
     def __str__(self) -> str:
         return str(self.place)

@@ -18,6 +18,7 @@ from falconet.retry import Retry, reason_of
 
 DAMAGE_LOG_SECONDS = 60.0
 DAMAGE_LOG_BURST = 10
+STUCK_SECONDS = 120.0  # room for a name look-up, and for the wait for a key frame
 
 
 class State(StrEnum):
@@ -67,13 +68,14 @@ class Camera:
         fps: float | None,
         deliver: Callable[[Shot], None],
         report: Callable[[Health], None],
+        first_frame: int = 0,
     ) -> None:
-        self.frames = 0
+        self.frames = first_frame
         self.skipped = 0
         self.dropped = 0
         self.damaged = 0
         self.failures = 0
-        self._address = address
+        self.address = address
         self._fps = fps
         self._deliver = deliver
         self._report = report
@@ -83,6 +85,15 @@ class Camera:
         self._health: Health | None = None
         self._stopping = threading.Event()
         self._damage_window = (0.0, 0)
+        self._heard_from = time.monotonic()
+
+    def is_stuck(self, now: float) -> bool:
+        """Its thread has neither brought a frame nor given up, although every wait has a limit."""
+        return now - self._heard_from > STUCK_SECONDS + 8 * self.address.timeout
+
+    def set_fps(self, fps: float | None) -> None:
+        if fps != self._fps:
+            self._fps, self._sampler = fps, Sampler(fps)
 
     def stop(self) -> None:
         """The thread ends when its current read returns, which nobody need wait for."""
@@ -98,7 +109,7 @@ class Camera:
                 self.failures += 1
                 # It stays down through the retries, so that its retained topic does not flicker.
                 self._become(Health(State.DOWN, reason_of(error)))
-                self._stopping.wait(self._retry.failed(error))
+                self._rest(self._retry.failed(error))
 
     def run_once(self) -> None:
         """Read a file to its end, as fast as `deliver` allows."""
@@ -111,10 +122,11 @@ class Camera:
         self._become(Health(State.DOWN, "read to its end"))
 
     def _play(self, paced: bool) -> None:
-        with closing(read(self._address)) as items:
+        with closing(read(self.address)) as items:
             for item in items:
                 if self._stopping.is_set():
                     return
+                self._heard_from = time.monotonic()
                 if isinstance(item, Damage):
                     self._note_damage(item)
                     continue
@@ -149,8 +161,12 @@ class Camera:
         interval = 1 / self._fps if picture.file and self._fps else picture.interval
         position = self._timeline.advance(picture.pts, interval)
         if paced:
-            self._stopping.wait(self._pace.wait(position, time.monotonic()))
+            self._rest(self._pace.wait(position, time.monotonic()))
         return position
+
+    def _rest(self, seconds: float) -> None:
+        self._heard_from = time.monotonic() + seconds
+        self._stopping.wait(seconds)
 
     def _become(self, health: Health) -> None:
         if health == self._health or self._stopping.is_set():

@@ -14,6 +14,11 @@ from falconet.cameras.decoded import MAX_PIXELS
 from falconet.errors import CameraError, CameraLoginError
 
 _WELL_FORMED = {"format_whitelist": "mpjpeg,flv,live_flv,mpegts", "formatprobesize": "2048"}
+# Playlists and numbered sequences (concat, hls, dash, image2) would open further files.
+_SELF_CONTAINED = {
+    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,ivf,gif,h264,hevc,m4v,mjpeg,"
+    "mpjpeg,jpeg_pipe,mpegvideo,yuv4mpegpipe,dhav"
+}
 _DEVICE_HINTS = {
     errno.ENOTTY: "it is not a V4L2 camera",
     errno.EACCES: "permission denied; add this user to the group 'video'",
@@ -72,7 +77,8 @@ def _recipe(address: Address) -> tuple[str, str | None, dict[str, str]]:
     if isinstance(place, Path):
         # The prefix keeps a colon in the name from meaning a protocol; the list keeps a playlist
         # from reaching the network. Joined recordings may number their streams differently.
-        return f"file:{place}", None, {"protocol_whitelist": "file", "merge_pmt_versions": "1"}
+        options = {"protocol_whitelist": "file", "merge_pmt_versions": "1"}
+        return f"file:{place}", None, options | (_SELF_CONTAINED if address.fence else {})
     if place.scheme.startswith("rtsp"):
         # Default probing takes seconds and then delivers the frames that it held back in a burst.
         options = {"probesize": "32", "allowed_media_types": "video"}
@@ -90,6 +96,8 @@ def explain(error: av.FFmpegError, address: Address, waited: float) -> CameraErr
         return silence(address)
     if address.is_device and error.errno in _DEVICE_HINTS:
         return CameraError(f"cannot read {address}: {_DEVICE_HINTS[error.errno]}")
+    if address.fence and error.errno == errno.EINVAL:
+        return CameraError(f"{address} is a playlist or the like, which only the file may name")
     return CameraError(f"cannot read {address}: {error.strerror}")
 
 

@@ -14,9 +14,11 @@ from falconet.errors import CameraError
 def read(address: Address) -> Generator[Picture | Damage, None, None]:
     """Yields at least one picture, or raises CameraError."""
     place, empty = address.place, True
+    if address.fence and (breach := address.fence.breach(Path(str(place)))):
+        raise CameraError(breach)
     try:
         stills = isinstance(place, Path) and (place.is_dir() or is_still(place))
-        items = read_stills(Path(str(place))) if stills else read_video(address)
+        items = read_stills(Path(str(place)), address.fence) if stills else read_video(address)
         with closing(items):
             for item in items:
                 empty = empty and isinstance(item, Damage)

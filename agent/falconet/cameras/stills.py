@@ -9,6 +9,7 @@ import numpy as np
 
 from falconet.cameras.decoded import MAX_PIXELS, Damage, Picture
 from falconet.errors import CameraError
+from falconet.fence import Fence
 from falconet.preprocess import Frame
 from falconet.spelling import printable
 
@@ -21,7 +22,7 @@ def is_still(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def read_stills(path: Path) -> Generator[Picture | Damage, None, None]:
+def read_stills(path: Path, fence: Fence | None) -> Generator[Picture | Damage, None, None]:
     """A bad picture in a folder is damage; one that was named itself is an error."""
     if not path.is_dir():
         yield _picture(path)
@@ -32,7 +33,8 @@ def read_stills(path: Path) -> Generator[Picture | Damage, None, None]:
         raise CameraError(f"{path} holds no pictures ({', '.join(SUFFIXES)})")
     for file in sorted(files, key=_as_people_count):
         try:
-            yield _picture(file)
+            breach = fence and fence.breach(file)
+            yield Damage(breach) if breach else _picture(file)
         except CameraError as error:
             yield Damage(str(error))
 

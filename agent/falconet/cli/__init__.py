@@ -23,6 +23,8 @@ def main() -> NoReturn:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if arguments.command in ("run", "demo") and not getattr(arguments, "once", False):
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    if arguments.command == "run" and not arguments.once:
+        signal.signal(signal.SIGHUP, lambda *_: None)  # the file is about to be read anyway
     try:
         from falconet import logs
 

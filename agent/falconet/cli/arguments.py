@@ -53,6 +53,8 @@ def parser() -> argparse.ArgumentParser:
     check = command("check", "validate a config file")
     check.add_argument("-c", "--config", type=Path, required=True, metavar="FILE")
 
+    _add_config_actions(command("config", "read or change a running agent's config", "warning"))
+
     devices = command("devices", "list the devices and the backends that can drive each")
     devices.add_argument("--json", action="store_true")
     _add_config(devices)
@@ -116,6 +118,55 @@ def _add_service_actions(service: argparse.ArgumentParser) -> None:
     )
     inside.add_argument("name", choices=("check", "doctor", "devices", "drivers", "infer", "bench"))
     inside.add_argument("rest", nargs=argparse.REMAINDER, metavar="…", help="its own arguments")
+
+
+def _add_config_actions(config: argparse.ArgumentParser) -> None:
+    actions = config.add_subparsers(dest="action", required=True, metavar="ACTION")
+    summaries = {
+        "get": "print the models, cameras and groups, with secrets masked",
+        "set": "replace them",
+        "patch": "change some keys; null removes one",
+        "rollback": "return to an earlier revision",
+    }
+    for action, summary in summaries.items():
+        added = actions.add_parser(action, help=summary, description=summary)
+        add = added.add_argument
+        add("--agent", required=True, metavar="ID")
+        add("--json", action="store_true", help="print the agent's message as it is")
+        if action != "get":
+            _add_change_flags(added, action)
+        add = added.add_argument_group("the broker").add_argument
+        add("--broker", metavar="URL")
+        add("--username", metavar="NAME", help="the password is $FALCONET_MQTT_PASSWORD")
+        add("--prefix", metavar="TOPIC", help="default: falconet")
+        for part in ("ca", "cert", "key"):
+            add(f"--tls-{part}", metavar="FILE")
+        _add_config(added, "mqtt section, in place of these")
+
+
+def _add_change_flags(change: argparse.ArgumentParser, action: str) -> None:
+    add = change.add_argument
+    if action == "rollback":
+        add("revision", nargs="?", type=_revision, help="a number, or 'file' (default: the last)")
+    else:
+        add("document", metavar="FILE", help="YAML or JSON; - is stdin, and {…} the text itself")
+    if action == "set":
+        add("--retain", action="store_true", help="leave it on the broker, for a box that is away")
+    add("--key", type=Path, metavar="FILE", help="an Ed25519 private key to sign with")
+    add("--dry-run", action="store_true", help="only check it, and show the difference")
+    add("--base-revision", type=_whole, metavar="N", help="refuse unless this revision runs")
+    add("--id", help="a request that is repeated is applied once (default: a new one)")
+    add("--timeout", type=_duration, default=600.0, metavar="N", help="seconds (default: 600)")
+
+
+def _whole(text: str) -> int:
+    if not (text.isdecimal() and len(text) < 16):
+        raise argparse.ArgumentTypeError("must be a revision's number")
+    return int(text)
+
+
+def _revision(text: str) -> int | str:
+    return "file" if text.lower() == "file" else _whole(text)
 
 
 def _add_config(command: argparse.ArgumentParser, use: str = "drivers and state_dir") -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 import aiomqtt
 
+from falconet.changes.desired import Desired
 from falconet.cli.arguments import model_settings
 from falconet.cli.signals import run_until_signalled
 from falconet.config.load import from_flags, load_or_default
@@ -34,7 +35,7 @@ def main(arguments: Namespace) -> int:
     config = from_flags(Config, settings, given).model_copy(update=own)
 
     async def demonstrate() -> int:
-        agent = Agent(config)
+        agent = Agent(Desired(config, None, None))
         async with background(agent.run()):
             await _listen(agent.link, arguments.seconds)
         return 0

@@ -13,6 +13,7 @@ from falconet.cli.signals import run_until_signalled
 from falconet.config.load import from_flags, load_or_default
 from falconet.config.schema import CameraConfig, Config, ModelConfig
 from falconet.errors import CameraError, ConfigError
+from falconet.inference.deployment import Deployment
 from falconet.inference.loaded import Answer
 from falconet.inference.runner import Runner, open_box
 from falconet.inference.scheduler import Share
@@ -38,9 +39,9 @@ async def _infer(
 ) -> int:
     """An unreadable input is named and fails the command, but does not stop the others."""
     box, share = open_box(config), Share("inputs")
-    runner = Runner("model", model, config.agent.state_dir, box, lambda _: None)
+    runner = Runner(Deployment("model", model, config.agent.state_dir, box), box)
     faults = 0
-    async with background(box.inventory.run(), runner.run(patient=False)):
+    async with background(box.inventory.run(), runner.deployment.run(patient=False)):
         for text, address in inputs.items():
             items, number = read(address), 0
             while item := await in_thread("reader", partial(_next, items)):

@@ -1,20 +1,32 @@
 """`falconet run`."""
 
+import asyncio
+import signal
 from argparse import Namespace
 from contextlib import closing, nullcontext
 
+from falconet.changes.desired import Local
 from falconet.cli.signals import run_until_signalled
-from falconet.config.load import load
 from falconet.service.agent import Agent
 from falconet.service.jsonl import ResultFile
 
 
 def main(arguments: Namespace) -> int:
-    config = load(arguments.config, files_must_exist=arguments.once)
+    once = arguments.once
+    local = Local.read(arguments.config, files_must_exist=once)
+    agent: Agent | None = None
 
     async def serve() -> int:
+        nonlocal agent
         with closing(ResultFile(arguments.jsonl)) if arguments.jsonl else nullcontext() as jsonl:
-            await Agent(config, arguments.once, jsonl).run()
+            agent = Agent(local.desired, None if once else local, once, jsonl)
+            if not once:
+                asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, agent.reload)
+            await agent.run()
         return 0
 
-    return run_until_signalled(serve(), stop_is_success=not arguments.once)
+    def stop() -> None:
+        if agent:
+            agent.stop_in_order()
+
+    return run_until_signalled(serve(), not once, stop)

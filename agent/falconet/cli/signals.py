@@ -2,7 +2,7 @@
 
 import asyncio
 import signal
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from typing import Any
 
 import structlog
@@ -10,13 +10,17 @@ import structlog
 STOP_SECONDS = 4.0  # whatever is left then dies with the process
 
 
-def run_until_signalled(job: Coroutine[Any, Any, int], stop_is_success: bool) -> int:
+def run_until_signalled(
+    job: Coroutine[Any, Any, int], stop_is_success: bool, on_stop: Callable[[], None] = lambda: None
+) -> int:
     """The exit status. A job that was to finish, and did not, must not look as if it had."""
     # Not asyncio.run, which waits for the threads of the default executor.
-    return asyncio.new_event_loop().run_until_complete(_supervise(job, stop_is_success))
+    return asyncio.new_event_loop().run_until_complete(_supervise(job, stop_is_success, on_stop))
 
 
-async def _supervise(job: Coroutine[Any, Any, int], stop_is_success: bool) -> int:
+async def _supervise(
+    job: Coroutine[Any, Any, int], stop_is_success: bool, on_stop: Callable[[], None]
+) -> int:
     received: asyncio.Queue[int] = asyncio.Queue()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
@@ -26,6 +30,7 @@ async def _supervise(job: Coroutine[Any, Any, int], stop_is_success: bool) -> in
         stop.cancel()
         return work.result()
     structlog.get_logger().info("stopping", signal=signal.Signals(stop.result()).name)
+    on_stop()
     work.cancel()
     await asyncio.wait([work], timeout=STOP_SECONDS)
     return 0 if stop_is_success else 128 + stop.result()

@@ -49,7 +49,27 @@ def _folded(key: Key) -> Key:
     return tuple(part.casefold() for part in key)
 
 
-def parse(content: bytes, environment: Mapping[str, str]) -> Document:
+def expand(text: str, environment: Mapping[str, str]) -> tuple[str, list[str]]:
+    """The text with its variables filled in, and its faults."""
+    faults = []
+    if "${" in _VARIABLE.sub("", text):
+        faults.append("write ${NAME} or ${NAME:-default}, or $${ for the plain text")
+
+    def fill(match: re.Match[str]) -> str:
+        escaped, name, default = match.groups()
+        if escaped:
+            return match[0][1:]
+        if default is not None:
+            return environment.get(name) or default
+        if name not in environment:
+            faults.append(f"the environment variable {name} is not set")
+        return environment.get(name, "")
+
+    return _VARIABLE.sub(fill, text), faults
+
+
+def parse(content: bytes, environment: Mapping[str, str] | None) -> Document:
+    """With no environment, variables stay as they are written."""
     try:
         root = yaml.compose(content, yaml.BaseLoader)
         reader = _Reader(environment)
@@ -83,7 +103,7 @@ def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
 
 
 class _Reader:
-    def __init__(self, environment: Mapping[str, str]) -> None:
+    def __init__(self, environment: Mapping[str, str] | None) -> None:
         self.document = Document()
         self._environment = environment
         self._values = 0
@@ -107,9 +127,12 @@ class _Reader:
             if not node.value and node.end_mark.index > node.start_mark.index and plain:
                 self._fault(node, key, "a value that begins with & must be quoted")
             return None
-        if "${" in _VARIABLE.sub("", node.value):
-            self._fault(node, key, "write ${NAME} or ${NAME:-default}, or $${ for the plain text")
-        return _VARIABLE.sub(lambda match: self._variable(match, node, key), node.value)
+        if self._environment is None:
+            return node.value
+        text, faults = expand(node.value, self._environment)
+        for fault in faults:
+            self._fault(node, key, fault)
+        return text
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, object]:
         merged: dict[str, object] = {}
@@ -138,16 +161,6 @@ class _Reader:
             else:
                 self._fault(part, key, "<< takes a mapping or a list of them")
         return merged
-
-    def _variable(self, match: re.Match[str], node: yaml.Node, key: Key) -> str:
-        escaped, name, default = match.groups()
-        if escaped:
-            return match[0][1:]
-        if default is not None:
-            return self._environment.get(name) or default
-        if name not in self._environment:
-            self._fault(node, key, f"the environment variable {name} is not set")
-        return self._environment.get(name, "")
 
     def _fault(self, node: yaml.Node, key: Key, message: str) -> None:
         self.document.faults.append(Fault(_line(node), key, message))

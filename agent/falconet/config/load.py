@@ -16,6 +16,7 @@ from falconet.config.values import Context
 from falconet.errors import ConfigError
 from falconet.sdks.driver import known_drivers
 from falconet.spelling import suggest
+from falconet.systemd.credentials import variables
 from falconet_drivers.backends import backend_names
 
 MAX_FILE_BYTES = 1 << 20
@@ -28,6 +29,7 @@ _SECTIONS: dict[Key, type[Section]] = {
     ("agent",): schema.AgentConfig,
     ("mqtt",): schema.MqttConfig,
     ("mqtt", "tls"): schema.TlsConfig,
+    ("remote",): schema.RemoteConfig,
     ("drivers", "*"): schema.DriverConfig,
     ("models", "*"): schema.ModelConfig,
     ("cameras", "*"): schema.CameraConfig,
@@ -51,6 +53,16 @@ def load(path: Path, files_must_exist: bool = False) -> Config:
     The service does not ask for `files_must_exist`: a disk that is mounted late must not keep the
     other cameras down.
     """
+    return _checked(path, read_file(path), files_must_exist)
+
+
+def load_with_text(path: Path, files_must_exist: bool) -> tuple[Config, object]:
+    """The same, and the file as plain data with its variables as written."""
+    content = read_file(path)
+    return _checked(path, content, files_must_exist), parse(content, None).data
+
+
+def read_file(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -58,7 +70,11 @@ def load(path: Path, files_must_exist: bool = False) -> Config:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
-    document = parse(content, os.environ)
+    return content
+
+
+def _checked(path: Path, content: bytes, files_must_exist: bool) -> Config:
+    document = parse(content, variables())
     if document.readable and not document.data:
         raise ConfigError(f"{path} is empty; it needs models and cameras")
     config, faults = (
@@ -74,7 +90,7 @@ def load(path: Path, files_must_exist: bool = False) -> Config:
     explained = {fault.line for fault in document.faults}
     faults = document.faults + [fault for fault in faults if fault.line not in explained]
     if faults or config is None:
-        raise ConfigError(_report(path, sorted(set(faults))))
+        raise ConfigError(report(path, sorted(set(faults))))
     return config
 
 
@@ -91,6 +107,18 @@ def from_flags(section: type[_S], values: Mapping[str, Any], config: Config | No
     except ValidationError as error:
         faults = [f"{_flag(detail)}: {_message(detail)}" for detail in _details(error)]
         raise ConfigError("\n".join(faults)) from None
+
+
+def from_data(data: Mapping[str, Any], base: Path, running: Config) -> Config:
+    """The same checks for what a message says."""
+    drivers = {driver.name: driver.backend for driver in running.all_drivers()}
+    try:
+        context = Context(base, list(_section(data, "models")), drivers)
+        return Config.model_validate(data, context=context)
+    except ValidationError as error:
+        # Not all of them: each costs a search for the nearest name.
+        details = _details(error)[: MAX_FAULTS_SHOWN + 1]
+        raise ConfigError(report(None, [Fault(0, _key(d), _message(d)) for d in details])) from None
 
 
 def _validate(document: Document, base: Path) -> tuple[Config | None, list[Fault]]:
@@ -173,12 +201,13 @@ def _named_files(config: Config) -> Iterator[tuple[Key, Path]]:
     return ((key, value) for key, value in named.items() if isinstance(value, Path))
 
 
-def _report(path: Path, faults: list[Fault]) -> str:
+def report(path: Path | None, faults: list[Fault]) -> str:
     lines = []
     for fault in faults[:MAX_FAULTS_SHOWN]:
         # In `{password:secret}` the missing space makes the secret part of the key.
         key = ".".join(_SECRET_TAIL.sub("", part)[:80] for part in fault.key)
-        lines.append(f"{path}, line {fault.line}: {key and key + ': '}{fault.message}")
+        where = f"{path}, line {fault.line}: " if path else ""
+        lines.append(f"{where}{key and key + ': '}{fault.message}")
     if len(faults) > MAX_FAULTS_SHOWN:
-        lines.append(f"and {len(faults) - MAX_FAULTS_SHOWN} more faults")
+        lines.append(f"and {len(faults) - MAX_FAULTS_SHOWN if path else 'yet'} more faults")
     return "\n".join(lines)

@@ -1,6 +1,8 @@
 """Every key of the config, with its type, default and limits."""
 
+import hashlib
 import os
+import re
 import socket
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
@@ -19,6 +21,7 @@ from pydantic import (
 )
 
 from falconet.cameras.address import Address, parse_place
+from falconet.config.keys import parse_public_key
 from falconet.config.values import (
     Context,
     LocalPath,
@@ -34,10 +37,11 @@ from falconet.config.values import (
 )
 from falconet.devices.names import AUTO, check_device_name
 from falconet.errors import ConfigError
+from falconet.fence import Fence
 from falconet.models.card import MAX_SIDE
 from falconet.models.families import FAMILIES
 from falconet.models.source import Source, parse_source
-from falconet.mqtt.address import parse_broker
+from falconet.mqtt.address import Protocol, parse_broker
 from falconet.sdks.driver import Driver, declared, known_drivers
 from falconet.spelling import choose
 from falconet.urls import Url, parse_path
@@ -89,6 +93,13 @@ class AgentConfig(Section):
     leak_limit_mb: int = Field(512, ge=1, le=1 << 20)
     stats_interval: float = number(default=5.0, ge=0.1, le=3600)
 
+    @property
+    def own_folder(self) -> Path:
+        """Agents may share a state folder for its models, but not an outbox or a config."""
+        plain = re.fullmatch(r"\w[\w.-]*", self.id, re.ASCII)
+        name = self.id if plain else hashlib.sha256(self.id.encode()).hexdigest()[:32]
+        return self.state_dir / "agents" / name
+
 
 class TlsConfig(Section):
     ca: LocalPath | None = None
@@ -124,6 +135,8 @@ class MqttConfig(Section):
     prefix: Annotated[str, AfterValidator(_prefix)] = "falconet"
     client_id: str | None = Field(None, min_length=1, max_length=256)
     embedded_port: int = Field(1883, ge=0, le=65535)
+    protocol: Annotated[Protocol, one_of(get_args(Protocol), "protocol")] = "auto"
+    outbox_mb: float = number(default=256.0, ge=0.01, le=1 << 16)
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "MqttConfig":
@@ -141,6 +154,30 @@ class MqttConfig(Section):
         ):
             raise ValueError("tls is off, but the url begins with mqtts://")
         return self
+
+
+class RemoteConfig(Section):
+    enabled: bool = False
+    model_dirs: Several[LocalPath] = Field((), max_length=64)
+    media_dirs: Several[LocalPath] = Field((), max_length=64)
+    public_keys: Several[Annotated[bytes, from_text(parse_public_key)]] = Field((), max_length=32)
+    max_download_mb: float = number(default=1024.0, gt=0, le=8192)
+    prepare_seconds: float = number(default=3600.0, ge=1, le=86400)
+    trial_seconds: float = number(default=300.0, ge=0, le=86400)
+
+    @property
+    def model_fence(self) -> Fence:
+        return Fence("remote.model_dirs", self.model_dirs, int(self.max_download_mb * (1 << 20)))
+
+    @property
+    def media_fence(self) -> Fence:
+        return Fence("remote.media_dirs", self.media_dirs)
+
+
+def _remote_switch(value: object) -> object:
+    if isinstance(value, str):
+        return {"enabled": value.lower() != "none" and value}
+    return value
 
 
 def _labels(value: object, info: ValidationInfo) -> Path | tuple[str, ...]:
@@ -249,6 +286,7 @@ class CameraConfig(Section):
     enabled: bool = True
     fps: float | None = number(default=None, gt=0, le=1000)
     models: Several[Annotated[str, AfterValidator(_model_name)]] | None = None
+    durable: bool = False
     priority: float = number(default=1.0, ge=0.01, le=100)
     publish: Annotated[Publish, one_of(get_args(Publish), "value")] = "always"
     timeout: float = number(default=Address.timeout, ge=0.5, le=600)
@@ -265,14 +303,18 @@ class CameraConfig(Section):
 
     @property
     def address(self) -> Address:
-        return Address(self.url, self.timeout, self.transport, self.size, self.format)
+        return self.fenced(None)
+
+    def fenced(self, fence: Fence | None) -> Address:
+        return Address(self.url, self.timeout, self.transport, self.size, self.format, fence)
 
 
 class Config(Section):
-    reserved = ("remote", "http")
+    reserved = ("http",)
 
     agent: AgentConfig = Field(default_factory=AgentConfig)
     mqtt: MqttConfig = Field(default_factory=MqttConfig)
+    remote: Annotated[RemoteConfig, BeforeValidator(_remote_switch)] = RemoteConfig()
     drivers: dict[Name, DriverConfig] = Field({}, max_length=MAX_DRIVERS)
     models: dict[Name, ModelConfig] = Field({}, max_length=MAX_MODELS)
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)

@@ -27,6 +27,10 @@ class Condition(StrEnum):
     QUARANTINED = "quarantined"
 
 
+BROKEN = (Condition.FAILED, Condition.QUARANTINED)
+UNDER_WAY = (Condition.LOADING, Condition.PAUSED)
+
+
 @dataclass(frozen=True)
 class Target:
     name: str

@@ -54,7 +54,7 @@ class Pool:
         self._box = box
         self._log = log
         self._report = report
-        self._replicas: list[Replica] = []
+        self.replicas: list[Replica] = []
         self._records: dict[str, Record] = {}
         self._starting = True
         self._closed = False
@@ -73,7 +73,7 @@ class Pool:
                     dues = [record.due - time.monotonic() for record in self._records.values()]
                     await wait_at_most(self._wake, min((d for d in dues if d > 0), default=None))
                     self._wake.clear()
-                for replica in self._replicas:
+                for replica in self.replicas:
                     replica.retire()
         finally:
             self.serving = []
@@ -89,7 +89,7 @@ class Pool:
 
     def _reconcile(self, lives: asyncio.TaskGroup) -> Status:
         config, survey = self._plan.config, self._box.inventory.survey
-        for replica in self._replicas:
+        for replica in self.replicas:
             if replica.is_leaking and is_exclusive(replica.device):
                 replica.retire()  # its successor can start only when it has gone
         self._forget_the_unplugged()
@@ -100,7 +100,7 @@ class Pool:
                 self._start(target, target.device, lives)
 
         placements = [self._placement(target) for target in wanted]
-        conditions = {r.device.id: Condition.READY for r in self._replicas if r.is_ready}
+        conditions = {r.device.id: Condition.READY for r in self.replicas if r.is_ready}
         conditions |= {entry.device: entry.state for entry in placements}
         before = [replica.device.id for replica in self.serving]
         names = placement.serving(wanted, conditions, before, self._starting)
@@ -114,13 +114,13 @@ class Pool:
     def _forget_the_unplugged(self) -> None:
         """Plugging a device in again is the operator's way to give it another chance."""
         present = {device.id for device in self._box.inventory.survey.devices}
-        present |= {replica.device.id for replica in self._replicas}
+        present |= {replica.device.id for replica in self.replicas}
         for name, record in list(self._records.items()):
             if name not in present and time.monotonic() > record.failed_at + RETURN_SECONDS:
                 del self._records[name]
 
     def _on(self, name: str) -> list[Replica]:
-        return [r for r in self._replicas if r.device.id == name and not r.leaving]
+        return [r for r in self.replicas if r.device.id == name and not r.leaving]
 
     def _ready_on(self, name: str) -> Replica | None:
         """The newest."""
@@ -146,7 +146,7 @@ class Pool:
     def _needs_a_replica(self, device: Device) -> bool:
         record = self._records.get(device.id)
         # One that is leaving has still to report how it ended.
-        others = [r for r in self._replicas if r.device.id == device.id]
+        others = [r for r in self.replicas if r.device.id == device.id]
         return (
             all(replica.is_leaking and replica.is_ready for replica in others)
             and device.state == READY
@@ -158,7 +158,7 @@ class Pool:
     def _start(self, target: Target, device: Device, lives: asyncio.TaskGroup) -> None:
         record = self._records.setdefault(device.id, Record(device.id, self._log))
         replica = Replica(device, record.driver(self._drivers(device)), self._changed)
-        self._replicas.append(replica)
+        self.replicas.append(replica)
         lives.create_task(self._live(replica, record, self._plan_for(target, replica.driver)))
 
     def _plan_for(self, target: Target, driver: Driver) -> Blueprint:
@@ -185,11 +185,11 @@ class Pool:
             record.failed(error, replica.driver, able, answered=replica.inferences > 0)
             self._starting &= record.error is None
         finally:
-            self._replicas.remove(replica)
+            self.replicas.remove(replica)
             self._changed()
 
     def _retire_all_but(self, keep: set[str]) -> None:
-        for replica in [replica for replica in self._replicas if replica.is_ready]:
+        for replica in [replica for replica in self.replicas if replica.is_ready]:
             name = replica.device.id
             if name not in keep or self._ready_on(name) is not replica:
                 replica.retire()
@@ -221,7 +221,7 @@ class Pool:
                 reason = f"{name} is loading another model"
                 return Placement(name, role, Condition.PAUSED, reason, replica.driver.name)
             return Placement(name, role, Condition.READY, None, replica.driver.name)
-        lives = [replica for replica in self._replicas if replica.device.id == name]
+        lives = [replica for replica in self.replicas if replica.device.id == name]
         # It keeps its verdict through the tries, so that the retained topic does not flicker.
         if record and record.error and (not lives or record.condition is Condition.QUARANTINED):
             return Placement(name, role, record.condition, record.reason)
@@ -242,7 +242,7 @@ class Pool:
         absent = [e.reason for e in entries if e.state is Condition.ABSENT and e.role is Role.POOL]
         if absent and self._starting and not self._plan.config.fallback:
             return DeviceError("; ".join(filter(None, absent)))
-        if self._replicas or any(
+        if self.replicas or any(
             r.is_worth_waiting_for(time.monotonic()) for r in self._records.values()
         ):
             return None

@@ -1,32 +1,22 @@
-"""A model as its callers see it: it is fetched, placed on its devices, and gives turns."""
+"""A model as its callers see it. It gives turns, and outlives any change to its config."""
 
-import asyncio
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass, replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import structlog
 
-from falconet.config.schema import Config, ModelConfig
+from falconet.config.schema import Config
 from falconet.devices.inventory import Inventory
-from falconet.errors import InferenceError, ModelError, UnusableModelError, WorkerError
+from falconet.errors import InferenceError, WorkerError
+from falconet.inference.deployment import Deployment
 from falconet.inference.hosts import Hosts
-from falconet.inference.loaded import Answer, Blueprint
-from falconet.inference.pool import Box, Pool
-from falconet.inference.progress import ProgressView
+from falconet.inference.loaded import Answer
+from falconet.inference.pool import Box
 from falconet.inference.replica import Replica
 from falconet.inference.scheduler import Scheduler, Share, Turn
-from falconet.inference.status import State, Status
-from falconet.models.card import read_card
-from falconet.models.store import Progress, obtain
+from falconet.inference.status import Status
 from falconet.preprocess import Frame
-from falconet.retry import Retry, reason_of
-from falconet.tasks import background
-
-REREAD_SECONDS = 10.0
 
 
 @dataclass(eq=False)
@@ -42,100 +32,45 @@ def open_box(config: Config) -> Box:
 
 
 class Runner:
-    def __init__(
-        self,
-        name: str,
-        config: ModelConfig,
-        state_dir: Path,
-        box: Box,
-        report: Callable[[Status], None],
-    ) -> None:
-        self.name = name
-        self.status = Status(State.LOADING)
+    def __init__(self, deployment: Deployment, box: Box) -> None:
+        self.name = deployment.name
+        self.deployment = deployment
         self.work: dict[str, Work] = defaultdict(Work)
         """By device."""
         self.errors = 0
         self.not_finite = 0
         self._past_restarts = 0
-        self._config = config
-        self._state_dir = state_dir
         self._box = box
-        self._report = report
-        self._log = structlog.get_logger().bind(model=name)
-        self._progress = ProgressView(name, self._log)
-        self._pool: Pool | None = None
+        self._log = structlog.get_logger().bind(model=self.name)
+
+    @property
+    def status(self) -> Status:
+        return self.deployment.status
 
     @property
     def restarts(self) -> int:
-        return self._past_restarts + (self._pool.restarts if self._pool else 0)
+        return self._past_restarts + self.deployment.restarts
 
-    async def run(self, patient: bool) -> None:
-        """Runs until cancelled. Unless `patient`, raises what trying again would not mend."""
-        retry = Retry(self._log, "model is down")
-        self._report(self.status)
-        while True:
-            try:
-                plan = await self._blueprint()
-            except Exception as error:
-                self._become(Status(State.FAILED, reason_of(error)))
-                if not patient:
-                    raise
-                await asyncio.sleep(retry.failed(error))
-                continue
-            await self._box.inventory.first_answers(plan.file.format)
-            self._past_restarts = self.restarts
-            self._pool = Pool(plan, partial(self._reread, plan), self._box, self._log, self._become)
-            async with background(self._close_when_mended(self._pool, plan)):
-                await self._pool.run(patient)
+    @property
+    def serving(self) -> Sequence[Replica]:
+        return self.deployment.serving
 
-    async def _close_when_mended(self, pool: Pool, plan: Blueprint) -> None:
-        """Somebody may put a refused model's files right."""
-        while True:
-            await asyncio.sleep(REREAD_SECONDS)
-            with suppress(ModelError):
-                if self.status.state is State.FAILED and await self._reread(plan) != plan:
-                    pool.close()
-
-    async def _reread(self, plan: Blueprint) -> Blueprint | None:
-        """As it is on the disk now, or None if it has left the store."""
-        try:
-            # What is in the store does not change, and must not be downloaded again and again.
-            if isinstance(self._config.source, Path):
-                return await self._blueprint()
-            if not await asyncio.to_thread(plan.file.path.exists):
-                return None
-            card = await asyncio.to_thread(read_card, plan.file.folder, self._config.labels)
-            return replace(plan, card=card)
-        except UnusableModelError as error:  # which would pass for a device's refusal
-            raise ModelError(*error.args) from None
-
-    async def _blueprint(self) -> Blueprint:
-        config = self._config
-        try:
-            file = await obtain(config.source, config.sha256, self._state_dir, self._show)
-        finally:
-            self._progress.close()
-        card = await asyncio.to_thread(read_card, file.folder, config.labels)
-        return Blueprint(config, file, card, self._state_dir)
-
-    def _show(self, progress: Progress) -> None:
-        self._become(Status(State.LOADING, self._progress.show(progress)))
-
-    def _become(self, status: Status) -> None:
-        if status != self.status:
-            if status.state is State.WAITING and status.reason != self.status.reason:
-                self._log.warning("model is waiting for a device", reason=status.reason)
-            self.status = status
-            self._report(status)
+    def switch_to(self, deployment: Deployment) -> None:
+        """Those who wait for a turn get it there."""
+        self._past_restarts, self.deployment = self.restarts, deployment
+        self._box.scheduler.dispatch()
 
     async def turn(self, share: Share) -> Turn[Replica]:
         """Waits for a device with room. The turn ends with `predict` or `insist`."""
-        return await self._box.scheduler.acquire(
-            share, lambda: self._pool.serving if self._pool else ()
-        )
+        while True:
+            turn = await self._box.scheduler.acquire(share, lambda: self.serving)
+            # One granted just before a switch would be put down to the new revision.
+            if turn.member in self.deployment.replicas:
+                return turn
+            self._box.scheduler.release(turn)
 
     async def predict(self, turn: Turn[Replica], frame: Frame) -> Answer:
-        """Raises WorkerError or InferenceError. Cancel it only together with `run`."""
+        """Raises WorkerError or InferenceError. Cancel it only together with the deployment."""
         try:
             answer = await turn.member.predict(turn.slot, frame)
         except InferenceError as error:

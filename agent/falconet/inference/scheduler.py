@@ -85,6 +85,10 @@ class Scheduler(Generic[_M]):
         turn.member.return_slot(turn.slot)
         self.dispatch()
 
+    def forget(self, camera: str) -> None:
+        for key in [key for key in self._accounts if key[1] == camera]:
+            del self._accounts[key]
+
     def dispatch(self) -> None:
         """Call it whenever a pool has changed."""
         self._waiters = [waiter for waiter in self._waiters if not waiter.turn.done()]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from falconet.inference.loaded import Identity
-from falconet.inference.placement import Condition, Role
+from falconet.inference.placement import BROKEN, UNDER_WAY, Condition, Role
 
 
 class State(StrEnum):
@@ -37,9 +37,9 @@ def summarise(sha256: str, serving: Sequence[Identity], placements: Sequence[Pla
     conditions = {placement.state for placement in placements}
     if serving:
         state = State.READY
-    elif conditions & {Condition.LOADING, Condition.PAUSED}:
+    elif conditions.intersection(UNDER_WAY):
         state = State.LOADING
-    elif conditions & {Condition.FAILED, Condition.QUARANTINED}:
+    elif conditions.intersection(BROKEN):
         state = State.FAILED
     else:
         state = State.WAITING

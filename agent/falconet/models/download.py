@@ -10,18 +10,18 @@ import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from tqdm import tqdm
 
-from falconet.errors import ModelError
+from falconet.errors import ModelError, UnusableModelError
 from falconet.models.formats import CARDS, belongs_to, pick_file
 from falconet.models.source import HubModel
 from falconet.urls import Url
 
-MAX_DOWNLOAD_BYTES = 8 << 30
+SPARE_BYTES = 64 << 20  # left free, for the outbox and the stored config
 SILENCE_SECONDS = 30.0
 
 Progress = Callable[[int, int | None], None]
 
 
-def from_web(url: Url, folder: Path, progress: Progress) -> Path:
+def from_web(url: Url, folder: Path, limit: int, progress: Progress) -> Path:
     suffix = Path(url.rest.partition("?")[0]).suffix.lower()
     file = folder / f"model{suffix if suffix in ('.tflite', '.pb') else '.onnx'}"
     # The errors' own texts hold the URL, which may hold a token.
@@ -39,24 +39,31 @@ def from_web(url: Url, folder: Path, progress: Progress) -> Path:
             if response.status_code != httpx2.codes.OK:
                 raise ModelError(f"{url} answered {response.status_code} {response.reason_phrase}")
             total = int(response.headers.get("Content-Length", 0)) or None
-            _check_size(total, url)
+            _check_size(total or 0, limit, url)
+            _check_room(total or 0, folder, url)
             for chunk in response.iter_bytes():
                 output.write(chunk)
-                _check_size(output.tell(), url)
+                _check_size(output.tell(), limit, url)
+                _check_room(0, folder, url)
                 progress(output.tell(), total)
     except httpx2.RequestError as error:
         raise ModelError(f"cannot download from {url}: {error or 'timed out'}") from None
     return file
 
 
-def from_hub(model: HubModel, folder: Path, progress: Progress) -> Path:
+def from_hub(model: HubModel, folder: Path, limit: int, progress: Progress) -> Path:
+    sizes: list[int] = []
+
     class Bar(tqdm):  # type: ignore[type-arg]
         def __init__(self, *_: Any, total: int | None = None, initial: int = 0, **__: Any) -> None:
             super().__init__(total=total, initial=initial, disable=True)
-            _check_size(total, model)
+            sizes.append(total or 0)
+            _check_size(sum(sizes), limit, model)
+            _check_room((total or 0) - initial, folder, model)
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
+            _check_size(int(self.n), limit, model)
             progress(int(self.n), int(self.total or 0) or None)
 
     try:
@@ -82,6 +89,12 @@ def from_hub(model: HubModel, folder: Path, progress: Progress) -> Path:
     return folder / main
 
 
-def _check_size(size: int | None, source: object) -> None:
-    if size and size > MAX_DOWNLOAD_BYTES:
-        raise ModelError(f"{source} is over the download limit of {MAX_DOWNLOAD_BYTES >> 30} GiB")
+def _check_size(size: int, limit: int, source: object) -> None:
+    if size > limit:
+        most = f"{limit >> 30} GiB" if limit % (1 << 30) == 0 else f"{limit / (1 << 20):.4g} MiB"
+        raise UnusableModelError(f"{source} is over the download limit of {most}")
+
+
+def _check_room(needed: int, folder: Path, source: object) -> None:
+    if shutil.disk_usage(folder).free < needed + SPARE_BYTES:
+        raise UnusableModelError(f"the state folder's disk has no room for {source}")

@@ -39,14 +39,14 @@ class _Reporter:
             _say(step="downloading", done=done, total=total)
 
 
-def fill(source: Source, expected: str | None, entry: Path) -> None:
+def fill(source: Source, expected: str | None, entry: Path, limit: int) -> None:
     staging = entry.with_suffix(".partial")
     staging.mkdir(exist_ok=True)
     try:
         if isinstance(source, Url):
-            model = download.from_web(source, staging, _Reporter())
+            model = download.from_web(source, staging, limit, _Reporter())
         elif isinstance(source, HubModel):
-            model = download.from_hub(source, staging, _Reporter())
+            model = download.from_hub(source, staging, limit, _Reporter())
         else:
             model = source
         sha256 = sha256_of(model)
@@ -80,7 +80,7 @@ def main() -> None:
         with entry.with_suffix(".lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # two models may share a source
             if open_entry(entry) is None:
-                fill(parse_source(job["source"], Path.cwd()), job["sha256"], entry)
+                fill(parse_source(job["source"], Path.cwd()), job["sha256"], entry, job["limit"])
     except ModelError as error:
         _say(error=str(error), unusable=isinstance(error, UnusableModelError))
     except OSError as error:

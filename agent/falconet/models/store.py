@@ -9,10 +9,14 @@ from pathlib import Path
 from falconet import convert
 from falconet.children import child_process
 from falconet.errors import ModelError, UnusableDownloadError, UnusableModelError
+from falconet.fence import Fence
 from falconet.models.entry import ModelFile, digest_of, entry_path, open_entry, sha256_of
 from falconet.models.formats import CARDS, CHECKPOINT, belongs_to, is_checkpoint, pick_file
+from falconet.models.reach import check_download, check_local
 from falconet.models.source import Source
 from falconet.urls import Url
+
+MAX_DOWNLOAD_BYTES = 8 << 30
 
 
 @dataclass(frozen=True)
@@ -23,11 +27,15 @@ class Progress:
 
 
 async def obtain(
-    source: Source, sha256: str | None, state_dir: Path, report: Callable[[Progress], None]
+    source: Source,
+    sha256: str | None,
+    state_dir: Path,
+    report: Callable[[Progress], None],
+    fence: Fence | None = None,
 ) -> ModelFile:
     """What has been fetched once needs no network again."""
     if isinstance(source, Path):
-        local = await asyncio.to_thread(_local, source)
+        local = await asyncio.to_thread(_local, source, fence)
         check_sha256(local.sha256, sha256, source)
         if not is_checkpoint(local.path):
             return local
@@ -37,7 +45,11 @@ async def obtain(
         return ModelFile(converted.path, local.sha256, local.folder, converted.fingerprint)
     # A web download is known by its content alone, so a new mirror or token fetches nothing anew.
     identity = [sha256] if isinstance(source, Url) else [source, sha256, convert.VERSION]
-    return await _cached(source, sha256, entry_path(state_dir, *identity), report)
+    limit = fence.download_bytes if fence else MAX_DOWNLOAD_BYTES
+    model = await _cached(source, sha256, entry_path(state_dir, *identity), report, limit)
+    if fence:
+        await asyncio.to_thread(check_download, model.path, model.folder)
+    return model
 
 
 def check_sha256(found: str, expected: str | None, source: Source) -> None:
@@ -49,7 +61,9 @@ def _card_hashes(folder: Path) -> list[str]:
     return [sha256_of(path) for name in CARDS if (path := folder / name).is_file()]
 
 
-def _local(path: Path) -> ModelFile:
+def _local(path: Path, fence: Fence | None) -> ModelFile:
+    if fence and (breach := fence.breach(path)):
+        raise UnusableModelError(breach)
     try:
         folder = path if path.is_dir() else path.parent
         if path.is_dir():
@@ -59,6 +73,8 @@ def _local(path: Path) -> ModelFile:
             raise ModelError(f"{path} is not a regular file")
         if is_checkpoint(path) and path.name != CHECKPOINT:
             raise ModelError(f"{path} must be named {CHECKPOINT}, with its config.json beside it")
+        if fence:
+            check_local(path, folder, fence)
         sha256 = sha256_of(path)
         beside = sorted([*path.parent.iterdir(), *path.parent.glob("variables/*")])
         parts = [
@@ -72,12 +88,16 @@ def _local(path: Path) -> ModelFile:
 
 
 async def _cached(
-    source: Source, sha256: str | None, entry: Path, report: Callable[[Progress], None]
+    source: Source,
+    sha256: str | None,
+    entry: Path,
+    report: Callable[[Progress], None],
+    limit: int = MAX_DOWNLOAD_BYTES,
 ) -> ModelFile:
     if model := await asyncio.to_thread(open_entry, entry):
         return model
     text = source.reveal() if isinstance(source, Url) else str(source)
-    job = {"source": text, "sha256": sha256, "entry": str(entry)}
+    job = {"source": text, "sha256": sha256, "entry": str(entry), "limit": limit}
     async with child_process("falconet.models.fetcher", talk=True) as child:
         assert child.process.stdin
         assert child.process.stdout

@@ -3,12 +3,15 @@
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from falconet.errors import ConfigError
 from falconet.spelling import choose
 from falconet.urls import Url, parse_url, scheme_of
 
 PORTS = {"mqtt": 1883, "mqtts": 8883}
+
+Protocol = Literal["auto", "5", "3.1.1"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,7 @@ class Broker:
     username: str | None = None
     password: str | None = field(default=None, repr=False)
     tls: ssl.SSLContext | None = None
+    protocol: Protocol = "auto"
 
     def __str__(self) -> str:
         return str(Url("mqtts" if self.tls else "mqtt", self.host, self.port))

@@ -28,7 +28,7 @@ class EmbeddedBroker:
                 raise BrokerError(f"the embedded broker cannot listen: {error.strerror}") from None
             self._log.warning(f"port {port} is taken; to publish to a broker there, set mqtt.url")
             self._socket = socket.create_server((LOOPBACK, 0))
-        self.address = Broker(LOOPBACK, self._socket.getsockname()[1])
+        self.address = Broker(LOOPBACK, self._socket.getsockname()[1], protocol="3.1.1")
 
     async def run(self) -> None:
         """Runs until cancelled."""

@@ -1,7 +1,6 @@
-"""The connection to the broker.
+"""Keeps the agent connected, and sends what is in its backlog.
 
-aiomqtt neither reconnects nor survives reuse, so each try has a new client. A waiting `publish` is
-not woken by a lost connection, only the message iterator is, so one always runs beside the sender.
+aiomqtt neither reconnects nor survives reuse, so each try has a new client.
 
 The agent also listens to its own retained topics and puts right what it hears. That clears cameras
 which have left the config, and undoes the `offline` that a broker publishes late for the
@@ -9,52 +8,65 @@ connection from before a power cut.
 """
 
 import asyncio
-import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import aiomqtt
 import structlog
+from paho.mqtt.client import topic_matches_sub
 
 from falconet.errors import BrokerError
 from falconet.mqtt.address import Broker
 from falconet.mqtt.backlog import Backlog, Message
+from falconet.mqtt.connection import IN_FLIGHT, Connection, Incoming, connect, raise_if_cancelled
 from falconet.mqtt.failures import Remarks, explain
 from falconet.retry import Retry
 from falconet.tasks import background
 
-KEEPALIVE_SECONDS = 15  # a broker sends the will after one and a half of these
-BATCH = 20  # what paho keeps in flight
 MAX_ASSURED = 100
-MAX_INCOMING = 1000
 FAREWELL_SECONDS = 0.5
 REPEAT_SECONDS = 1.0
 ONLINE, OFFLINE = b"online", b"offline"
-_OWN_TOPICS = ("status", "info", "cameras/+", "models/+")
+_OWN_TOPICS = ("status", "cameras/+", "models/+")
+
+Post = Callable[[list[Message]], Coroutine[Any, Any, list[str | None]]]
+"""Sends a batch, and gives the broker's reason for each that it refused."""
 
 
 class Publisher:
     """Topics are given without the `root` that they are published under."""
 
-    def __init__(
-        self, broker: Broker, root: str, client_id: str, hear_info: Callable[[bytes], None]
-    ) -> None:
+    def __init__(self, broker: Broker, root: str, client_id: str) -> None:
         self.backlog = Backlog()
-        self.connected = False
+        self.listeners: dict[str, Callable[[Incoming], None]] = {}
+        """By topic filter. They are called on the event loop, and must be quick."""
+        self.desks: dict[str, Callable[[Incoming], None]] = {}
+        """The same for requests, which come at least once."""
+        self.senders: list[Callable[[Post], Coroutine[Any, Any, None]]] = []
+        """Each runs for as long as a connection lasts."""
+        self.protocol: str | None = None
         self.connections = 0
+        self.refused = 0
         self.failure = "it has not answered yet"
         self._broker = broker
         self._root = root
         self._client_id = client_id
-        self._hear_info = hear_info
         self._log = structlog.get_logger().bind(broker=str(broker))
         self._retry = Retry(self._log, "broker is out of reach")
-        self._subscribed = False
+        self._refusals: set[tuple[str, str]] = set()
+        self._tidying = False
         self._sending = 0
         self._work = asyncio.Event()
         self._progress = asyncio.Event()
+        self._misstated = asyncio.Event()
         self.retain("status", ONLINE)
+
+    @property
+    def connected(self) -> bool:
+        return self.protocol is not None
 
     @property
     def mishaps(self) -> int:
@@ -65,19 +77,27 @@ class Publisher:
         self.backlog.retain(topic, payload)
         self._work.set()
 
+    def clear(self, topic: str) -> None:
+        self.backlog.retained.pop(topic, None)
+        if self.connected:  # otherwise it is found among what is left over
+            self.repeat(topic)
+
     def send(self, topic: str, payload: bytes) -> None:
         """At most once: what the broker cannot take now is dropped and counted."""
         self.backlog.add_live(topic, payload, time.monotonic())
         self._work.set()
 
     async def deliver(self, topic: str, payload: bytes, patience: float) -> None:
-        """At least once. Waits while too much is unsent."""
+        """At least once, while this process lives. Waits while too much is unsent."""
         await self._until_fewer_than(MAX_ASSURED, patience)
         self.backlog.add_assured(topic, payload)
         self._work.set()
 
     async def flush(self, patience: float) -> None:
         await self._until_fewer_than(1, patience)
+
+    def give_up(self) -> BrokerError:
+        return BrokerError(f"cannot deliver to {self._broker}: {self.failure}")
 
     async def _until_fewer_than(self, count: int, patience: float) -> None:
         """Raises BrokerError when nothing has got through for `patience` seconds."""
@@ -87,103 +107,114 @@ class Publisher:
                 async with asyncio.timeout(patience):
                     await self._progress.wait()
             except TimeoutError:
-                raise BrokerError(f"cannot deliver to {self._broker}: {self.failure}") from None
+                raise self.give_up() from None
 
     async def run(self) -> None:
         """Runs until cancelled, and then says `offline`."""
+        will = aiomqtt.Will(f"{self._root}/status", OFFLINE, qos=1, retain=True)
         while True:
             remarks = Remarks()
             try:
-                await self._connection(remarks)
+                async with connect(
+                    self._broker, remarks, identifier=self._client_id, will=will
+                ) as connection:
+                    await self._use(connection)
             except Exception as error:
                 failure = explain(error, remarks)
-                _raise_if_cancelled()
+                raise_if_cancelled()
                 self.failure = str(failure)
                 await asyncio.sleep(self._retry.failed(failure))
 
-    async def _connection(self, remarks: Remarks) -> None:
-        client = aiomqtt.Client(
-            self._broker.host,
-            self._broker.port,
-            username=self._broker.username,
-            password=self._broker.password,
-            tls_context=self._broker.tls,
-            identifier=self._client_id,
-            logger=remarks,
-            keepalive=KEEPALIVE_SECONDS,
-            will=aiomqtt.Will(f"{self._root}/status", OFFLINE, qos=1, retain=True),
-            max_queued_incoming_messages=MAX_INCOMING,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
-        )
-        async with client:
-            try:
-                _raise_if_cancelled()
-                self.connected, self.failure = True, "it does not acknowledge messages"
-                self.connections += 1
-                self._retry.succeeded()
-                self._log.info("connected to the broker", topics=f"{self._root}/#")
-                for topic in self.backlog.retained:
-                    self.backlog.repeat(topic)
-                async with background(self._listen(client)):
-                    await self._send_all(client)
-            finally:
-                # Leaving the block disconnects politely, for which a broker drops the will.
-                self.connected = self._subscribed = False
-                with suppress(aiomqtt.MqttError):
-                    topic = f"{self._root}/status"
-                    await client.publish(topic, OFFLINE, 1, True, timeout=FAREWELL_SECONDS)
+    async def _use(self, connection: Connection) -> None:
+        self.protocol, self.failure = connection.version, "it does not acknowledge messages"
+        self.connections += 1
+        self._retry.succeeded()
+        self._log.info("connected to the broker", topics=f"{self._root}/#", mqtt=self.protocol)
+        connection.hear = self._hear
+        try:
+            async with background(connection.watch(), self._keep_status_true()):
+                await self._talk(connection)
+        finally:
+            # Leaving disconnects politely, for which a broker drops the will.
+            self.protocol, self._tidying = None, False
+            with suppress(aiomqtt.MqttError):
+                topic = f"{self._root}/status"
+                await connection.publish(topic, OFFLINE, 1, True, timeout=FAREWELL_SECONDS)
 
-    async def _send_all(self, client: aiomqtt.Client) -> None:
-        await self._send_backlog(client)
+    async def _talk(self, connection: Connection) -> None:
+        async def post(batch: list[Message]) -> list[str | None]:
+            rooted = [replace(m, topic=f"{self._root}/{m.topic}") for m in batch]
+            verdicts = await connection.post(rooted)
+            for message, refusal in zip(batch, verdicts, strict=True):
+                if refusal:
+                    self._note_refusal(message.topic, refusal)
+            return verdicts
+
+        # Before `online`: whoever sees that may send a request at once.
+        for requests, topics in ((False, self.listeners), (True, self.desks)):
+            filters = [f"{self._root}/{topic}" for topic in topics]
+            if filters and (refused := await connection.listen(filters, requests)):
+                self._log.warning("the broker does not let this agent subscribe", topics=refused)
+        for topic in self.backlog.retained:
+            self.backlog.repeat(topic)
+        await self._send_backlog(post)
         # Only now, so that what the broker holds is ours and need not be put right.
-        self._subscribed = True
-        await client.subscribe([(f"{self._root}/{topic}", 0) for topic in _OWN_TOPICS])
-        _raise_if_cancelled()
-        while True:
-            await self._work.wait()
-            await self._send_backlog(client)
+        self._tidying = True
+        await connection.listen([f"{self._root}/{topic}" for topic in _OWN_TOPICS])
+        async with background(*(sender(post) for sender in self.senders)):
+            while True:
+                await self._work.wait()
+                await self._send_backlog(post)
 
-    async def _send_backlog(self, client: aiomqtt.Client) -> None:
+    async def _send_backlog(self, post: Post) -> None:
         self._work.clear()
-        batch = self.backlog.take(BATCH, time.monotonic())
+        batch = self.backlog.take(IN_FLIGHT, time.monotonic())
         self._sending = len(batch)
         try:
-            await asyncio.gather(*(self._publish(client, message) for message in batch))
+            verdicts = await post(batch)
         except BaseException:
             self.backlog.give_back(batch)
             raise
         finally:
             self._sending = 0
-        self._progress.set()
+        refused = [m for m, refusal in zip(batch, verdicts, strict=True) if refusal]
+        self.backlog.give_back(refused)
+        if any(message.qos and not message.retain for message in refused):
+            await asyncio.sleep(REPEAT_SECONDS)
+        else:
+            self._progress.set()
         if self.backlog:
             self._work.set()
 
-    async def _publish(self, client: aiomqtt.Client, message: Message) -> None:
-        topic = f"{self._root}/{message.topic}"
-        await client.publish(topic, message.payload, message.qos, message.retain)
+    def _note_refusal(self, topic: str, reason: str) -> None:
+        self.refused += 1
+        self.failure = f"it refuses {self._root}/{topic}: {reason}"
+        if (kind := (topic.partition("/")[0], reason)) not in self._refusals:
+            self._refusals.add(kind)
+            self._log.warning("the broker refuses messages", topic=topic, reason=reason)
 
-    async def _listen(self, client: aiomqtt.Client) -> None:
-        corrected = 0.0
-        async for message in client.messages:
-            # amqtt sends a new client the retained messages of other clients' subscriptions.
-            ours = any(message.topic.matches(f"{self._root}/{own}") for own in _OWN_TOPICS)
-            if not (ours and self._subscribed):
-                continue
-            topic = message.topic.value.removeprefix(f"{self._root}/")
-            if topic == "info":
-                self._hear_info(message.payload)
-            left_over = message.retain and message.payload and topic not in self.backlog.retained
-            if topic == "status" and message.payload != ONLINE:
-                await asyncio.sleep(corrected + REPEAT_SECONDS - time.monotonic())
-                corrected = time.monotonic()
-            elif not left_over:
-                continue
-            self.backlog.repeat(topic)
-            self._work.set()
+    def _hear(self, message: Incoming) -> None:
+        # amqtt sends a new client the retained messages of other clients' subscriptions.
+        if not message.topic.startswith(f"{self._root}/"):
+            return
+        topic = message.topic.removeprefix(f"{self._root}/")
+        for pattern, listener in (*self.listeners.items(), *self.desks.items()):
+            if topic_matches_sub(pattern, topic):
+                listener(replace(message, topic=topic))
+        if not (self._tidying and any(topic_matches_sub(own, topic) for own in _OWN_TOPICS)):
+            return
+        if topic == "status" and message.payload != ONLINE:
+            self._misstated.set()
+        elif message.retained and message.payload and topic not in self.backlog.retained:
+            self.repeat(topic)
 
+    async def _keep_status_true(self) -> None:
+        while True:
+            await self._misstated.wait()
+            self._misstated.clear()
+            self.repeat("status")
+            await asyncio.sleep(REPEAT_SECONDS)
 
-def _raise_if_cancelled() -> None:
-    """Before Python 3.12, aiomqtt's `wait_for` swallows a cancellation that meets a result."""
-    task = asyncio.current_task()
-    if task and task.cancelling():
-        raise asyncio.CancelledError
+    def repeat(self, topic: str) -> None:
+        self.backlog.repeat(topic)
+        self._work.set()

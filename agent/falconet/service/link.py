@@ -1,20 +1,21 @@
-"""From the `mqtt` section to a running publisher, with the embedded broker if it is needed."""
+"""From the `mqtt` section to a running publisher, with its outbox and, if needed, its broker."""
 
 import asyncio
 import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-import orjson
-import structlog
-
 from falconet.config.schema import Config, MqttConfig, TlsConfig
 from falconet.errors import BrokerError
 from falconet.mqtt.address import PORTS, Broker, tls_context
 from falconet.mqtt.embedded import EmbeddedBroker
-from falconet.mqtt.publisher import Publisher
+from falconet.mqtt.publisher import MAX_ASSURED, Publisher
+from falconet.outbox.outbox import Outbox
+from falconet.service.messages import Payload, encode
+from falconet.service.twins import TwinWatch
 from falconet.tasks import background
 
+DELIVERY_SECONDS = 20.0  # how long a run that must end waits for a silent broker
 LAST_WORDS_SECONDS = 1.0
 LINGER_SECONDS = 0.3  # amqtt acknowledges a message before it has passed it on
 
@@ -35,15 +36,16 @@ def broker_of(config: MqttConfig) -> Broker | None:
         config.username or url.username,
         config.password.get_secret_value() if config.password else url.password,
         context,
+        config.protocol,
     )
 
 
 class Link:
     def __init__(self, config: Config) -> None:
+        self.agent = config.agent.id
         self.boot_id = uuid.uuid4().hex
         self.root = f"{config.mqtt.prefix}/{config.agent.id}"
         self._embedded: EmbeddedBroker | None = None
-        self._twin: object = None
         broker = broker_of(config.mqtt)
         if broker is None:
             required = "embedded_port" in config.mqtt.model_fields_set
@@ -52,7 +54,37 @@ class Link:
         self.broker = broker
         # A broker evicts a client whose ID returns, so cloned boxes would take turns for ever.
         client_id = config.mqtt.client_id or f"falconet-{config.agent.id}-{self.boot_id[:8]}"
-        self.publisher = Publisher(broker, self.root, client_id, self._hear_info)
+        self.publisher = Publisher(broker, self.root, client_id)
+        self.outbox = Outbox(config.agent.own_folder, int(config.mqtt.outbox_mb * (1 << 20)))
+        self.twins = TwinWatch(self.boot_id, self.publisher)
+        self.publisher.senders.append(self.outbox.send)
+
+    def retain(self, topic: str, payload: object) -> None:
+        """It is published only if it has changed."""
+        if (encoded := encode(payload)) != self.publisher.backlog.retained.get(topic):
+            self.publisher.retain(topic, encoded)
+
+    def stats(self) -> Payload:
+        publisher = self.publisher
+        mqtt = {
+            "protocol": publisher.protocol,
+            "connections": publisher.connections,
+            "dropped": publisher.backlog.dropped,
+            "refused": publisher.refused,
+            "problem": self.twins.problem,
+        }
+        return {"mqtt": mqtt, "outbox": self.outbox.stats()}
+
+    async def make_room(self, below: int = MAX_ASSURED) -> None:
+        """Waits for the outbox to drain. Raises BrokerError if it does not."""
+        try:
+            await self.outbox.until_fewer_than(below, DELIVERY_SECONDS)
+        except TimeoutError:
+            raise self.publisher.give_up() from None
+
+    async def flush(self) -> None:
+        await self.publisher.flush(DELIVERY_SECONDS)
+        await self.make_room(1)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -60,6 +92,7 @@ class Link:
             if self._embedded:
                 await stack.enter_async_context(background(self._embedded.run()))
                 stack.push_async_callback(asyncio.sleep, LINGER_SECONDS)
+            await stack.enter_async_context(background(self.outbox.run()))
             await stack.enter_async_context(background(self.publisher.run()))
             stack.push_async_callback(self._last_words)
             yield
@@ -68,16 +101,4 @@ class Link:
         if self.publisher.connected or self._embedded:
             with suppress(BrokerError, TimeoutError):
                 async with asyncio.timeout(LAST_WORDS_SECONDS):
-                    await self.publisher.flush(LAST_WORDS_SECONDS)
-
-    def _hear_info(self, payload: bytes) -> None:
-        with suppress(ValueError, TypeError, KeyError):
-            boot_id = orjson.loads(payload)["boot_id"]
-            if boot_id not in (self.boot_id, self._twin):
-                self._twin = boot_id
-                structlog.get_logger().error(
-                    "another agent publishes under this agent's ID; give each its own agent.id",
-                    topics=self.root,
-                )
-                # The newcomer has overwritten ours, and learns of us only if we say it again.
-                self.publisher.retain("info", self.publisher.backlog.retained["info"])
+                    await self.flush()

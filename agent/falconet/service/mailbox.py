@@ -18,6 +18,10 @@ class Mailbox:
         self._loop = asyncio.get_running_loop()
         self._news = asyncio.Event()
 
+    @property
+    def is_full(self) -> bool:
+        return self._shot is not None
+
     def put(self, shot: Shot) -> None:
         """For the camera's thread."""
         with self._lock:

@@ -15,7 +15,6 @@ from falconet.inference.status import Status
 from falconet.preprocess import simd_target
 
 SCHEMA = 1
-REVISION = 0  # the config as the local file gives it
 
 Payload = dict[str, Any]
 
@@ -31,7 +30,7 @@ def timestamp(seconds: float) -> str:
 
 
 def result(
-    agent: str, camera: str, model: str, stamp: Stamp, answer: Answer, latency: float
+    agent: str, camera: str, model: str, revision: int, stamp: Stamp, answer: Answer, latency: float
 ) -> Payload:
     return {
         "schema": SCHEMA,
@@ -40,7 +39,7 @@ def result(
         "model": model,
         "device": answer.identity.device,
         "backend": answer.identity.backend,
-        "revision": REVISION,
+        "revision": revision,
         "frame": stamp.number,
         "pts": None if stamp.pts is None else round(stamp.pts, 6),
         "time": timestamp(stamp.time),
@@ -91,14 +90,14 @@ class PublishFilter:
     """A camera's `publish` rule, for the results of one model."""
 
     def __init__(self, rule: Publish) -> None:
-        self._rule = rule
+        self.rule = rule
         self._last: tuple[Counter[str], int] | None = None
 
     def passes(self, fields: Payload, mishaps: int = 0) -> bool:
         """When `mishaps` has grown, the last change may have been lost, so it is said again."""
-        if self._rule == "changes":
+        if self.rule == "changes":
             # The order of a classifier's runners-up flickers; only its winner counts.
             found = findings(fields)[: 1 if "classes" in fields else None]
             last, self._last = self._last, (Counter(item["label"] for item in found), mishaps)
             return last != self._last
-        return self._rule == "always" or (self._rule == "detections" and bool(findings(fields)))
+        return self.rule == "always" or (self.rule == "detections" and bool(findings(fields)))

@@ -1,12 +1,10 @@
 """The `stats` message: totals since the start, rates and latencies since the last message."""
 
 import time
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from falconet.cameras.camera import Camera
 from falconet.inference.runner import Runner, Work
-from falconet.mqtt.publisher import Publisher
+from falconet.service.feed import Feed
 from falconet.service.lane import Lane
 from falconet.service.messages import Payload, timestamp
 
@@ -18,16 +16,12 @@ class Stats:
     def __init__(self) -> None:
         self._started = self._last = time.monotonic()
         self._elapsed = 1.0
-        self._totals: dict[tuple[object, str], float] = defaultdict(float)
+        self._totals: dict[tuple[object, str], float] = {}
+        self._before = self._totals
 
-    def take(
-        self,
-        cameras: Mapping[str, Camera],
-        lanes: Mapping[str, Mapping[str, Lane]],
-        runners: Mapping[str, Runner],
-        publisher: Publisher,
-    ) -> Payload:
+    def take(self, feeds: Mapping[str, Feed], runners: Mapping[str, Runner]) -> Payload:
         now = time.monotonic()
+        self._before, self._totals = self._totals, {}  # or what has left the config would stay
         self._elapsed, self._last = now - self._last, now
         loads = {
             name: {device: self._load(work) for device, work in runner.work.items()}
@@ -37,23 +31,23 @@ class Stats:
         return {
             "time": timestamp(time.time()),
             "uptime": round(now - self._started, 1),
-            "cameras": {name: self._camera(cameras[name], lanes[name]) for name in cameras},
+            "cameras": {name: self._camera(feed) for name, feed in feeds.items()},
             "models": {name: _model(runners[name], loads[name]) for name in runners},
             "devices": {
                 device: _summary(shares[device] for shares in loads.values() if device in shares)
                 for device in devices
             },
-            "mqtt": {"connections": publisher.connections, "dropped": publisher.backlog.dropped},
         }
 
     def _rate(self, owner: object, counter: str) -> float:
         total: float = getattr(owner, counter)
-        growth, self._totals[owner, counter] = total - self._totals[owner, counter], total
-        return growth / self._elapsed
+        self._totals[owner, counter] = total
+        return (total - self._before.get((owner, counter), 0)) / self._elapsed
 
-    def _camera(self, camera: Camera, lanes: Mapping[str, Lane]) -> Payload:
+    def _camera(self, feed: Feed) -> Payload:
+        camera, lanes = feed.camera, feed.lanes
         return {
-            "fps": round(self._rate(camera, "frames"), 2),
+            "fps": round(self._rate(feed, "frames"), 2),
             "frames": camera.frames,
             "skipped": camera.skipped,
             "dropped": camera.dropped,

@@ -10,7 +10,7 @@ from .base import Backend
 
 ENTRY_POINT_GROUP = "falconet.backends"
 
-_BUILT_IN = {
+BUILT_IN = {
     "openvino": "falconet_drivers.backends.openvino:OpenVino",
     "onnxruntime": "falconet_drivers.backends.onnxruntime:OnnxRuntime",
     "popart": "falconet_drivers.backends.popart:PopArt",
@@ -28,11 +28,11 @@ def _added() -> dict[str, str]:
 
 
 def backend_names() -> list[str]:
-    return list({**_BUILT_IN, **_added()})
+    return list({**BUILT_IN, **_added()})
 
 
 def backend_class(name: str) -> type[Backend]:
-    target = _BUILT_IN.get(name) or _added().get(name)
+    target = BUILT_IN.get(name) or _added().get(name)
     if target is None:
         raise LookupError(f"no backend named {name} is installed for {sys.executable}")
     module, _, attribute = target.partition(":")

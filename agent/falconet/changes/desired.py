@@ -1,0 +1,118 @@
+"""A config to run: the local file's fixed sections, with the changeable part of one revision."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from falconet.cameras.address import Address
+from falconet.changes.documents import Json, as_text, at, differences, map_leaves, typed
+from falconet.changes.secrets import mask
+from falconet.config.document import Key, expand
+from falconet.config.load import from_data, load_with_text
+from falconet.config.schema import Config
+from falconet.errors import ConfigError
+from falconet.fence import Fence
+from falconet.systemd.credentials import variables
+
+CHANGEABLE = ("models", "cameras")
+MAX_DIFFERENCES = 200
+
+
+@dataclass(frozen=True)
+class Desired:
+    config: Config
+    stored: Json
+    """The changeable part, with its `${VAR}` as written."""
+    plain: Json
+    """The same with the variables filled in."""
+    foreign: frozenset[str] = frozenset()
+    """The entries, such as `models.people`, whose file or download a message has named."""
+
+    @property
+    def shown(self) -> Json:
+        return mask(self.plain)
+
+    def model_fence(self, name: str) -> Fence | None:
+        return self.config.remote.model_fence if f"models.{name}" in self.foreign else None
+
+    def address(self, name: str) -> Address:
+        foreign = f"cameras.{name}" in self.foreign
+        return self.config.cameras[name].fenced(self.config.remote.media_fence if foreign else None)
+
+    def diff(self, old: "Desired") -> list[Json]:
+        before, after, entries = old.shown, self.shown, []
+        for key in list(differences(old.plain, self.plain))[:MAX_DIFFERENCES]:
+            entries.append({"key": ".".join(key), "old": at(before, *key), "new": at(after, *key)})
+        return entries
+
+
+@dataclass(frozen=True)
+class Local:
+    """The config file, as it was last read."""
+
+    path: Path
+    config: Config
+    text: Json
+    """All of it, with its `${VAR}` as written."""
+
+    @classmethod
+    def read(cls, path: Path, files_must_exist: bool = False) -> "Local":
+        return cls(path, *load_with_text(path, files_must_exist))
+
+    @property
+    def desired(self) -> Desired:
+        return _desired(self.config, changeable_part(self.text), ())
+
+    def resolve(self, stored: Json, foreign: Collection[str] = ()) -> Desired:
+        """Raises ConfigError with one line for each fault."""
+        data = _filled_in(as_text(stored), variables())
+        agent = {"id": self.config.agent.id, "groups": at(data, "agent", "groups")}
+        part = from_data(data | {"agent": agent}, self.path.absolute().parent, self.config)
+        config = self.config.model_copy(
+            update={
+                "agent": self.config.agent.model_copy(update={"groups": part.agent.groups}),
+                **{section: getattr(part, section) for section in CHANGEABLE},
+            }
+        )
+        return _desired(config, stored, foreign)
+
+    def needs_restart(self, new: "Local") -> list[str]:
+        """The keys of `new` that a running agent cannot take up."""
+        ours, theirs = dict(self.config), dict(new.config)
+        keys = [key for key in ours if ours[key] != theirs[key] and key not in _LIVE]
+        ours, theirs = dict(self.config.agent), dict(new.config.agent)
+        return keys + [
+            f"agent.{key}" for key in ours if ours[key] != theirs[key] and key not in _LIVE_AGENT
+        ]
+
+    def updated(self, new: "Local") -> "Local":
+        """With all of `new` that a running agent can take up."""
+        agent = {key: getattr(new.config.agent, key) for key in _LIVE_AGENT}
+        update = {key: getattr(new.config, key) for key in _LIVE}
+        update["agent"] = self.config.agent.model_copy(update=agent)
+        return Local(self.path, self.config.model_copy(update=update), new.text)
+
+
+# What is not named here needs a restart, so a new key does until somebody says otherwise.
+_LIVE = (*CHANGEABLE, "agent", "remote")
+_LIVE_AGENT = ("groups", "stats_interval")
+
+
+def changeable_part(data: Json) -> Json:
+    part = {section: at(data, section) or {} for section in CHANGEABLE}
+    return {"agent": {"groups": at(data, "agent", "groups") or []}} | part
+
+
+def _desired(config: Config, stored: Json, foreign: Collection[str]) -> Desired:
+    plain = typed(_filled_in(as_text(stored), variables()), config)
+    return Desired(config, typed(as_text(stored), config), plain, frozenset(foreign))
+
+
+def _filled_in(data: Json, environment: Mapping[str, str]) -> Json:
+    def fill(key: Key, value: Json) -> Json:
+        text, faults = expand(value, environment) if isinstance(value, str) else (value, [])
+        if faults:
+            raise ConfigError(f"{'.'.join(key)}: {faults[0]}")
+        return text
+
+    return map_leaves(data, fill)

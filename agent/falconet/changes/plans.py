@@ -1,0 +1,67 @@
+"""What would run, and what would be remembered, after a request or a failed trial."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from falconet.changes.desired import Desired, Local
+from falconet.changes.ledger import Ledger, Revision
+from falconet.changes.proposal import propose
+from falconet.changes.request import Request
+from falconet.errors import ConfigError
+
+
+@dataclass(frozen=True)
+class Plan:
+    local: Local
+    desired: Desired
+    ledger: Ledger
+    restart_needed: list[str] = field(default_factory=list)
+
+
+def plan_of(local: Local, ledger: Ledger) -> Plan:
+    """For the ledger's current revision. Raises ConfigError if it is no longer valid."""
+    return Plan(local, local.resolve(ledger.revision.config, ledger.revision.foreign), ledger)
+
+
+def after(action: str, request: Request, now: Plan) -> Plan:
+    """Raises ConfigError. It reads the disk."""
+    local, ledger = now.local, now.ledger
+    if request.base_revision not in (None, ledger.current):
+        raise ConfigError(f"base_revision is {request.base_revision}, but {ledger.current} runs")
+    if action == "reload":
+        return _reloaded(local, ledger)
+    if action == "rollback" and request.revision != "file":
+        number = ledger.revision.previous if request.revision is None else request.revision
+        if number is None or number not in ledger.revisions:
+            kept = ", ".join(map(str, sorted(ledger.revisions)))
+            raise ConfigError(f"there is no such earlier revision; those kept are: {kept}")
+        return plan_of(local, ledger if number == ledger.current else ledger.returning(number))
+    by_message = action != "rollback"
+    desired = propose(action, request.config, now.desired, local) if by_message else local.desired
+    if desired.stored == ledger.revision.config:
+        return now
+    foreign = tuple(sorted(desired.foreign))
+    new = Revision(
+        config=desired.stored, foreign=foreign, request=request.id, by_message=by_message
+    )
+    return Plan(local, desired, ledger.adding(new))
+
+
+def _reloaded(old: Local, ledger: Ledger) -> Plan:
+    read = Local.read(old.path)
+    local, restart = old.updated(read), old.needs_restart(read)
+    try:
+        plan = plan_of(local, ledger.reloaded(local.desired.stored, local.config.remote.enabled))
+    except ConfigError as error:
+        hint = f"\nchanges to {', '.join(restart)} take a restart" if restart else ""
+        raise ConfigError(f"{error}{hint}") from None
+    return Plan(local, plan.desired, plan.ledger, restart)
+
+
+def retreat(local: Local, failed: Ledger) -> Plan:
+    """To the nearest earlier revision that is still valid, else to the file."""
+    for number in failed.way_back(local.config.remote.enabled):
+        with suppress(ConfigError):
+            return plan_of(local, failed.returning(number))
+    file = local.desired
+    return Plan(local, file, failed.adding(Revision(config=file.stored, proven=True)))

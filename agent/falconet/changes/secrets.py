@@ -1,0 +1,118 @@
+"""Showing a config without its secrets, and putting them back when it returns.
+
+Cameras take passwords in a URL's path and query too. So those are shown only if they consist of
+the words that stream paths are usually made of.
+"""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from falconet.changes.documents import Json, as_text, at, map_leaves
+from falconet.config.document import Key
+from falconet.errors import ConfigError
+from falconet.urls import Url, parse_url, scheme_of
+
+MASK = "***"
+MAX_SHOWN_PATH = 200
+
+_WORDS = (
+    "amp api av axis bin cam camera cgi ch channel channels feed flv h high hd img live low main "
+    "media mjpeg mjpg model models mpeg onnx onvif preview profile realmonitor rtsp sd sdp stream "
+    "streaming sub subtype tflite track unicast v video"
+)
+_USUAL_PATH = re.compile(
+    rf"(?>{'|'.join(sorted(_WORDS.split(), key=len, reverse=True))}|\d{{1,3}}(?!\d)|[/?&=._-])*",
+    re.IGNORECASE,
+)
+_SECRET_KEYS = ("password", "key_password")
+
+
+def mask(data: Json) -> Json:
+    return map_leaves(data, _masked)
+
+
+def _masked(key: Key, value: Json) -> Json:
+    if not isinstance(value, str):
+        return value
+    section, name = key[0].lower(), key[-1].lower()
+    if (section == "mqtt" and name in _SECRET_KEYS) or (section == "drivers" and len(key) > 3):
+        return MASK
+    if (url := _url_in(value)) is None:
+        return (
+            MASK if "@" in value and scheme_of(value.strip()) != "hf" and name == "url" else value
+        )
+    login = f"{url.username}:{MASK}@" if url.password else f"{MASK}@" if url.username else ""
+    usual = len(url.rest) <= MAX_SHOWN_PATH and _USUAL_PATH.fullmatch(url.rest)
+    shown = usual and not (url.password and url.password in url.rest)
+    return str(url).replace("://", f"://{login}", 1) + (url.rest if shown else f"/{MASK}")
+
+
+def _url_in(value: Json) -> Url | None:
+    with suppress(ValueError):
+        if isinstance(value, str) and scheme_of(value.strip()) not in (None, "hf", "file"):
+            return parse_url(value.strip())
+    return None
+
+
+def restore(wanted: Json, shown: Json, stored: Json, plain: Json, key: Key = ()) -> Json:
+    """What is sent back as it was shown keeps its stored form, with its secrets and variables.
+
+    `plain` is `stored` with the variables filled in. Raises ConfigError.
+    """
+    if as_text(wanted) == as_text(shown):
+        return stored
+    if isinstance(wanted, dict):
+        inner = {}
+        for name, value in wanted.items():
+            source = _namesake(name, value, shown) if len(key) == 1 else name
+            parts = (at(part, source) for part in (shown, stored, plain))
+            kept = restore(value, *parts, (*key, name))  # type: ignore[call-arg]
+            inner[name] = value if kept is None else kept
+        return inner
+    map_leaves(wanted, _refuse_variables, key)
+    if isinstance(wanted, str) and (url := _url_in(wanted)) and _is_masked(url):
+        return _unmasked(url, _url_in(plain), stored, key)
+    return wanted
+
+
+def _namesake(name: str, entry: Json, shown: Json) -> str:
+    """A camera or model that is renamed is known by its URL, if only one has that."""
+    if at(shown, name) is not None or not isinstance(shown, dict):
+        return name
+    place = at(entry, "url") or at(entry, "source")
+    same = [old for old in shown if place in (at(shown[old], "url"), at(shown[old], "source"))]
+    return same[0] if place and len(same) == 1 else name
+
+
+def _refuse_variables(key: Key, value: Json) -> None:
+    if isinstance(value, str) and "${" in value:
+        raise ConfigError(f"{'.'.join(key)}: a message may not use ${{VAR}}; only the file may")
+
+
+def _is_masked(url: Url) -> bool:
+    return MASK in (url.username, url.password) or MASK in url.rest
+
+
+def _unmasked(url: Url, old: Url | None, stored: Json, key: Key) -> str:
+    where = ".".join(key)
+    if old is None or str(old).casefold() != str(url).casefold():
+        raise ConfigError(
+            f"{where}: {MASK} keeps a secret only for the same scheme, host and port; "
+            "send the secret itself"
+        )
+    if url.rest == f"/{MASK}":
+        url = replace(url, rest=old.rest)
+    if url.username == MASK:
+        url = replace(url, username=old.username, password=old.password)
+    elif url.password == MASK:
+        url = replace(url, password=old.password)
+    if MASK in url.rest:
+        raise ConfigError(f"{where}: write the whole path, or just /{MASK} to keep it")
+    text = url.reveal().replace("${", "$${")
+    # A password that comes from a variable goes on doing so.
+    login, _, place = str(stored).rpartition("@")
+    same = (url.username, url.password) == (old.username, old.password)
+    if same and "${" in login and "${" not in place and "@" not in url.rest + old.rest:
+        return f"{login}@{text.rpartition('@')[2]}"
+    return text

@@ -1,0 +1,79 @@
+"""The ledger on the disk. A power cut leaves the old file or the new; the last one is kept too."""
+
+import fcntl
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import orjson
+import structlog
+
+from falconet.changes.ledger import Ledger
+from falconet.errors import StorageError
+
+FILE_NAME = "config.json"
+
+
+class LedgerFile:
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / FILE_NAME
+        self._spare = self.path.with_suffix(".previous")
+        self._untouchable: str | None = None
+
+    def read(self) -> Ledger:
+        """An empty one, with a logged error, if nothing can be read."""
+        for file in (self.path, self._spare):
+            log = structlog.get_logger().bind(file=str(file))
+            try:
+                data = orjson.loads(file.read_bytes())
+                if data["format"] > Ledger().format:
+                    return self._leave_alone("a later release of falconet wrote it")
+                ledger = Ledger.model_validate(data)
+                if ledger.current in ledger.revisions:
+                    return ledger
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except OSError as error:
+                return self._leave_alone(str(error.strerror))
+            except (ValueError, TypeError, KeyError):
+                pass
+            log.error("the stored config is damaged and is set aside")
+            with suppress(OSError):
+                file.replace(f"{file}.damaged")
+        return Ledger()
+
+    def _leave_alone(self, reason: str) -> Ledger:
+        self._untouchable = reason
+        structlog.get_logger().error(
+            "the stored config cannot be used", file=str(self.path), reason=reason
+        )
+        return Ledger()
+
+    def write(self, ledger: Ledger) -> None:
+        """Raises StorageError."""
+        try:
+            if self._untouchable:
+                raise OSError(0, self._untouchable)
+            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder = os.open(self.path.parent, os.O_RDONLY)
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                self._replace(ledger.model_dump_json().encode())
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            raise StorageError(
+                f"cannot store the config in {self.path}: {error.strerror}"
+            ) from None
+
+    def _replace(self, content: bytes) -> None:
+        fresh = self.path.with_suffix(".new")
+        # It holds cameras' passwords.
+        with open(fresh, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            self.path.replace(self._spare)
+        fresh.replace(self.path)

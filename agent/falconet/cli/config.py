@@ -1,0 +1,169 @@
+"""`falconet config`."""
+
+import asyncio
+import os
+import sys
+import uuid
+from argparse import Namespace
+from pathlib import Path
+
+import orjson
+import yaml
+
+from falconet.changes.documents import Json
+from falconet.cli.signals import run_until_signalled
+from falconet.config.document import parse
+from falconet.config.load import from_flags, load, read_file, report
+from falconet.config.schema import AgentConfig, MqttConfig
+from falconet.errors import ConfigError
+from falconet.remote.session import Payload, Session, session
+from falconet.remote.signing import next_counter, read_private_key, sign
+from falconet.service.link import broker_of
+
+REJECTED, UNANSWERED = 2, 3
+
+
+def main(arguments: Namespace) -> int:
+    mqtt = _mqtt(arguments)
+    broker = broker_of(mqtt)
+    if broker is None:
+        raise ConfigError("name the broker with --broker URL, or with -c FILE")
+    root = f"{mqtt.prefix}/{from_flags(AgentConfig, {'id': arguments.agent}).id}"
+    command = _Get(arguments) if arguments.action == "get" else _Change(arguments)
+
+    async def talk() -> int:
+        async with session(broker, root) as agent:
+            return await command.run(agent)
+
+    return run_until_signalled(talk(), stop_is_success=False)
+
+
+def _mqtt(arguments: Namespace) -> MqttConfig:
+    if arguments.config and not arguments.broker:
+        given = load(arguments.config).mqtt
+        return given.model_copy(update={"prefix": arguments.prefix or given.prefix})
+    tls = {"ca": arguments.tls_ca, "cert": arguments.tls_cert, "key": arguments.tls_key}
+    settings = {
+        "url": arguments.broker,
+        "username": arguments.username,
+        "password": os.environ.get("FALCONET_MQTT_PASSWORD"),
+        "prefix": arguments.prefix,
+        "tls": tls if any(tls.values()) else None,
+    }
+    return from_flags(MqttConfig, settings) if arguments.broker else MqttConfig()
+
+
+def _unknown(agent: Session) -> ConfigError:
+    return ConfigError(
+        f"the broker holds nothing at {agent.root}/config/state; "
+        "check --agent and --prefix, and that this user may read it"
+    )
+
+
+class _Get:
+    def __init__(self, arguments: Namespace) -> None:
+        self._as_json = arguments.json
+
+    async def run(self, agent: Session) -> int:
+        if (state := agent.state) is None:
+            raise _unknown(agent)
+        if self._as_json:
+            print(orjson.dumps(state).decode())
+            return 0
+        notes = [f"revision {state['revision']}", "on trial" if state.get("trial") else None]
+        notes.append(None if agent.online else "the agent is offline")
+        print(f"# {', '.join(filter(None, notes))}")
+        print(yaml.safe_dump(state.get("config"), sort_keys=False, allow_unicode=True), end="")
+        return 0
+
+
+class _Change:
+    def __init__(self, arguments: Namespace) -> None:
+        self._arguments = arguments
+        self._key = read_private_key(arguments.key) if arguments.key else None
+        self._retain = getattr(arguments, "retain", False)
+        if self._retain and arguments.dry_run:
+            raise ConfigError("--dry-run and --retain exclude each other")
+        request = {
+            "id": arguments.id or uuid.uuid4().hex[:12],
+            "base_revision": arguments.base_revision,
+            "dry_run": arguments.dry_run or None,
+            "revision": getattr(arguments, "revision", None),
+            "config": _document(arguments.document) if "document" in arguments else None,
+        }
+        self._request = {key: value for key, value in request.items() if value is not None}
+
+    async def run(self, agent: Session) -> int:
+        action, state = self._arguments.action, agent.state or {}
+        if not (agent.online or self._retain):
+            if agent.online is None:
+                raise _unknown(agent)
+            raise ConfigError("the agent is offline; `config set --retain` waits for its return")
+        if state.get("remote") == "signed" and not self._key:
+            raise ConfigError("this agent takes only signed messages; give --key FILE")
+        payload = orjson.dumps(self._request)
+        if self._key:
+            counter = next_counter(state.get("counter"))
+            payload = sign(self._request, f"{agent.root}/config/{action}", counter, self._key)
+        await agent.send(action, payload, self._retain)
+        if not agent.online:
+            self._say(f"the agent is offline; {self._request['id']} waits for it on the broker")
+            return 0
+        try:
+            async with asyncio.timeout(self._arguments.timeout):
+                while (answer := await agent.answer_to(self._request["id"]))["status"] == "pending":
+                    self._say(f"pending: {answer.get('reason')}")
+        except TimeoutError:
+            self._say(f"no answer to {self._request['id']} yet; the change may still be applied")
+            return UNANSWERED
+        return self._show(answer)
+
+    def _show(self, answer: Payload) -> int:
+        good = answer["status"] in ("applied", "dry_run")
+        if self._arguments.json:
+            print(orjson.dumps(answer).decode())
+        elif good:
+            print("\n".join(map(_printable, _lines(answer))))
+        for line in () if good else str(answer.get("error")).splitlines():
+            self._say(f"{answer['status']}: {line}")
+        for model, gap in (answer.get("gaps_ms") or {}).items():
+            self._say(f"model {model} paused for {gap} ms")
+        return 0 if good else REJECTED
+
+    def _say(self, text: str) -> None:
+        print(f"falconet: {_printable(text)}", file=sys.stderr)
+
+
+def _printable(text: str) -> str:
+    """What the broker brings must not steer the terminal."""
+    return "".join(character if character.isprintable() else "?" for character in text)
+
+
+def _lines(answer: Payload) -> list[str]:
+    lines = [
+        f"{sign} {entry['key']}: {orjson.dumps(entry[side]).decode()}"
+        for entry in answer.get("diff") or ()
+        for sign, side in (("-", "old"), ("+", "new"))
+        if entry[side] is not None
+    ]
+    if answer.get("repeated"):
+        return [f"this id was applied before, as revision {answer['revision']}"]
+    done = "dry run" if answer["status"] == "dry_run" else "applied"
+    return [*(lines or ["nothing differs"]), f"{done}: revision {answer['revision']} runs"]
+
+
+def _document(given: str) -> Json:
+    """Its `${VAR}` are sent as they are written, and the agent refuses them."""
+    if given.lstrip().startswith("{"):
+        name, content = Path("the argument"), os.fsencode(given)
+    elif given == "-":
+        name, content = Path("stdin"), read_file(Path("/dev/stdin"))
+    else:
+        name, content = Path(given), read_file(Path(given))
+    document = parse(content, None)
+    if document.faults:
+        raise ConfigError(report(name, document.faults))
+    if not isinstance(document.data, dict):
+        raise ConfigError(f"{name} must hold keys such as models and cameras")
+    # All of what `config get --json` prints will do.
+    return document.data.get("config") if "revisions" in document.data else document.data

@@ -1,0 +1,128 @@
+"""One config of one model: it is fetched, and kept on its devices until it is closed."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import structlog
+
+from falconet.config.schema import ModelConfig
+from falconet.errors import ModelError, UnusableModelError
+from falconet.fence import Fence
+from falconet.inference.loaded import Blueprint
+from falconet.inference.pool import Box, Pool
+from falconet.inference.progress import ProgressView
+from falconet.inference.replica import Replica
+from falconet.inference.status import State, Status
+from falconet.models.card import read_card
+from falconet.models.store import Progress, obtain
+from falconet.retry import Retry, reason_of
+from falconet.tasks import Interruptible, background
+
+REREAD_SECONDS = 10.0
+
+
+class Deployment:
+    def __init__(
+        self, name: str, config: ModelConfig, state_dir: Path, box: Box, fence: Fence | None = None
+    ) -> None:
+        self.name = name
+        self.config = config
+        self.fence = fence
+        self.status = Status(State.LOADING)
+        self.listener: Callable[[], None] = lambda: None
+        """Called whenever `status` has changed."""
+        self._past_restarts = 0
+        self._state_dir = state_dir
+        self._box = box
+        self._log = structlog.get_logger().bind(model=name)
+        self._progress = ProgressView(name, self._log)
+        self._pool: Pool | None = None
+        self._until_closed = Interruptible()
+
+    @property
+    def restarts(self) -> int:
+        return self._past_restarts + (self._pool.restarts if self._pool else 0)
+
+    @property
+    def serving(self) -> Sequence[Replica]:
+        return self._pool.serving if self._pool else ()
+
+    @property
+    def replicas(self) -> Sequence[Replica]:
+        return self._pool.replicas if self._pool else ()
+
+    def close(self) -> None:
+        """`run` returns when the frames in flight are done and the devices are free."""
+        self._until_closed.interrupt()
+        if self._pool:
+            self._pool.close()
+
+    async def run(self, patient: bool) -> None:
+        """Runs until closed. Unless `patient`, raises what trying again would not mend."""
+        while not self._until_closed.interrupted:
+            async with self._until_closed.block():
+                plan = await self._fetch(patient)
+                await self._box.inventory.first_answers(plan.file.format)
+            if self._until_closed.interrupted:
+                return
+            self._past_restarts = self.restarts
+            self._pool = Pool(plan, partial(self._reread, plan), self._box, self._log, self._become)
+            async with background(self._close_when_mended(self._pool, plan)):
+                await self._pool.run(patient)
+
+    async def _fetch(self, patient: bool) -> Blueprint:
+        retry = Retry(self._log, "model is down")
+        while True:
+            try:
+                return await self._blueprint()
+            except Exception as error:
+                self._become(Status(State.FAILED, reason_of(error)))
+                if not patient:
+                    raise
+                await asyncio.sleep(retry.failed(error))
+
+    async def _close_when_mended(self, pool: Pool, plan: Blueprint) -> None:
+        """Somebody may put a refused model's files right."""
+        while True:
+            await asyncio.sleep(REREAD_SECONDS)
+            with suppress(ModelError):
+                if self.status.state is State.FAILED and await self._reread(plan) != plan:
+                    pool.close()
+
+    async def _reread(self, plan: Blueprint) -> Blueprint | None:
+        """As it is on the disk now, or None if it has left the store."""
+        try:
+            # What is in the store does not change, and must not be downloaded again and again.
+            if isinstance(self.config.source, Path):
+                return await self._blueprint()
+            if not await asyncio.to_thread(plan.file.path.exists):
+                return None
+            card = await asyncio.to_thread(read_card, plan.file.folder, self.config.labels)
+            return replace(plan, card=card)
+        except UnusableModelError as error:  # which would pass for a device's refusal
+            raise ModelError(*error.args) from None
+
+    async def _blueprint(self) -> Blueprint:
+        config = self.config
+        try:
+            file = await obtain(
+                config.source, config.sha256, self._state_dir, self._show, self.fence
+            )
+        finally:
+            self._progress.close()
+        card = await asyncio.to_thread(read_card, file.folder, config.labels)
+        return Blueprint(config, file, card, self._state_dir)
+
+    def _show(self, progress: Progress) -> None:
+        self._become(Status(State.LOADING, self._progress.show(progress)))
+
+    def _become(self, status: Status) -> None:
+        if status != self.status:
+            if status.state is State.WAITING and status.reason != self.status.reason:
+                self._log.warning("model is waiting for a device", reason=status.reason)
+            self.status = status
+            self.listener()

@@ -1,0 +1,85 @@
+"""What else a model's file would make a backend read, for models that a message has named."""
+
+import mmap
+from collections.abc import Iterator
+from pathlib import Path
+
+from falconet.errors import UnusableModelError
+from falconet.fence import Fence
+from falconet.models.formats import CARDS, belongs_to, format_of, is_checkpoint
+from falconet_drivers.backends.wire import Fields
+
+MAX_NESTING = 100  # protobuf's own limit
+
+# The ways from an ONNX message to a tensor, by the field numbers of onnx.proto.
+_INSIDE: dict[str, dict[int, str]] = {
+    "model": {7: "graph", 25: "function"},
+    "graph": {1: "node", 5: "tensor", 15: "sparse"},
+    "function": {7: "node", 11: "attribute"},
+    "node": {5: "attribute"},
+    "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
+    "sparse": {1: "tensor", 2: "tensor"},
+    "tensor": {13: "entry"},
+}
+
+
+def check_local(main: Path, folder: Path, fence: Fence) -> None:
+    """Raises UnusableModelError unless all that is read with it lies within the fence."""
+    _within(main, fence)
+    homes = dict.fromkeys([main.parent, main.resolve().parent])
+    for home in homes:
+        for file in (*home.iterdir(), *home.glob("variables/*")):
+            if belongs_to(main.name, str(file.relative_to(home))):
+                _within(file, fence)
+    for name in CARDS:
+        if (folder / name).exists():
+            _within(folder / name, fence)
+    if main.is_file():
+        for location in _external_data(main):
+            for home in homes:
+                _within(home / location, fence)
+
+
+def check_download(main: Path, entry: Path) -> None:
+    """A download may be weights, never a program, and may refer to nothing outside itself."""
+    if format_of(main) in ("graphdef", "savedmodel", "paddle"):
+        raise UnusableModelError(
+            "TensorFlow and Paddle graphs can read and write files, so a message may name one "
+            "only in remote.model_dirs"
+        )
+    for location in _external_data(main, compiled_too=False):
+        _within(main.parent / location, Fence("the download", (entry,)))
+
+
+def _within(path: Path, fence: Fence) -> None:
+    if breach := fence.breach(path):
+        raise UnusableModelError(breach)
+
+
+def _external_data(main: Path, compiled_too: bool = True) -> set[str]:
+    if format_of(main) != "onnx" or is_checkpoint(main) or not main.stat().st_size:
+        return set()
+    with main.open("rb") as file:
+        content = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)  # closed with its last view
+    if not compiled_too and content.find(b"EPContext") >= 0:
+        raise UnusableModelError("it holds compiled code, which a message may not download")
+    if content.find(b"location") < 0:
+        return set()
+    try:
+        return set(_locations(Fields(memoryview(content)), "model", 0))
+    except ValueError:
+        raise UnusableModelError(f"{main.name} is damaged, or is not an ONNX file") from None
+
+
+def _locations(message: Fields, kind: str, depth: int) -> Iterator[str]:
+    if depth > MAX_NESTING:
+        raise ValueError("nested too deeply")
+    if kind == "entry":
+        if "location" in message.texts(1):
+            if "\0" in (location := message.text(2)):
+                raise ValueError("not a path")
+            yield location
+        return
+    for number, inner in _INSIDE[kind].items():
+        for child in message.children(number):
+            yield from _locations(child, inner, depth + 1)

@@ -1,0 +1,1 @@
+"""Messages that must arrive: kept on disk until the broker has acknowledged them."""

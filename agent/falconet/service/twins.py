@@ -1,0 +1,50 @@
+"""Noticing a second agent with this one's ID, as when a box was cloned.
+
+Twins with client IDs of their own hear each other's `info`. Twins that share one evict each other,
+and each finds the other's `info` retained when it returns.
+"""
+
+import time
+from contextlib import suppress
+
+import orjson
+import structlog
+
+from falconet.mqtt.connection import Incoming
+from falconet.mqtt.publisher import Publisher
+
+CAUSE = "another agent publishes under this agent's ID; give each its own agent.id"
+RETURNS = 2  # once may be our own last start, from a broker that went back to its last save
+MEMORY_SECONDS = 3600.0
+
+
+class TwinWatch:
+    def __init__(self, boot_id: str, publisher: Publisher) -> None:
+        self._boot_id = boot_id
+        self._publisher = publisher
+        self._twin: object = None
+        self._heard_at: float | None = None
+        self._overwritten = 0
+        publisher.listeners["info"] = self._hear
+
+    @property
+    def problem(self) -> str | None:
+        recent = self._heard_at is not None and time.monotonic() < self._heard_at + MEMORY_SECONDS
+        return CAUSE if recent else None
+
+    def _hear(self, message: Incoming) -> None:
+        with suppress(ValueError, TypeError, KeyError):
+            boot_id = orjson.loads(message.payload)["boot_id"]
+            if boot_id != self._boot_id and self._is_alive(message):
+                self._heard_at = time.monotonic()
+                if boot_id != self._twin:
+                    self._twin = boot_id
+                    structlog.get_logger().error(CAUSE)
+                    # The newcomer has overwritten ours, and learns of us only if we say it again.
+                    self._publisher.repeat("info")
+
+    def _is_alive(self, message: Incoming) -> bool:
+        if message.retained:
+            self._overwritten += self._publisher.connections > 1
+            return self._overwritten >= RETURNS
+        return True
