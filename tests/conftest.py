@@ -7,6 +7,7 @@ from rig.agents import RunningAgent, write_config
 from rig.remote import Operator
 from rig.servers import Mosquitto, RtspServer
 from rig.subscriber import Subscriber
+from rig.toys import ToyBox
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +48,11 @@ def colours(tmp_path_factory):
     """The config of a model that names a picture's colour."""
     source = graphs.colour_model(tmp_path_factory.mktemp("model") / "colours.onnx")
     return {"source": source, "labels": graphs.COLOURS, "backend": "onnxruntime"}
+
+
+@pytest.fixture
+def toys(tmp_path, colours):
+    return ToyBox(tmp_path / "toys", colours)
 
 
 @pytest.fixture

@@ -39,9 +39,8 @@ def _masked(key: Key, value: Json) -> Json:
     if (section == "mqtt" and name in _SECRET_KEYS) or (section == "drivers" and len(key) > 3):
         return MASK
     if (url := _url_in(value)) is None:
-        return (
-            MASK if "@" in value and scheme_of(value.strip()) != "hf" and name == "url" else value
-        )
+        # The file's `mqtt.url` needs no scheme.
+        return MASK if section == "mqtt" and "@" in value and name == "url" else value
     login = f"{url.username}:{MASK}@" if url.password else f"{MASK}@" if url.username else ""
     usual = len(url.rest) <= MAX_SHOWN_PATH and _USUAL_PATH.fullmatch(url.rest)
     shown = usual and not (url.password and url.password in url.rest)

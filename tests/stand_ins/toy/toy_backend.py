@@ -16,6 +16,7 @@ from falconet_drivers.backends.base import Backend, DeviceLostError, Found
 from falconet_drivers.hardware import usb
 
 hoard = []
+loaded = []
 
 
 def box():
@@ -61,8 +62,15 @@ class Toy(Backend):
             os.abort()
         if "refuses" in self.settings():
             raise ValueError(self.settings()["refuses"])
+        if len(loaded) >= self.settings().get("holds", 99):
+            raise ValueError("out of memory")
+        loaded.append(self)
+        self.is_fragile = Path(job.path).name == "fragile.onnx"
         with Path(os.environ["TOY_BOX"], "loads").open("a") as loads:
             print(json.dumps([job.device, os.getpid(), job.cache_dir]), file=loads)
+
+    def close(self):
+        loaded.remove(self)
 
     def settings(self):
         return box().get(self.device, {})
@@ -71,6 +79,8 @@ class Toy(Backend):
         settings = self.settings()
         if "dies" in settings:
             os.write(2, settings["dies"].encode())
+            os.abort()
+        if self.is_fragile and inputs["picture"].any():  # it passes the proof, which is black
             os.abort()
         if "errs" in settings and inputs["picture"].any():
             raise ValueError(settings["errs"])

@@ -1,7 +1,6 @@
 import json
 
 import psutil
-import pytest
 
 from rig.workers import STAND_INS
 
@@ -35,8 +34,3 @@ class ToyBox:
 
     def worker(self, device):
         return psutil.Process(self.loads(device)[-1][0])
-
-
-@pytest.fixture
-def toys(tmp_path, colours):
-    return ToyBox(tmp_path / "toys", colours)
