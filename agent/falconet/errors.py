@@ -66,6 +66,10 @@ class InferenceError(FalconetError):
     """The backend refused one request; its worker lives on."""
 
 
+class SubjectError(FalconetError):
+    """A picture or text is unreadable, too large, or not what the model takes."""
+
+
 class BrokerError(FalconetError):
     """The MQTT broker cannot be started or reached."""
 

@@ -8,25 +8,18 @@ import pytest
 
 from falconet.errors import UnusableModelError
 from falconet.models.card import Card, read_card
-from falconet.models.families import FAMILIES, identify
-from falconet.models.families.base import Settings
-from falconet.models.ports import PictureInput, picture_input
+from falconet.models.ports import picture_input
+from falconet.models.subject import Region
 from falconet.preprocess import Frame
 from rig import graphs, media
 from rig.agents import falconet, json_lines
+from rig.families import family, read
 
 FRAME = Frame.rgb(media.flat((255, 0, 0), 640, 320))
 
 
-def family(outputs, size=(64, 64), card=None, free=False, **settings):
-    name, classes = identify(None, {name: array.shape for name, array in outputs.items()}, size)
-    port = PictureInput("x", "float32", "nchw", 3, *((None, None) if free else size))
-    return FAMILIES[name](port, classes, card or Card(), Settings(**settings))
-
-
 def answer(outputs, **settings):
-    model = family(outputs, **settings)
-    (found,) = model.read(outputs, FRAME, model.preprocessor(FRAME)).values()
+    (found,) = read(outputs, FRAME, **settings).values()
     return [tuple(item.values()) for item in found]
 
 
@@ -39,7 +32,7 @@ def test_fastestdet():
     assert answer({"y": grid}) == [person, car]
     assert answer({"y": grid}, threshold=0.8) == [person]
     assert answer({"y": grid}, only=["CAR"], max_results=1) == [car]
-    assert family({"y": grid}).preprocessor(FRAME)(FRAME)[0, :, 0, 0].tolist() == [0, 0, 1]
+    assert family({"y": grid}).preprocessor(Region(FRAME))(FRAME)[0, :, 0, 0].tolist() == [0, 0, 1]
 
 
 @pytest.mark.parametrize("classes", [2, 32])
@@ -68,7 +61,10 @@ def test_detr_keeps_twins_and_ignores_nothing(classes):
     [({}, (666, 1333)), ({"card": Card(shortest_edge=100)}, (100, 200))],
 )
 def test_detr_takes_its_size_from_the_picture(settings, shape):
-    assert family(detr_outputs(3), free=True, **settings).preprocessor(FRAME).shape[2:] == shape
+    assert (
+        family(detr_outputs(3), free=True, **settings).preprocessor(Region(FRAME)).shape[2:]
+        == shape
+    )
 
 
 def test_classifier_takes_logits_or_probabilities():
@@ -91,7 +87,7 @@ def test_size_layout_and_type_come_from_the_model(tmp_path, clip, shape, dtype, 
 
 def test_a_misfit_names_the_shapes_found_and_expected():
     with pytest.raises(UnusableModelError, match=r"expects .*5\+classes.* y \[1,84,8400\]"):
-        identify("fastestdet", {"y": (1, 84, 8400)}, (640, 640))
+        family({"y": np.zeros((1, 84, 8400))}, "fastestdet", size=(640, 640))
     with pytest.raises(UnusableModelError, match=r"ids int64 \[1,\?\]; expected one picture"):
         picture_input([{"name": "ids", "dtype": "int64", "shape": [1, None]}])
     with pytest.raises(UnusableModelError, match="3 classes, but 2 labels"):

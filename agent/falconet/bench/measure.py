@@ -12,7 +12,7 @@ import numpy as np
 
 from falconet.bench.inputs import Shapes, fill, lay_out
 from falconet.errors import InferenceError
-from falconet.inference.loaded import LOAD_SECONDS
+from falconet.inference.loading import LOAD_SECONDS
 from falconet.models.ports import describe
 from falconet.sdks.driver import Driver
 from falconet.workers.worker import Worker, start_worker

@@ -18,7 +18,7 @@ from falconet.config.schema import Config, ModelConfig
 from falconet.devices.inventory import survey
 from falconet.devices.names import AUTO
 from falconet.errors import ConfigError, DeviceError, FalconetError
-from falconet.inference.loaded import load_request
+from falconet.inference.loading import load_request
 from falconet.inference.progress import ProgressView
 from falconet.models.entry import ModelFile
 from falconet.models.store import Progress, obtain

@@ -1,48 +1,33 @@
-"""A model in a worker, proven by one inference, and the way of one frame through it."""
+"""A model in a worker, and the way of a subject through it."""
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from falconet.config.schema import ModelConfig
-from falconet.errors import InferenceError, UnusableModelError
-from falconet.inference.hosts import PROOF_SLOT, Host
-from falconet.models.card import Card
-from falconet.models.entry import ModelFile
-from falconet.models.families import FAMILIES, identify
-from falconet.models.families.base import Family, Settings
-from falconet.models.ports import PictureInput, describe, picture_input
-from falconet.preprocess import Frame, Preprocessor
+from falconet.errors import FalconetError, InferenceError, SubjectError
+from falconet.inference.hosts import Host
+from falconet.models.families.base import Family, Outputs, Shapes
+from falconet.models.ports import Takes, describe
+from falconet.models.subject import Feed, Layout, Region, Subject, View
 from falconet_drivers.cores import usable_cores
 from falconet_drivers.protocol import Message
-from falconet_drivers.slots import place
+from falconet_drivers.slots import Slot, place
 
-LOAD_SECONDS = 120.0  # without using the CPU; a compile may go on for as long as it computes
-# An inference hangs when it takes this many times the usual, allowing for the picture's size.
+# An inference hangs when it takes this many times the usual, allowing for the input's size.
 # The margin covers a box that gets busy later.
 HANG_FACTOR = 20
 LEAST_HANG_SECONDS = 5.0
-PROBE_SIZE = (224, 224)
-CACHE = Path("compiled", "v1")
+MAX_BATCH = 16
+MAX_BATCH_VALUES = 4 << 20  # larger batches cost working memory and gain no speed
 
 # Not the loop's default pool, where a slow name look-up or disk could hold every thread.
 _PIXEL_WORK = ThreadPoolExecutor(usable_cores(), "pixels")
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """All that it takes to load one model anywhere."""
-
-    config: ModelConfig
-    file: ModelFile
-    card: Card
-    state_dir: Path
 
 
 @dataclass(frozen=True)
@@ -53,6 +38,8 @@ class Identity:
     backend: str
     backend_version: str
     family: str
+    kind: str = "detections"
+    takes: Takes = "picture"
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,105 +47,142 @@ class Answer:
     fields: dict[str, Any]
     identity: Identity
     seconds: float
-    """The device's own time."""
+    """The device's own time; of a batch, an equal part."""
     finite: bool
     """False if the model put out NaN or infinity. Such candidates are left out of `fields`."""
 
 
-@dataclass(frozen=True)
-class LoadedModel:
-    identity: Identity
-    host: Host
-    number: int
-    family: Family
-    proof_seconds: float
-    proof_values: int
+def lay_out(slot: Slot, feeds: Sequence[Feed]) -> list[Message]:
+    """Writes feeds of one layout into the slot, as one batch."""
+    tensors: list[Message] = []
+    for name, dtype, shape in feeds[0].layout:
+        whole = (len(feeds), *shape[1:]) if len(feeds) > 1 else shape
+        tensors.append(place(name, dtype, whole, tensors))
+    arrays = {tensor["name"]: slot.view(tensor) for tensor in tensors}
+    for feed, part in zip(feeds, _split(arrays, len(feeds)), strict=True):
+        feed.write(part)
+    return tensors
 
-    async def predict(self, slot: int, frame: Frame) -> Answer:
-        loop = asyncio.get_running_loop()
-        prepare = self.family.preprocessor(frame)
-        tensor = place(self.family.port.name, prepare.dtype, prepare.shape)
-        await loop.run_in_executor(
-            _PIXEL_WORK, lambda: prepare(frame, out=self.host.slots[slot].view(tensor))
+
+def count_values(tensors: Sequence[Message]) -> int:
+    return max(1, sum(math.prod(tensor["shape"]) for tensor in tensors))
+
+
+def _split(arrays: Outputs, count: int) -> list[Outputs]:
+    if count == 1:
+        return [arrays]
+    return [{name: array[n : n + 1] for name, array in arrays.items()} for n in range(count)]
+
+
+class LoadedModel:
+    def __init__(
+        self,
+        identity: Identity,
+        host: Host,
+        number: int,
+        family: Family[Any, Any],
+        proof_seconds: float,
+        proof_values: int,
+    ) -> None:
+        self.identity = identity
+        self.host = host
+        self.number = number
+        self.family = family
+        self.proof_seconds = proof_seconds
+        self.proof_values = proof_values
+        probe = family.probe
+        self.batches = (
+            family.batches
+            and probe.inputs.batch_is_free
+            and all(shape[0] == 1 for shape in probe.shapes.values())
         )
-        values = math.prod(prepare.shape)
+        self._last_fit = probe.size, probe.shapes
+
+    async def predict(self, slot: int, subjects: Sequence[Subject]) -> list[Answer]:
+        loop, memory = asyncio.get_running_loop(), self.host.slots[slot]
+
+        def begin() -> tuple[list[Feed], list[list[int]], list[Message] | None]:
+            feeds = [self._feed(subject) for subject in subjects]
+            groups = self._groups(feeds)
+            return feeds, groups, lay_out(memory, [feeds[n] for n in groups[-1]])
+
+        feeds, groups, tensors = await loop.run_in_executor(_PIXEL_WORK, begin)
+        answers: dict[int, Answer] = {}
+        while groups:
+            group = groups.pop()
+            batch = [feeds[n] for n in group]
+            tensors = tensors or await loop.run_in_executor(_PIXEL_WORK, lay_out, memory, batch)
+            try:
+                reply = await self._infer(slot, tensors, len(batch))
+            except InferenceError:
+                if len(batch) == 1:
+                    raise
+                # Many exports declare a free batch and then reshape to a batch of one.
+                self.batches = False
+                groups = [[n] for rest in (*groups, group) for n in rest]
+            else:
+                read = await loop.run_in_executor(_PIXEL_WORK, self._read, memory, reply, batch)
+                answers.update(zip(group, read, strict=True))
+            tensors = None
+        return [answers[n] for n in range(len(feeds))]
+
+    def _feed(self, subject: Subject) -> Feed:
+        given = {Region: "picture", str: "text"}.get(type(subject), "tensors")
+        if given not in (takes := self.identity.takes, *self.family.takes):
+            raise SubjectError(f"the model's input is {takes}, not {given}")
+        feed: Feed = self.family.feed(subject)
+        return feed
+
+    def _groups(self, feeds: Sequence[Feed]) -> list[list[int]]:
+        if not self.batches or len(feeds) == 1:
+            return [[n] for n in range(len(feeds))]
+        alike: dict[Layout, list[int]] = defaultdict(list)
+        for n, feed in enumerate(feeds):
+            alike[feed.layout].append(n)
+        groups = []
+        for layout, members in alike.items():
+            values = sum(math.prod(shape) for _, _, shape in layout)
+            single = all(shape[0] == 1 for _, _, shape in layout)
+            most = max(1, min(MAX_BATCH, MAX_BATCH_VALUES // values)) if single else 1
+            groups += [members[n : n + most] for n in range(0, len(members), most)]
+        return groups
+
+    async def _infer(self, slot: int, tensors: list[Message], count: int) -> Message:
+        values = count_values(tensors)
         limit = HANG_FACTOR * self.proof_seconds * values / self.proof_values
-        request = {"op": "infer", "model": self.number, "slot": slot, "inputs": [tensor]}
+        request = {"op": "infer", "model": self.number, "slot": slot, "inputs": tensors}
         reply = await self.host.worker.request(request, max(LEAST_HANG_SECONDS, limit))
         self.host.note_inference(values)
-        return await loop.run_in_executor(_PIXEL_WORK, self._read, slot, reply, frame, prepare)
+        if count > 1 and any(output["shape"][0] != count for output in reply["outputs"]):
+            raise InferenceError("the outputs do not follow the batch")
+        return reply
 
-    def _read(self, slot: int, reply: Message, frame: Frame, prepare: Preprocessor) -> Answer:
-        outputs = {
-            tensor["name"]: self.host.slots[slot].view(tensor).astype(np.float32, copy=False)
-            for tensor in reply["outputs"]
-        }
-        shapes = {name: array.shape for name, array in outputs.items()}
-        size = prepare.width, prepare.height
-        if self.family.count_classes(shapes, size) != len(self.family.labels):
-            raise InferenceError(f"the model's outputs have changed to {describe(shapes)}")
-        finite = all(np.isfinite(array).all() for array in outputs.values())
-        with np.errstate(all="ignore"):
-            fields = self.family.read(outputs, frame, prepare)
-        return Answer(fields, self.identity, reply["seconds"], finite)
+    def _read(self, memory: Slot, reply: Message, feeds: Sequence[Feed]) -> list[Answer]:
+        arrays = {tensor["name"]: memory.view(tensor) for tensor in reply["outputs"]}
+        floats = [name for name, array in arrays.items() if array.dtype.kind == "f"]
+        arrays |= {name: arrays[name].astype(np.float32, copy=False) for name in floats}
+        answers = []
+        for feed, outputs in zip(feeds, _split(arrays, len(feeds)), strict=True):
+            shapes = {name: array.shape for name, array in outputs.items()}
+            try:
+                if isinstance(feed, View):
+                    self._check((feed.width, feed.height), shapes)
+                with np.errstate(all="ignore"):
+                    fields = self.family.read(outputs, feed)
+            except FalconetError:
+                raise
+            except Exception as error:  # the outputs are foreign data, and a family may be too
+                name = self.identity.family
+                raise InferenceError(f"{name} cannot read {describe(shapes)}: {error!r}") from error
+            finite = all(np.isfinite(outputs[name]).all() for name in floats)
+            answers.append(Answer(fields, self.identity, reply["seconds"] / len(feeds), finite))
+        return answers
 
-
-def load_request(
-    number: int,
-    file: ModelFile,
-    device: str,
-    options: Mapping[str, str],
-    size: tuple[int, int] | None,
-    state_dir: Path,
-) -> Message:
-    return {
-        "op": "load",
-        "model": number,
-        "path": str(file.path.parent if file.format == "savedmodel" else file.path),
-        "format": file.format,
-        "device": device,
-        "options": dict(options),
-        "size": size,
-        "hash": file.fingerprint,
-        "cache": str(state_dir / CACHE),
-    }
-
-
-async def load_model(plan: Blueprint, host: Host, number: int) -> LoadedModel:
-    """Raises UnusableModelError if this device and driver will not run it."""
-    config, card, device = plan.config, plan.card, host.device.id
-    usual = FAMILIES[config.family].default_size if config.family else None
-    fixed = config.size or card.size or usual
-    request = load_request(number, plan.file, device, config.options, fixed, plan.state_dir)
-    try:
-        loaded = await host.worker.request(request, LOAD_SECONDS, while_busy=True)
-        port = picture_input(loaded["inputs"])
-        size = _probe_size(config, card, port)
-        tensor = place(port.name, port.dtype, port.shape(*size))
-        host.slots[PROOF_SLOT].view(tensor)[...] = 0
-        request = {"op": "infer", "model": number, "slot": PROOF_SLOT, "inputs": [tensor]}
-        # Twice: some runtimes compile in the first, which would make a poor measure of a hang.
-        for _ in range(2):
-            proof = await host.worker.request(request, LOAD_SECONDS, while_busy=True)
-    except InferenceError as error:
-        who = host.driver.name
-        raise UnusableModelError(f"{who} cannot run {config.source} on {device}: {error}") from None
-    # Declared shapes may be free or wrong; those of a real answer are neither.
-    shapes = {output["name"]: tuple(output["shape"]) for output in proof["outputs"]}
-    name, classes = identify(config.family, shapes, size)
-    settings = Settings(config.threshold, config.only, config.max_results, config.size)
-    return LoadedModel(
-        Identity(device, host.driver.backend, loaded["version"], name),
-        host,
-        number,
-        FAMILIES[name](port, classes, card, settings),
-        proof["seconds"],
-        math.prod(tensor["shape"]),
-    )
-
-
-def _probe_size(config: ModelConfig, card: Card, port: PictureInput) -> tuple[int, int]:
-    size = port.sized(*(config.size or card.size or PROBE_SIZE))
-    if config.size not in (None, size):
-        raise UnusableModelError(f"size: this model takes only {size[0]}x{size[1]}")
-    return size
+    def _check(self, size: tuple[int, int], shapes: Shapes) -> None:
+        if (size, shapes) != self._last_fit:
+            family = self.family
+            now = replace(family.probe, size=size, shapes=shapes)
+            same = family.count_classes(now) == family.count_classes(family.probe)
+            if not (family.fit(now) and same):
+                raise InferenceError(f"the model's outputs have changed to {describe(shapes)}")
+            self._last_fit = size, shapes

@@ -17,7 +17,7 @@ from falconet.devices.names import answers_to, is_exclusive, kinds_in
 from falconet.errors import ConfigError, DeviceError, FalconetError, ModelError, WorkerError
 from falconet.inference import placement
 from falconet.inference.hosts import Hosts
-from falconet.inference.loaded import Blueprint
+from falconet.inference.loading import Blueprint
 from falconet.inference.placement import Condition, Role, Target
 from falconet.inference.record import RETURN_SECONDS, Record
 from falconet.inference.replica import Replica

@@ -1,14 +1,15 @@
 """One life of one model on one device: load, serve, drain, unload."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from falconet.devices.names import is_exclusive
 from falconet.errors import BystanderError, InferenceError, WorkerError
 from falconet.inference.hosts import Host, Hosts
-from falconet.inference.loaded import LOAD_SECONDS, Answer, Blueprint, LoadedModel, load_model
-from falconet.preprocess import Frame
+from falconet.inference.loaded import Answer, LoadedModel
+from falconet.inference.loading import LOAD_SECONDS, Blueprint, load_model
+from falconet.models.subject import Subject
 from falconet.sdks.driver import Driver
 from falconet.tasks import background
 from falconet_drivers.inventory import Device
@@ -132,10 +133,10 @@ class Replica:
         if self.leaving:
             self._news.set()
 
-    async def predict(self, slot: int, frame: Frame) -> Answer:
+    async def predict(self, slot: int, subjects: Sequence[Subject]) -> list[Answer]:
         assert self.model
         try:
-            answer = await self.model.predict(slot, frame)
+            answers = await self.model.predict(slot, subjects)
         except InferenceError as error:
             self._errors_in_a_row += 1
             if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
@@ -143,5 +144,5 @@ class Replica:
             raise
         self._errors_in_a_row = 0
         self.inferences += 1
-        self.seconds += SMOOTHING * (answer.seconds - self.seconds)
-        return answer
+        self.seconds += SMOOTHING * (sum(answer.seconds for answer in answers) - self.seconds)
+        return answers

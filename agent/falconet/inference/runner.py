@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,14 +14,17 @@ from falconet.config.schema import Config, ModelConfig
 from falconet.devices.inventory import Inventory
 from falconet.errors import InferenceError, ModelError, UnusableModelError, WorkerError
 from falconet.inference.hosts import Hosts
-from falconet.inference.loaded import Answer, Blueprint
+from falconet.inference.loaded import Answer
+from falconet.inference.loading import Blueprint
 from falconet.inference.pool import Box, Pool
 from falconet.inference.progress import ProgressView
 from falconet.inference.replica import Replica
 from falconet.inference.scheduler import Scheduler, Share, Turn
 from falconet.inference.status import State, Status
-from falconet.models.card import read_card
+from falconet.models.card import Card, read_card
+from falconet.models.entry import ModelFile
 from falconet.models.store import Progress, obtain
+from falconet.models.subject import Region, Subject
 from falconet.preprocess import Frame
 from falconet.retry import Retry, reason_of
 from falconet.tasks import background
@@ -104,8 +107,7 @@ class Runner:
                 return await self._blueprint()
             if not await asyncio.to_thread(plan.file.path.exists):
                 return None
-            card = await asyncio.to_thread(read_card, plan.file.folder, self._config.labels)
-            return replace(plan, card=card)
+            return replace(plan, card=await self._card(plan.file))
         except UnusableModelError as error:  # which would pass for a device's refusal
             raise ModelError(*error.args) from None
 
@@ -115,8 +117,10 @@ class Runner:
             file = await obtain(config.source, config.sha256, self._state_dir, self._show)
         finally:
             self._progress.close()
-        card = await asyncio.to_thread(read_card, file.folder, config.labels)
-        return Blueprint(config, file, card, self._state_dir)
+        return Blueprint(config, file, await self._card(file), self._state_dir)
+
+    async def _card(self, file: ModelFile) -> Card:
+        return await asyncio.to_thread(read_card, file.folder, self._config.labels, file.path)
 
     def _show(self, progress: Progress) -> None:
         self._become(Status(State.LOADING, self._progress.show(progress)))
@@ -134,10 +138,15 @@ class Runner:
             share, lambda: self._pool.serving if self._pool else ()
         )
 
-    async def predict(self, turn: Turn[Replica], frame: Frame) -> Answer:
+    async def predict(self, turn: Turn[Replica], subject: Frame | Subject) -> Answer:
         """Raises WorkerError or InferenceError. Cancel it only together with `run`."""
+        one = Region(subject) if isinstance(subject, Frame) else subject
+        return (await self.predict_many(turn, [one]))[0]
+
+    async def predict_many(self, turn: Turn[Replica], subjects: Sequence[Subject]) -> list[Answer]:
+        """As `predict`, in one turn, and in batches if the model takes them."""
         try:
-            answer = await turn.member.predict(turn.slot, frame)
+            answers = await turn.member.predict(turn.slot, subjects)
         except InferenceError as error:
             log = self._log.debug if self.errors else self._log.warning
             log("inference failed", device=turn.member.device.id, reason=str(error))
@@ -145,22 +154,23 @@ class Runner:
             raise
         finally:
             self._box.scheduler.release(turn)
-        work = self.work[answer.identity.device]
-        work.inferences += 1
-        work.busy_seconds += answer.seconds
-        if not answer.finite:
-            if not self.not_finite:
-                self._log.error("model puts out NaN or infinity; such answers are left out")
-            self.not_finite += 1
-        return answer
+        for answer in answers:
+            work = self.work[answer.identity.device]
+            work.inferences += 1
+            work.busy_seconds += answer.seconds
+            if not answer.finite:
+                if not self.not_finite:
+                    self._log.error("model puts out NaN or infinity; such answers are left out")
+                self.not_finite += 1
+        return answers
 
-    async def insist(self, turn: Turn[Replica], frame: Frame, share: Share) -> Answer:
+    async def insist(self, turn: Turn[Replica], subject: Frame | Subject, share: Share) -> Answer:
         """As `predict`, but a frame that fails is tried again, on whichever device is next.
 
         One that fails everywhere ends by wearing out the patience of `run`.
         """
         while True:
             try:
-                return await self.predict(turn, frame)
+                return await self.predict(turn, subject)
             except (WorkerError, InferenceError):
                 turn = await self.turn(share)

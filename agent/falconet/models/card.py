@@ -1,12 +1,14 @@
 """What the files beside a model say about it: labels, normalisation and size."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
 from falconet.errors import UnusableModelError
+from falconet.models.metadata import read_metadata
 
 MAX_CARD_BYTES = 16 << 20
 MAX_LABELS = 200_000
@@ -33,6 +35,13 @@ class Card:
     longest_edge: int | None = None
     crop_fraction: float | None = None
     stretch: bool = False
+    architectures: tuple[str, ...] = ()
+    model_type: str | None = None
+    """Both are from a transformers config.json."""
+    metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """What the model's own file says, such as ONNX's metadata_props."""
+    folder: Path = field(default=Path(), compare=False)
+    """For a family that reads further files."""
 
 
 class _Timm(BaseModel):
@@ -44,6 +53,8 @@ class _Timm(BaseModel):
 
 class _Config(BaseModel):
     id2label: dict[Annotated[int, Field(ge=0, lt=MAX_LABELS)], str] | None = None
+    model_type: str | None = None
+    architectures: list[str] | None = None
     label_names: list[str] | None = None
     pretrained_cfg: _Timm | None = None
 
@@ -66,7 +77,9 @@ class _Processor(BaseModel):
     crop_pct: _Fraction | None = None
 
 
-def read_card(folder: Path, labels: Path | tuple[str, ...] | None) -> Card:
+def read_card(
+    folder: Path, labels: Path | tuple[str, ...] | None, model: Path | None = None
+) -> Card:
     """Understands the conventions of transformers and timm. `labels` overrides the folder's."""
     config = _json(folder / "config.json", _Config) or _Config()
     if labels is None and (folder / "labels.txt").is_file():
@@ -76,7 +89,16 @@ def read_card(folder: Path, labels: Path | tuple[str, ...] | None) -> Card:
     if labels is None and (names := config.id2label):
         labels = tuple(names.get(index, str(index)) for index in range(max(names) + 1))
     labels = labels or tuple(config.label_names or ()) or None
+    return replace(
+        _recipe(folder, config, labels),
+        architectures=tuple(config.architectures or ()),
+        model_type=config.model_type,
+        metadata=read_metadata(model) if model else {},
+        folder=folder,
+    )
 
+
+def _recipe(folder: Path, config: _Config, labels: tuple[str, ...] | None) -> Card:
     if timm := config.pretrained_cfg:
         _, height, width = timm.input_size
         mean, std = _scaled(timm.mean), _scaled(timm.std)

@@ -1,14 +1,42 @@
-"""A model's picture input, as its backend describes it."""
+"""A model's inputs, as its backend describes them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
 
 from falconet.errors import UnusableModelError
 from falconet.models.card import MAX_SIDE
 
 _DTYPES = ("float32", "float16", "uint8")
 _CHANNELS = (3, 1)
+
+Takes = Literal["picture", "text", "tensors"]
+EXPECTED: dict[Takes, str] = {
+    "picture": f"one picture, [1,3,H,W] or [1,H,W,3], of {' or '.join(_DTYPES)}, "
+    f"at most {MAX_SIDE} a side",
+    "text": "tokens: integers [1,length]",
+    "tensors": "something other than a picture or tokens",
+}
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...]
+    """None for a free dimension."""
+
+    def filled(self, value: object, *free: int) -> NDArray[Any]:
+        """A batch of one. Free dimensions take their extents from the end of `free`, or are 1."""
+        extents = ((1,) * len(self.shape) + free)[len(free) :]
+        shape = [
+            n if fixed is None else fixed for fixed, n in zip(self.shape, extents, strict=True)
+        ]
+        return np.full(shape, value, self.dtype)
 
 
 @dataclass(frozen=True)
@@ -52,6 +80,53 @@ def picture_input(specs: Sequence[Mapping[str, Any]]) -> PictureInput:
             )
     found = describe({f"{spec['name']} {spec['dtype']}": spec["shape"] for spec in specs})
     raise UnusableModelError(
-        f"the model's inputs are {found or 'none'}; expected one picture, [1,3,H,W] or [1,H,W,3], "
-        f"of {' or '.join(_DTYPES)}, at most {MAX_SIDE} a side"
+        f"the model's inputs are {found or 'none'}; expected {EXPECTED['picture']}"
     )
+
+
+@dataclass(frozen=True)
+class Inputs:
+    ports: tuple[Port, ...]
+    picture: PictureInput | None
+
+    @classmethod
+    def of(cls, specs: Sequence[Mapping[str, Any]]) -> "Inputs":
+        pictures = []
+        for spec in specs:
+            with suppress(UnusableModelError):
+                pictures.append(picture_input([spec]))
+        ports = tuple(Port(spec["name"], spec["dtype"], tuple(spec["shape"])) for spec in specs)
+        return cls(ports, pictures[0] if len(pictures) == 1 else None)
+
+    @property
+    def others(self) -> list[Port]:
+        """All but the picture."""
+        return [port for port in self.ports if not self.picture or port.name != self.picture.name]
+
+    @property
+    def takes(self) -> Takes:
+        if self.picture and all(port.name in _COMPANIONS for port in self.others):
+            return "picture"
+        tokens = [len(port.shape) == 2 and port.dtype.startswith("int") for port in self.ports]
+        return "text" if tokens and all(tokens) else "tensors"
+
+    @property
+    def batch_is_free(self) -> bool:
+        return all(port.shape[:1] == (None,) for port in self.ports)
+
+    def companions(self, width: int, height: int) -> dict[str, NDArray[Any]]:
+        """The inputs beside a picture of this size."""
+        return {port.name: _COMPANIONS[port.name](port, width, height) for port in self.others}
+
+    def __str__(self) -> str:
+        return describe({f"{port.name} {port.dtype}": port.shape for port in self.ports}) or "none"
+
+
+# Each says that the input is the original picture, so that boxes come out in its pixels and take
+# the same way back to the frame as those of any other model.
+_COMPANIONS: dict[str, Callable[[Port, int, int], NDArray[Any]]] = {
+    "scale_factor": lambda port, width, height: port.filled(1, 2),
+    "im_shape": lambda port, width, height: port.filled((height, width), 2),
+    "orig_target_sizes": lambda port, width, height: port.filled((width, height), 2),
+    "pixel_mask": lambda port, width, height: port.filled(1, height, width),
+}

@@ -1,30 +1,36 @@
-"""What a family is: how to prepare a model's input, and how to read its output."""
+"""What a family is: how to recognise a model, prepare its input and read its output."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from enum import IntEnum
+from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from falconet.errors import UnusableModelError
 from falconet.models.card import Card, Triple
-from falconet.models.ports import PictureInput
-from falconet.preprocess import Frame, Preprocessor
+from falconet.models.ports import Inputs, Takes
+from falconet.models.subject import Arrays, Feed, Region, View
+from falconet.preprocess import Preprocessor
 from falconet.spelling import suggest
 
 Floats = NDArray[np.float32]
-Outputs = Mapping[str, Floats]
+Outputs = Arrays
+"""In the model's order. Floats of any width come as float32, other types as they are."""
 Shapes = Mapping[str, tuple[int, ...]]
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
 IMAGENET_STD = (58.395, 57.12, 57.375)
 
+_Subject = TypeVar("_Subject")
+_Feed = TypeVar("_Feed", bound=Feed)
+
 
 @dataclass(frozen=True)
 class Settings:
-    """The user's choices; None leaves each to the family."""
+    """The user's choices, named as in a model's config; None leaves each to the family."""
 
     threshold: float | None = None
     only: Sequence[str] | None = None
@@ -32,32 +38,70 @@ class Settings:
     size: tuple[int, int] | None = None
 
 
-class Family(ABC):
+@dataclass(frozen=True)
+class Probe:
+    """What one real inference has shown. Declared output shapes may be free or wrong."""
+
+    inputs: Inputs
+    size: tuple[int, int]
+    """The width and height of the picture that was fed, or the number of tokens and 1."""
+    shapes: Shapes
+    dtypes: Mapping[str, str]
+    card: Card
+
+
+class Fit(IntEnum):
+    """When no family is named, the one that fits best is taken."""
+
+    NO = 0
+    IF_NAMED = 1
+    """It could read these outputs, but is never guessed."""
+    SHAPES = 2
+    DECLARED = 3
+    """The shapes fit, and the model's metadata or output names speak for this family."""
+
+
+class Family(ABC, Generic[_Subject, _Feed]):
+    """An instance serves one loaded model, from several threads at once."""
+
+    takes: ClassVar[tuple[Takes, ...]]
+    kind: ClassVar[str]
+    """The kind of result, which is also the name of its main field: detections, classes, text…"""
     expects: ClassVar[str]
     """The outputs that fit, in words, for the message that refuses a model."""
-    default_threshold: ClassVar[float]
-    default_max_results: ClassVar[int]
-    default_size: ClassVar[tuple[int, int]]
+    default_threshold: ClassVar[float] = 0.0
+    default_max_results: ClassVar[int] = 100
+    default_size: ClassVar[tuple[int, int]] = (224, 224)
     """For a model that takes any size."""
+    probe_size: ClassVar[tuple[int, int]] = (224, 224)
+    """The same, for its first inference."""
+    batches: ClassVar[bool] = True
+    """False if the outputs' first dimension may be anything but the batch."""
 
-    @staticmethod
+    @classmethod
     @abstractmethod
-    def count_classes(outputs: Shapes, size: tuple[int, int]) -> int | None:
-        """None if these outputs, of an input of this size, are not this family's."""
+    def fit(cls, probe: Probe) -> Fit:
+        """Asked of every model that takes the same as this family, and when shapes change."""
+
+    @classmethod
+    def count_classes(cls, probe: Probe) -> int | None:
+        """None if the outputs do not tell; any number of labels is then accepted."""
+        return None
 
     @abstractmethod
-    def read(self, outputs: Outputs, frame: Frame, prepared: Preprocessor) -> dict[str, Any]:
-        """The family's part of a result, in plain Python values."""
+    def feed(self, subject: _Subject) -> _Feed: ...
 
     @abstractmethod
-    def _recipe(self) -> Preprocessor: ...
+    def read(self, outputs: Outputs, feed: _Feed, /) -> dict[str, Any]:
+        """One subject's result, in plain Python values: the outputs' memory is used again."""
 
-    def __init__(self, port: PictureInput, classes: int, card: Card, settings: Settings) -> None:
-        self.port = port
-        self.card = card
+    def __init__(self, probe: Probe, settings: Settings) -> None:
+        self.probe = probe
+        self.card = probe.card
         self.settings = settings
-        self.labels = card.labels or self._default_labels(classes)
-        if len(self.labels) != classes:
+        classes = self.count_classes(probe)
+        self.labels = self.card.labels or self._default_labels(classes or 0)
+        if classes not in (None, len(self.labels)):
             raise UnusableModelError(
                 f"the model has {classes} classes, but {len(self.labels)} labels are given for it"
             )
@@ -65,18 +109,39 @@ class Family(ABC):
         self.threshold = self.default_threshold if given is None else given
         self.max_results = settings.max_results or self.default_max_results
         self.wanted = _mask(self.labels, settings.only)
-        self._preprocessor = self._recipe()
-
-    def preprocessor(self, frame: Frame) -> Preprocessor:
-        return self._preprocessor
 
     def _default_labels(self, classes: int) -> Sequence[str]:
         return [str(index) for index in range(classes)]
 
-    def _size(self) -> tuple[int, int]:
+
+class PictureFamily(Family[Region, View]):
+    takes: ClassVar[tuple[Takes, ...]] = ("picture",)
+
+    @abstractmethod
+    def recipe(self) -> Preprocessor:
+        """How pictures are prepared; see `preparing`."""
+
+    def __init__(self, probe: Probe, settings: Settings) -> None:
+        super().__init__(probe, settings)
+        assert probe.inputs.picture
+        self.port = probe.inputs.picture
+        self._preprocessor = self.recipe()
+
+    def preprocessor(self, region: Region) -> Preprocessor:
+        """Override it where the input's size depends on the subject."""
+        return self._preprocessor
+
+    def feed(self, subject: Region) -> View:
+        prepare = self.preprocessor(subject)
+        others = self.probe.inputs.companions(prepare.width, prepare.height)
+        return View(others, self.port.name, subject, prepare)
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """For a model that takes any."""
         return self.settings.size or self.card.size or self.default_size
 
-    def _make(
+    def preparing(
         self,
         size: tuple[int, int],
         order: Literal["rgb", "bgr"],

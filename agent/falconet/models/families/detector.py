@@ -7,9 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from falconet.models.families.base import Family, Floats, Outputs
+from falconet.models.families.base import Fit, Floats, Outputs, PictureFamily, Probe
 from falconet.models.families.coco import COCO_LABELS
-from falconet.preprocess import Frame, Preprocessor, nms
+from falconet.models.subject import View
+from falconet.preprocess import nms
 
 
 class Candidates(NamedTuple):
@@ -19,23 +20,27 @@ class Candidates(NamedTuple):
     classes: NDArray[np.intp]
 
 
-class Detector(Family):
-    default_max_results = 100
+class Detector(PictureFamily):
+    kind = "detections"
     overlap: ClassVar[float]
     """Of two boxes of one class that overlap more than this, the weaker goes."""
+
+    @classmethod
+    def fit(cls, probe: Probe) -> Fit:
+        return Fit.SHAPES if cls.count_classes(probe) else Fit.NO
 
     @abstractmethod
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
         """Everything over the threshold."""
 
-    def read(self, outputs: Outputs, frame: Frame, prepared: Preprocessor) -> dict[str, Any]:
-        found = self.candidates(outputs, prepared.width, prepared.height)
+    def read(self, outputs: Outputs, view: View) -> dict[str, Any]:
+        found = self.candidates(outputs, view.width, view.height)
         keep = self.wanted[found.classes] & np.isfinite(found.scores + found.boxes.sum(axis=1))
         boxes, scores, classes = (part[keep] for part in found)
         scores = scores.astype(np.float32)
         boxes = boxes.astype(np.float32)
         best = nms(boxes, scores, self.overlap, classes, self.max_results)
-        placed = prepared.placement(frame).to_source(boxes[best])
+        placed = view.boxes_in_frame(boxes[best])
         rows = zip(
             classes[best].tolist(),
             scores[best].astype(float).round(4).tolist(),

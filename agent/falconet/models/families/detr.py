@@ -1,8 +1,16 @@
 """DETR: a fixed set of queries, each with a box and a class, the last of which is "nothing"."""
 
-from falconet.models.families.base import IMAGENET_MEAN, IMAGENET_STD, Outputs, Shapes, softmax
+from falconet.models.families.base import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    Outputs,
+    Probe,
+    Shapes,
+    softmax,
+)
 from falconet.models.families.detector import Candidates, Detector, corners
-from falconet.preprocess import Frame, Preprocessor
+from falconet.models.subject import Region
+from falconet.preprocess import Preprocessor
 
 SHORTEST_EDGE, LONGEST_EDGE = 800, 1333  # as it was trained and is evaluated
 SMALLEST_SIDE = 32  # one cell of the backbone's grid
@@ -26,26 +34,26 @@ class Detr(Detector):
     default_size = (SHORTEST_EDGE, SHORTEST_EDGE)
     overlap = 1.0  # the queries are trained not to repeat each other
 
-    @staticmethod
-    def count_classes(outputs: Shapes, size: tuple[int, int]) -> int | None:
-        names = _names(outputs)
-        return outputs[names[0]][2] - 1 if names else None
+    @classmethod
+    def count_classes(cls, probe: Probe) -> int | None:
+        names = _names(probe.shapes)
+        return probe.shapes[names[0]][2] - 1 if names else None
 
-    def _recipe(self, size: tuple[int, int] | None = None) -> Preprocessor:
+    def recipe(self, size: tuple[int, int] | None = None) -> Preprocessor:
         mean, std = self.card.mean or IMAGENET_MEAN, self.card.std or IMAGENET_STD
-        return self._make(size or self._size(), "rgb", mean, std, fit="stretch")
+        return self.preparing(size or self.size, "rgb", mean, std, fit="stretch")
 
-    def preprocessor(self, frame: Frame) -> Preprocessor:
+    def preprocessor(self, region: Region) -> Preprocessor:
         """Where the model takes any size, the picture keeps its proportions and needs no border."""
         if self.port.width or self.port.height or self.settings.size or self.card.size:
-            return super().preprocessor(frame)
-        sides = frame.width, frame.height
+            return super().preprocessor(region)
+        sides = region.size
         scale = min(
             (self.card.shortest_edge or SHORTEST_EDGE) / min(sides),
             (self.card.longest_edge or LONGEST_EDGE) / max(sides),
         )
         width, height = (max(SMALLEST_SIDE, round(side * scale)) for side in sides)
-        return self._recipe((width, height))
+        return self.recipe((width, height))
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
         names = _names({name: array.shape for name, array in outputs.items()})

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from falconet.models.families.base import Outputs, Shapes
+from falconet.models.families.base import Outputs, Probe
 from falconet.models.families.detector import Candidates, Detector, corners
 from falconet.preprocess import Preprocessor
 
@@ -15,16 +15,17 @@ class FastestDet(Detector):
     default_size = (352, 352)
     overlap = 0.45
 
-    @staticmethod
-    def count_classes(outputs: Shapes, size: tuple[int, int]) -> int | None:
-        match list(outputs.values()):
+    @classmethod
+    def count_classes(cls, probe: Probe) -> int | None:
+        size = probe.size
+        match list(probe.shapes.values()):
             case [(1, channels, rows, columns)] if channels > 5:
                 fits = (columns, rows) == (-(-size[0] // STRIDE), -(-size[1] // STRIDE))
                 return channels - 5 if fits else None
         return None
 
-    def _recipe(self) -> Preprocessor:
-        return self._make(self._size(), "bgr", (0, 0, 0), (255, 255, 255), fit="stretch")
+    def recipe(self) -> Preprocessor:
+        return self.preparing(self.size, "bgr", (0, 0, 0), (255, 255, 255), fit="stretch")
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
         (grid,) = (output[0] for output in outputs.values())

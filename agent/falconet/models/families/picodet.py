@@ -2,7 +2,14 @@
 
 import numpy as np
 
-from falconet.models.families.base import IMAGENET_MEAN, IMAGENET_STD, Outputs, Shapes, softmax
+from falconet.models.families.base import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    Outputs,
+    Probe,
+    Shapes,
+    softmax,
+)
 from falconet.models.families.detector import Candidates, Detector
 from falconet.preprocess import Preprocessor
 
@@ -30,13 +37,14 @@ class PicoDet(Detector):
     default_size = (320, 320)
     overlap = 0.6
 
-    @staticmethod
-    def count_classes(outputs: Shapes, size: tuple[int, int]) -> int | None:
+    @classmethod
+    def count_classes(cls, probe: Probe) -> int | None:
+        outputs, size = probe.shapes, probe.size
         counts = {outputs[scores][2] for scores, _ in _levels(outputs, size) or ()}
         return counts.pop() if len(counts) == 1 else None
 
-    def _recipe(self) -> Preprocessor:
-        return self._make(self._size(), "rgb", IMAGENET_MEAN, IMAGENET_STD, fit="stretch")
+    def recipe(self) -> Preprocessor:
+        return self.preparing(self.size, "rgb", IMAGENET_MEAN, IMAGENET_STD, fit="stretch")
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
         levels = _levels({name: array.shape for name, array in outputs.items()}, (width, height))

@@ -1,0 +1,122 @@
+"""Loads a model into a worker, proves it by an inference, and finds its family."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from falconet.config.schema import ModelConfig
+from falconet.errors import InferenceError, UnusableModelError
+from falconet.inference.hosts import PROOF_SLOT, Host
+from falconet.inference.loaded import Identity, LoadedModel, count_values, lay_out
+from falconet.models.card import Card
+from falconet.models.entry import ModelFile
+from falconet.models.families import FAMILIES, candidates, identify
+from falconet.models.families.base import Family, Probe, Settings
+from falconet.models.ports import Inputs, Port
+from falconet.models.subject import Feed
+from falconet_drivers.protocol import Message
+
+LOAD_SECONDS = 120.0  # without using the CPU; a compile may go on for as long as it computes
+PROBE_TOKENS = 13  # unlike any usual number of classes, so that the two can be told apart
+CACHE = Path("compiled", "v1")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """All that it takes to load one model anywhere."""
+
+    config: ModelConfig
+    file: ModelFile
+    card: Card
+    state_dir: Path
+
+
+def load_request(
+    number: int,
+    file: ModelFile,
+    device: str,
+    options: Mapping[str, str],
+    size: tuple[int, int] | None,
+    state_dir: Path,
+) -> Message:
+    return {
+        "op": "load",
+        "model": number,
+        "path": str(file.path.parent if file.format == "savedmodel" else file.path),
+        "format": file.format,
+        "device": device,
+        "options": dict(options),
+        "size": size,
+        "hash": file.fingerprint,
+        "cache": str(state_dir / CACHE),
+    }
+
+
+async def load_model(plan: Blueprint, host: Host, number: int) -> LoadedModel:
+    """Raises UnusableModelError if this device and driver will not run it."""
+    config, card, device = plan.config, plan.card, host.device.id
+    usual = FAMILIES[config.family].default_size if config.family else None
+    fixed = config.size or card.size or usual
+    request = load_request(number, plan.file, device, config.options, fixed, plan.state_dir)
+    try:
+        loaded = await host.worker.request(request, LOAD_SECONDS, while_busy=True)
+        name, probe, seconds, values = await _prove(plan, host, number, Inputs.of(loaded["inputs"]))
+    except InferenceError as error:
+        who = host.driver.name
+        raise UnusableModelError(f"{who} cannot run {config.source} on {device}: {error}") from None
+    settings = Settings(**{key.name: getattr(config, key.name) for key in fields(Settings)})
+    family = await asyncio.to_thread(FAMILIES[name], probe, settings)  # it may read files
+    backend, takes = host.driver.backend, probe.inputs.takes
+    identity = Identity(device, backend, loaded["version"], name, family.kind, takes)
+    return LoadedModel(identity, host, number, family, seconds, values)
+
+
+async def _prove(
+    plan: Blueprint, host: Host, number: int, inputs: Inputs
+) -> tuple[str, Probe, float, int]:
+    """The family, the probe, and the seconds that it took for so many input values."""
+    refusals: list[Exception] = []
+    for size in _probe_sizes(plan, inputs):
+        tensors = await asyncio.to_thread(lay_out, host.slots[PROOF_SLOT], [_blank(inputs, size)])
+        request = {"op": "infer", "model": number, "slot": PROOF_SLOT, "inputs": tensors}
+        try:
+            # Twice: some runtimes compile in the first, which makes a poor measure of a hang.
+            for _ in range(2):
+                proof = await host.worker.request(request, LOAD_SECONDS, while_busy=True)
+            shapes = {output["name"]: tuple(output["shape"]) for output in proof["outputs"]}
+            dtypes = {output["name"]: output["dtype"] for output in proof["outputs"]}
+            probe = Probe(inputs, size, shapes, dtypes, plan.card)
+            name = identify(plan.config.family, probe)
+        except (InferenceError, UnusableModelError) as error:
+            refusals.append(error)
+        else:
+            return name, probe, proof["seconds"], count_values(tensors)
+    raise next((error for error in refusals if isinstance(error, UnusableModelError)), refusals[0])
+
+
+def _probe_sizes(plan: Blueprint, inputs: Inputs) -> list[tuple[int, int]]:
+    """Several, if the family is not named: not every size suits a model that declares none."""
+    config, names = plan.config, candidates(inputs, plan.config.family)
+    if inputs.takes == "text":
+        return [(inputs.ports[0].shape[1] or PROBE_TOKENS, 1)]
+    if inputs.picture is None:
+        return [(1, 1)]
+    usual = [Family.probe_size, *(FAMILIES[name].probe_size for name in names)]
+    if config.family:
+        usual = [FAMILIES[config.family].probe_size]
+    sizes = [inputs.picture.sized(*(config.size or plan.card.size or size)) for size in usual]
+    if config.size not in (None, sizes[0]):
+        raise UnusableModelError(f"size: this model takes only {sizes[0][0]}x{sizes[0][1]}")
+    return list(dict.fromkeys(sizes))
+
+
+def _blank(inputs: Inputs, size: tuple[int, int]) -> Feed:
+    if inputs.takes == "text":
+        return Feed({p.name: p.filled("mask" in p.name, size[0]) for p in inputs.ports})
+    if (picture := inputs.picture) is None:
+        return Feed({port.name: port.filled(0) for port in inputs.ports})
+    black = Port(picture.name, picture.dtype, picture.shape(*size)).filled(0)
+    if inputs.takes == "picture":
+        return Feed({picture.name: black, **inputs.companions(*size)})
+    return Feed({picture.name: black, **{port.name: port.filled(0) for port in inputs.others}})

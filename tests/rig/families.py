@@ -1,0 +1,39 @@
+"""Families without a worker: on outputs that are made up."""
+
+import numpy as np
+
+from falconet.models.card import Card
+from falconet.models.families import FAMILIES, identify
+from falconet.models.families.base import Probe, Settings
+from falconet.models.ports import Inputs
+from falconet.models.subject import Region
+from falconet.preprocess import Frame
+
+
+def probe(outputs, size=(64, 64), card=None, free=False, inputs=None):
+    """`inputs` maps names to (dtype, shape); by default it is one picture."""
+    inputs = inputs or {"x": ("float32", [1, 3, *((None, None) if free else size[::-1])])}
+    specs = [{"name": name, "dtype": t, "shape": shape} for name, (t, shape) in inputs.items()]
+    shapes = {name: array.shape for name, array in outputs.items()}
+    dtypes = {name: array.dtype.name for name, array in outputs.items()}
+    return Probe(Inputs.of(specs), size, shapes, dtypes, card or Card())
+
+
+def family(outputs, name=None, size=(64, 64), card=None, free=False, inputs=None, **settings):
+    shown = probe(outputs, size, card, free, inputs)
+    return FAMILIES[identify(name, shown)](shown, Settings(**settings))
+
+
+def read(outputs, subject, name=None, **more):
+    """The result fields, had the model answered `subject` with these outputs."""
+    model = family(outputs, name, **more)
+    return model.read(
+        outputs, model.feed(Region(subject) if isinstance(subject, Frame) else subject)
+    )
+
+
+def tensors(feed):
+    """What the model would be given."""
+    arrays = {name: np.empty(shape, dtype) for name, dtype, shape in feed.layout}
+    feed.write(arrays)
+    return arrays
