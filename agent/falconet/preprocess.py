@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from falconet import _core
 from falconet._core import Placement
 
-__all__ = ["Frame", "Placement", "Preprocessor", "nms", "simd_target"]
+__all__ = ["Frame", "Placement", "Preprocessor", "crop_size", "nms", "simd_target"]
 
 Plane: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Literal["bt601", "bt709", "bt2020"]
@@ -141,7 +141,7 @@ class Preprocessor:
         width: int,
         height: int,
         *,
-        fit: Literal["stretch", "letterbox", "crop"] = "stretch",
+        fit: Literal["stretch", "letterbox", "crop", "height"] = "stretch",
         pad: ArrayLike = 114,
         order: Literal["rgb", "bgr", "gray"] = "rgb",
         layout: Literal["nchw", "nhwc"] = "nchw",
@@ -187,7 +187,9 @@ class Preprocessor:
     ) -> NDArray[Any]:
         """Fill `out`, or a new array, and return it.
 
-        `crop` is x1, y1, x2, y2 in upright frame pixels, and is clipped to the frame.
+        `crop` is x1, y1, x2, y2 in upright frame pixels, and is clipped to the frame. Or it is
+        the (4, 2) corners of a convex shape, which is straightened: those that become the top-left,
+        top-right, bottom-right and bottom-left. Beyond the frame, its edge is then repeated.
         """
         if out is None:
             out = np.empty(self.shape, self.dtype)
@@ -197,6 +199,11 @@ class Preprocessor:
     def placement(self, frame: Frame, crop: ArrayLike | None = None) -> Placement:
         """Where a call with the same arguments puts the picture. It does not hold the frame."""
         return self._native.placement(_unwrap(frame), crop)
+
+
+def crop_size(frame: Frame, crop: ArrayLike | None = None) -> tuple[float, float]:
+    """The width and height of a crop, clipped or straightened, before it is fitted."""
+    return _core.crop_size(_unwrap(frame), crop)
 
 
 def nms(

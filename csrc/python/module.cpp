@@ -100,11 +100,21 @@ Packed<T> one_for_each_box(const char* name, const py::handle& value, py::ssize_
   return array;
 }
 
-std::optional<Box> as_crop(const py::handle& value) {
+// At most one is set.
+struct Crop {
+  std::optional<Box> box;
+  std::optional<Quad> quad;
+};
+
+Crop as_crop(const py::handle& value) {
   if (value.is_none()) return {};
-  const auto edges = as_numbers<double>("crop", value);
-  if (shape_of(edges) != Shape{4}) fail("crop: found {!r:.80}, expected x1, y1, x2, y2", value);
-  return Box{edges.at(0), edges.at(1), edges.at(2), edges.at(3)};
+  const auto numbers = as_numbers<double>("crop", value);
+  const double* at = numbers.data();
+  if (shape_of(numbers) == Shape{4}) return {Box{at[0], at[1], at[2], at[3]}, {}};
+  if (shape_of(numbers) != Shape{4, 2}) {
+    fail("crop: found {!r:.80}, expected x1, y1, x2, y2 or four corners", value);
+  }
+  return {{}, Quad{{{at[0], at[1]}, {at[2], at[3]}, {at[4], at[5]}, {at[6], at[7]}}}};
 }
 
 std::array<double, 3> per_channel(const char* name, const py::handle& value, Order order) {
@@ -206,9 +216,11 @@ Preprocessor make_preprocessor(const py::kwargs& given) {
   Options options;
   options.width = as_int("width", given["width"]);
   options.height = as_int("height", given["height"]);
-  options.fit = choose<Fit>(
-      "fit", given["fit"],
-      {{"stretch", Fit::kStretch}, {"letterbox", Fit::kLetterbox}, {"crop", Fit::kCrop}});
+  options.fit = choose<Fit>("fit", given["fit"],
+                            {{"stretch", Fit::kStretch},
+                             {"letterbox", Fit::kLetterbox},
+                             {"crop", Fit::kCrop},
+                             {"height", Fit::kHeight}});
   options.align = choose<Align>("align", given["align"],
                                 {{"center", Align::kCenter}, {"top-left", Align::kTopLeft}});
   options.crop_fraction = py::float_(given["crop_fraction"]);
@@ -243,7 +255,7 @@ py::dtype output_dtype(const Preprocessor& prepare) {
 
 void run(const Preprocessor& prepare, const HeldFrame& held, const py::object& out,
          const py::object& crop) {
-  const std::optional<Box> box = as_crop(crop);
+  const auto [box, quad] = as_crop(crop);
   py::array array = as_array("out", out, output_dtype(prepare));
   const Shape found = shape_of(array);
   const Shape batch = output_shape(prepare);
@@ -262,7 +274,22 @@ void run(const Preprocessor& prepare, const HeldFrame& held, const py::object& o
   }
   const auto bytes = static_cast<std::size_t>(array.nbytes());
   const py::gil_scoped_release released;
-  prepare.run(held.frame, data, bytes, box);
+  if (quad) {
+    prepare.run_quad(held.frame, data, bytes, *quad);
+  } else {
+    prepare.run(held.frame, data, bytes, box);
+  }
+}
+
+Placement place(const Preprocessor& prepare, const HeldFrame& held, const py::object& crop) {
+  const auto [box, quad] = as_crop(crop);
+  return quad ? prepare.quad_placement(held.frame, *quad) : prepare.placement(held.frame, box);
+}
+
+std::pair<double, double> size_of(const HeldFrame& held, const py::object& crop) {
+  const auto [box, quad] = as_crop(crop);
+  const Box size = quad ? quad_size(held.frame, *quad) : crop_size(held.frame, box);
+  return {size.width(), size.height()};
 }
 
 // Boxes
@@ -275,6 +302,22 @@ py::array_t<float> to_source(const Placement& placement, const py::object& given
   for (py::ssize_t row = 0; row < boxes.shape(0); ++row, from += 4) {
     const Box box = placement.to_source({from[0], from[1], from[2], from[3]});
     for (const double edge : {box.x1, box.y1, box.x2, box.y2}) *to++ = static_cast<float>(edge);
+  }
+  return mapped;
+}
+
+py::array_t<float> points_to_source(const Placement& placement, const py::object& given) {
+  const auto points = as_numbers<double>("points", given);
+  const Shape shape = shape_of(points);
+  if (shape.empty() || shape.back() != 2)
+    fail("points: found shape {}, expected (..., 2)", as_tuple(shape));
+  py::array_t<float> mapped(shape);
+  const double* from = points.data();
+  float* to = mapped.mutable_data();
+  for (py::ssize_t at = 0; at < points.size(); at += 2) {
+    const Point point = placement.point_to_source({from[at], from[at + 1]});
+    to[at] = static_cast<float>(point.x);
+    to[at + 1] = static_cast<float>(point.y);
   }
   return mapped;
 }
@@ -309,7 +352,15 @@ void define(py::module_& module) {
   py::class_<Placement>(module, "Placement", "Where a frame landed in a model's input.")
       .def("to_source", &to_source, py::arg("boxes"),
            "Map (N, 4) boxes from model-input pixels to upright frame pixels, clipped to the "
-           "frame.");
+           "frame.")
+      .def("points_to_source", &points_to_source, py::arg("points"),
+           "Map (..., 2) points from model-input pixels to upright frame pixels, not clipped.")
+      .def_property_readonly(
+          "window",
+          [](const Placement& it) {
+            return py::make_tuple(it.left, it.top, it.left + it.width, it.top + it.height);
+          },
+          "The x1, y1, x2, y2 of the model's input that hold the picture; the rest is padding.");
 
   py::class_<Preprocessor>(module, "Preprocessor")
       .def(py::init(&make_preprocessor))
@@ -319,10 +370,9 @@ void define(py::module_& module) {
                              [](const Preprocessor& it) { return as_tuple(output_shape(it)); })
       .def_property_readonly("dtype", &output_dtype)
       .def("run", &run)
-      .def("placement", [](const Preprocessor& it, const HeldFrame& held, const py::object& crop) {
-        return it.placement(held.frame, as_crop(crop));
-      });
+      .def("placement", &place);
 
+  module.def("crop_size", &size_of);
   module.def("nms", &suppress);
   module.def("simd_target", &simd_target);
   module.def("simd_targets", &simd_targets);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "quad.hpp"
 #include "refuse.hpp"
 
 namespace falconet {
@@ -35,12 +36,13 @@ Box visible_part(const Frame& frame, const std::optional<Box>& crop) {
 
 Placement fit(const Options& options, const Frame& frame, const Box& visible) {
   Placement placed{
-      visible, 0, 0, options.width, options.height, frame.upright_width(), frame.upright_height()};
+      visible, 0, 0, options.width, options.height, frame.upright_width(), frame.upright_height(),
+      {}};
   const double scale_x = options.width / visible.width();
   const double scale_y = options.height / visible.height();
-  if (options.fit == Fit::kLetterbox) {
-    const double scale = std::min(scale_x, scale_y);
-    placed.width = whole_pixels(visible.width() * scale);
+  if (options.fit == Fit::kLetterbox || options.fit == Fit::kHeight) {
+    const double scale = options.fit == Fit::kHeight ? scale_y : std::min(scale_x, scale_y);
+    placed.width = whole_pixels(std::min<double>(visible.width() * scale, options.width));
     placed.height = whole_pixels(visible.height() * scale);
     if (options.align == Align::kCenter) {
       placed.left = (options.width - placed.width) / 2;
@@ -56,10 +58,29 @@ Placement fit(const Options& options, const Frame& frame, const Box& visible) {
   return placed;
 }
 
+Point Placement::point_to_source(const Point& point) const {
+  const Point flat{source.x1 + (point.x - left) * source.width() / width,
+                   source.y1 + (point.y - top) * source.height() / height};
+  if (!perspective) return flat;
+  const auto times = [&](const auto& row) { return row[0] * flat.x + row[1] * flat.y + row[2]; };
+  // The divisor is positive within the crop. A point beyond the horizon stays far out on its side.
+  const double scale = 1 / std::max(times(perspective->divisor), 1e-12);
+  return {times(perspective->x) * scale, times(perspective->y) * scale};
+}
+
 Box Placement::to_source(const Box& box) const {
-  const auto x = [&](double at) { return source.x1 + (at - left) * source.width() / width; };
-  const auto y = [&](double at) { return source.y1 + (at - top) * source.height() / height; };
-  return clip({x(box.x1), y(box.y1), x(box.x2), y(box.y2)}, frame_width, frame_height);
+  if (!perspective) {
+    const Point low = point_to_source({box.x1, box.y1});
+    const Point high = point_to_source({box.x2, box.y2});
+    return clip({low.x, low.y, high.x, high.y}, frame_width, frame_height);
+  }
+  const Box shown = clip({box.x1 - left, box.y1 - top, box.x2 - left, box.y2 - top}, width, height);
+  if (const double sum = shown.width() + shown.height(); std::isnan(sum))
+    return {sum, sum, sum, sum};
+  const auto at = [&](double x, double y) { return point_to_source({left + x, top + y}); };
+  const Quad corners{at(shown.x1, shown.y1), at(shown.x2, shown.y1), at(shown.x2, shown.y2),
+                     at(shown.x1, shown.y2)};
+  return clip(bounds(corners), frame_width, frame_height);
 }
 
 }  // namespace falconet

@@ -8,6 +8,8 @@
 #include "colour.hpp"
 #include "fit.hpp"
 #include "kernels/kernels.hpp"
+#include "quad.hpp"
+#include "quad_sampler.hpp"
 #include "refuse.hpp"
 #include "sampler.hpp"
 
@@ -32,7 +34,12 @@ void validate_levels(const Options& options, int channel) {
   }
 }
 
-void refuse_overlap(const Frame& frame, const void* out, std::size_t out_bytes) {
+void validate_output(const Preprocessor& prepare, const Frame& frame, const void* out,
+                     std::size_t out_bytes) {
+  if (out == nullptr) refuse("out: found a null pointer, expected a buffer");
+  if (out_bytes != prepare.output_bytes()) {
+    refuse("out: found ", out_bytes, " bytes, expected ", prepare.output_bytes());
+  }
   const auto out_begin = reinterpret_cast<std::uintptr_t>(out);
   for (int index = 0; index < plane_count(frame.format); ++index) {
     const PlaneShape shape = plane_shape(frame, index);
@@ -45,7 +52,35 @@ void refuse_overlap(const Frame& frame, const void* out, std::size_t out_bytes) 
   }
 }
 
+template <class AnySampler>
+void paint(const Preprocessor& prepare, const Kernels& kernels, const Frame& frame,
+           AnySampler& sampler, Canvas& canvas) {
+  const Options& options = prepare.options();
+  const auto writer = [&](int inputs) {
+    return kernels.writer(inputs, prepare.channels(), options.layout, options.dtype);
+  };
+  canvas.pad(writer(1), padding_mix(options));
+  const WriteRow write = writer(channels_read(frame, options.order));
+  const Mix mix = picture_mix(frame, options);
+  for (int line = 0; line < canvas.lines(); ++line) {
+    write(mix, sampler.sample(line), canvas.line_length(), canvas.begin(line));
+    canvas.end(line);
+  }
+}
+
 }  // namespace
+
+Box crop_size(const Frame& frame, const std::optional<Box>& crop) {
+  validate(frame);
+  const Box visible = visible_part(frame, crop);
+  return {0, 0, visible.width(), visible.height()};
+}
+
+Box quad_size(const Frame& frame, const Quad& crop) {
+  validate(frame);
+  validate(crop, frame);
+  return straightened(crop);
+}
 
 Preprocessor::Preprocessor(const Options& options) : options_(options) {
   if (!within(options.width, 1, kMaxOutputSide) || !within(options.height, 1, kMaxOutputSide)) {
@@ -71,27 +106,27 @@ Placement Preprocessor::placement(const Frame& frame, const std::optional<Box>& 
 void Preprocessor::run(const Frame& frame, void* out, std::size_t out_bytes,
                        const std::optional<Box>& crop) const {
   const Placement placed = placement(frame, crop);
-  if (out == nullptr) refuse("out: found a null pointer, expected a buffer");
-  if (out_bytes != output_bytes()) {
-    refuse("out: found ", out_bytes, " bytes, expected ", output_bytes());
-  }
-  refuse_overlap(frame, out, out_bytes);
-
+  validate_output(*this, frame, out, out_bytes);
   const Kernels& kernels = active_kernels();
-  const auto writer = [&](int inputs) {
-    return kernels.writer(inputs, channels(), options_.layout, options_.dtype);
-  };
   Canvas canvas(out, options_, channels(), placed, frame.sideways());
-  canvas.pad(writer(1), padding_mix(options_));
+  Sampler sampler(kernels, frame, channels_read(frame, options_.order), placed,
+                  visible_part(frame, crop));
+  paint(*this, kernels, frame, sampler, canvas);
+}
 
-  const int inputs = channels_read(frame, options_.order);
-  const WriteRow write = writer(inputs);
-  const Mix mix = picture_mix(frame, options_);
-  Sampler sampler(kernels, frame, inputs, placed, visible_part(frame, crop));
-  for (int line = 0; line < canvas.lines(); ++line) {
-    write(mix, sampler.sample(line), canvas.line_length(), canvas.begin(line));
-    canvas.end(line);
-  }
+Placement Preprocessor::quad_placement(const Frame& frame, const Quad& crop) const {
+  Placement placed = fit(options_, frame, quad_size(frame, crop));
+  placed.perspective = perspective_onto(crop);
+  return placed;
+}
+
+void Preprocessor::run_quad(const Frame& frame, void* out, std::size_t out_bytes,
+                            const Quad& crop) const {
+  const Placement placed = quad_placement(frame, crop);
+  validate_output(*this, frame, out, out_bytes);
+  Canvas canvas(out, options_, channels(), placed, false);
+  QuadSampler sampler(frame, channels_read(frame, options_.order), placed);
+  paint(*this, active_kernels(), frame, sampler, canvas);
 }
 
 }  // namespace falconet

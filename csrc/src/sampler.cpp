@@ -10,6 +10,24 @@ namespace {
 
 constexpr std::size_t kCacheLine = 64;
 
+Axis mirrored(const Axis& axis, int size) {
+  return {size - axis.from, size - axis.to, size - axis.high, size - axis.low, axis.steps};
+}
+
+// Along the stored rows, and down the stored columns.
+std::pair<Axis, Axis> stored_axes(const Frame& frame, const Placement& placed, const Box& visible) {
+  const Axis x{placed.source.x1, placed.source.x2, visible.x1, visible.x2, placed.width};
+  const Axis y{placed.source.y1, placed.source.y2, visible.y1, visible.y2, placed.height};
+  switch (frame.rotation) {
+    case 90: return {mirrored(y, frame.width), x};
+    case 180: return {mirrored(x, frame.width), mirrored(y, frame.height)};
+    case 270: return {y, mirrored(x, frame.height)};
+    default: return {x, y};
+  }
+}
+
+}  // namespace
+
 std::array<Channel, 3> channels_of(const Frame& frame) {
   const auto at = [&](int plane, int offset, int step, int shift_x, int shift_y) {
     const auto* data = static_cast<const std::uint8_t*>(frame.planes[plane].data);
@@ -28,24 +46,6 @@ std::array<Channel, 3> channels_of(const Frame& frame) {
     default: return {luma};
   }
 }
-
-Axis mirrored(const Axis& axis, int size) {
-  return {size - axis.from, size - axis.to, size - axis.high, size - axis.low, axis.steps};
-}
-
-// Along the stored rows, and down the stored columns.
-std::pair<Axis, Axis> stored_axes(const Frame& frame, const Placement& placed, const Box& visible) {
-  const Axis x{placed.source.x1, placed.source.x2, visible.x1, visible.x2, placed.width};
-  const Axis y{placed.source.y1, placed.source.y2, visible.y1, visible.y2, placed.height};
-  switch (frame.rotation) {
-    case 90: return {mirrored(y, frame.width), x};
-    case 180: return {mirrored(x, frame.width), mirrored(y, frame.height)};
-    case 270: return {y, mirrored(x, frame.height)};
-    default: return {x, y};
-  }
-}
-
-}  // namespace
 
 Sampler::Sampler(const Kernels& kernels, const Frame& frame, int channels,
                  const Placement& placement, const Box& visible)

@@ -25,6 +25,9 @@ struct Channel {
   int shift_y;
 };
 
+// Y, U, V or R, G, B.
+std::array<Channel, 3> channels_of(const Frame& frame);
+
 class Sampler {
  public:
   // Reads the first `channels` of Y, U, V or R, G, B, and no pixel outside `visible`.

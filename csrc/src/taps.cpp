@@ -29,12 +29,7 @@ std::vector<Tap> taps_along(const Axis& axis, int shift) {
   const double start = axis.from * scale + pitch / 2 - 0.5;
   std::vector<Tap> taps(axis.steps);
   for (int step = 0; step < axis.steps; ++step) {
-    const double position = std::clamp(start + step * pitch, first, last);
-    // Halves of a weight, so that the integer division rounds; lround is a slow library call.
-    const int fixed = (static_cast<int>(position * (2 * kWeightOne)) + 1) / 2;
-    const int index = fixed / kWeightOne;
-    const int weight = fixed % kWeightOne;
-    taps[step] = {index, weight > 0 ? index + 1 : index, weight};
+    taps[step] = tap_at(std::clamp(start + step * pitch, first, last));
   }
   return taps;
 }

@@ -23,6 +23,15 @@ struct Tap {
   int weight;  // The share of `second`, out of kWeightOne.
 };
 
+// `position` counts samples, and lies between the first and the last.
+inline Tap tap_at(double position) {
+  // Halves of a weight, so that the integer division rounds; lround is a slow library call.
+  const int fixed = (static_cast<int>(position * (2 * kWeightOne)) + 1) / 2;
+  const int index = fixed / kWeightOne;
+  const int weight = fixed % kWeightOne;
+  return {index, weight > 0 ? index + 1 : index, weight};
+}
+
 // `shift` is 1 for a plane with half the resolution.
 std::vector<Tap> taps_along(const Axis& axis, int shift);
 

@@ -23,8 +23,15 @@ struct Call {
   void* out = tensor.data();
   std::size_t out_bytes = tensor.size();
   std::optional<Box> crop;
+  std::optional<Quad> quad;
 
-  void run() const { Preprocessor(options).run(frame, out, out_bytes, crop); }
+  void run() const {
+    if (quad) {
+      Preprocessor(options).run_quad(frame, out, out_bytes, *quad);
+    } else {
+      Preprocessor(options).run(frame, out, out_bytes, crop);
+    }
+  }
 };
 
 bool refused(const std::string& subject, void (*spoil)(Call&)) {
@@ -56,22 +63,50 @@ bool bad_calls_are_refused() {
          refused("crop", [](Call& call) { call.crop = Box{0, 0, 1e-300, 4}; });
 }
 
+// A square with its third corner moved.
+Quad dented(double x, double y) { return {{{0, 0}, {4, 0}, {x, y}, {0, 4}}}; }
+
+bool bad_quads_are_refused() {
+  return refused("crop", [](Call& call) { call.quad = dented(1, 1); }) &&
+         refused("crop", [](Call& call) { call.quad = dented(2, 2); }) &&
+         refused("crop", [](Call& call) { call.quad = dented(-4, 4); }) &&
+         refused("crop", [](Call& call) { call.quad = dented(4, 2e6); }) &&
+         refused("crop", [](Call& call) { call.quad = dented(std::nan(""), 4); }) &&
+         refused("crop", [](Call& call) { call.quad = Quad{{{6, 0}, {9, 0}, {9, 4}, {6, 4}}}; }) &&
+         refused("out", [](Call& call) {
+           call.quad = dented(4, 4);
+           call.out_bytes = 11;
+         });
+}
+
+bool stays_flat(Call& call) {
+  for (int variant = 0; variant < 16; ++variant) {
+    call.frame.rotation = variant % 4 * 90;
+    call.options.fit = static_cast<Fit>(variant / 4);
+    call.options.pad = {77, 77, 77};
+    std::fill(call.tensor.begin(), call.tensor.end(), 0);
+    call.run();
+    if (std::count(call.tensor.begin(), call.tensor.end(), 77) != 12) {
+      std::cerr << "a flat picture did not stay flat, in variant " << variant << '\n';
+      return false;
+    }
+  }
+  return true;
+}
+
 bool extreme_crops_stay_inside() {
   constexpr double kFar = std::numeric_limits<double>::infinity();
   for (const Box& crop : {Box{-kFar, -kFar, kFar, kFar}, Box{0, 0, 2e-6, 2e-6},
                           Box{4 - 2e-6, 4 - 2e-6, 4, 4}, Box{1, -1e300, 1 + 2e-6, 1e300}}) {
-    for (int variant = 0; variant < 12; ++variant) {
-      Call call;
-      call.crop = crop;
-      call.frame.rotation = variant % 4 * 90;
-      call.options.fit = static_cast<Fit>(variant / 4);
-      call.options.pad = {77, 77, 77};
-      call.run();
-      if (std::count(call.tensor.begin(), call.tensor.end(), 77) != 12) {
-        std::cerr << "a flat picture did not stay flat, in variant " << variant << '\n';
-        return false;
-      }
-    }
+    Call call;
+    call.crop = crop;
+    if (!stays_flat(call)) return false;
+  }
+  for (const Quad& quad : {dented(1e6, 1e6), dented(2, 2 + 1e-6), dented(1e-6, 1e6),
+                           Quad{{{-1e6, 0}, {1e6, 0}, {1e6, 1e-12}, {-1e6, 1e-12}}}}) {
+    Call call;
+    call.quad = quad;
+    if (!stays_flat(call)) return false;
   }
   return true;
 }
@@ -81,5 +116,5 @@ bool extreme_crops_stay_inside() {
 
 int main() {
   using namespace falconet::test;
-  return bad_calls_are_refused() && extreme_crops_stay_inside() ? 0 : 1;
+  return bad_calls_are_refused() && bad_quads_are_refused() && extreme_crops_stay_inside() ? 0 : 1;
 }

@@ -43,7 +43,7 @@ Options random_options(Dice& dice) {
   Options options;
   options.width = random_side(dice);
   options.height = random_side(dice);
-  options.fit = dice.pick({Fit::kStretch, Fit::kLetterbox, Fit::kCrop});
+  options.fit = dice.pick({Fit::kStretch, Fit::kLetterbox, Fit::kCrop, Fit::kHeight});
   options.align = dice.pick({Align::kCenter, Align::kTopLeft});
   options.crop_fraction = dice.pick({1.0, 0.875, 0.3});
   options.order = dice.pick({Order::kRgb, Order::kBgr, Order::kGray});
@@ -66,6 +66,21 @@ std::optional<Box> random_crop(const Frame& frame, Dice& dice) {
                 std::max(y, 0.0) + dice.real(0.1, height)};
   if (dice.one_in(2)) return box;
   return Box{std::floor(box.x1), std::floor(box.y1), std::ceil(box.x2), std::ceil(box.y2)};
+}
+
+// Points in order on an ellipse are convex. They run either way, and often leave the frame.
+Quad random_quad(const Frame& frame, Dice& dice) {
+  const Point centre{dice.real(0, frame.upright_width()), dice.real(0, frame.upright_height())};
+  const Point radius{dice.real(0.1, frame.upright_width()), dice.real(0.1, frame.upright_height())};
+  const double quarter = dice.pick({1.57, 1.57, -1.57});
+  double angle = dice.real(0, 6.28);
+  Quad quad;
+  for (Point& corner : quad) {
+    const double at = angle + dice.real(-0.6, 0.6);
+    corner = {centre.x + radius.x * std::cos(at), centre.y + radius.y * std::sin(at)};
+    angle += quarter;
+  }
+  return quad;
 }
 
 double element(const std::uint8_t* tensor, std::size_t index, DType dtype) {
@@ -125,12 +140,19 @@ bool passes(int seed, std::map<std::string, Errors>& errors) {
   const Picture picture = random_picture(random_frame(dice), dice);
   const Preprocessor prepare(random_options(dice));
   const std::optional<Box> crop = random_crop(picture.frame, dice);
-  const std::vector<double> expected = reference(picture, prepare.options(), crop);
+  const Quad quad = random_quad(picture.frame, dice);
+  const bool slanted = seed % 3 == 0;
+  const std::vector<double> expected = slanted ? reference(picture, prepare.options(), quad)
+                                               : reference(picture, prepare.options(), crop);
   const Guarded out(prepare.output_bytes(), !dice.one_in(4));
   for (const std::string& target : simd_targets()) {
     force_simd_target(target);
     std::memset(out.data(), 0xff, prepare.output_bytes());  // Shows what was left unwritten.
-    prepare.run(picture.frame, out.data(), prepare.output_bytes(), crop);
+    if (slanted) {
+      prepare.run_quad(picture.frame, out.data(), prepare.output_bytes(), quad);
+    } else {
+      prepare.run(picture.frame, out.data(), prepare.output_bytes(), crop);
+    }
     if (!matches(out.data(), expected, prepare, errors[simd_target()])) {
       std::cerr << "case " << seed << " fails on " << target << '\n';
       return false;
@@ -158,7 +180,7 @@ bool all_pass(int cases) {
 }  // namespace falconet::test
 
 int main(int argc, char** argv) try {
-  return falconet::test::all_pass(argc > 1 ? std::stoi(argv[1]) : 4000) ? 0 : 1;
+  return falconet::test::all_pass(argc > 1 ? std::stoi(argv[1]) : 6000) ? 0 : 1;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';
   return 1;

@@ -2,16 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 namespace falconet::test {
 namespace {
 
 using Triple = std::array<double, 3>;
-
-struct Point {
-  double x;
-  double y;
-};
 
 // Undoes the rotation a quarter turn at a time.
 Point to_stored(Point point, const Frame& frame) {
@@ -75,26 +71,58 @@ Box landing(const Box& view, const Options& options) {
     return {(full_width - width) / 2, (full_height - height) / 2, (full_width + width) / 2,
             (full_height + height) / 2};
   }
-  const double width = std::max(1.0, std::round(view.width() * std::min(across, down)));
-  const double height = std::max(1.0, std::round(view.height() * std::min(across, down)));
+  double width = std::max(1.0, std::round(view.width() * std::min(across, down)));
+  double height = std::max(1.0, std::round(view.height() * std::min(across, down)));
+  if (options.fit == Fit::kHeight && across < down) {
+    width = full_width;
+    height = full_height;
+  }
   const double share = options.align == Align::kCenter ? 0.5 : 0;
   const double left = std::floor((full_width - width) * share);
   const double top = std::floor((full_height - height) * share);
   return {left, top, left + width, top + height};
 }
 
-Triple pixel(const Picture& picture, const Options& options, const Box& view, Point centre) {
+struct View {
+  Box size;
+  Box readable;
+  std::function<Point(double, double)> at;  // From fractions of the crop to the upright frame.
+};
+
+// A quadrilateral is the picture of a parallelogram in space, whose diagonals halve each other. So
+// where they cross in the picture tells how near each corner is.
+Point in_perspective(const Quad& quad, double across, double down) {
+  const auto nearness = [&](int corner) {
+    const Point& a = quad[(corner + 1) % 4];
+    const Point& b = quad[(corner + 3) % 4];
+    const auto reach = [&](const Point& p) {
+      return std::abs((b.x - a.x) * (p.y - a.y) - (b.y - a.y) * (p.x - a.x));
+    };
+    return reach(quad[(corner + 2) % 4]) / (reach(quad[corner]) + reach(quad[(corner + 2) % 4]));
+  };
+  const std::array<double, 4> shares{(1 - across) * (1 - down), across * (1 - down), across * down,
+                                     (1 - across) * down};
+  Triple sum{};
+  for (int corner = 0; corner < 4; ++corner) {
+    const double weight = shares[corner] * nearness(corner);
+    sum = {sum[0] + weight * quad[corner].x, sum[1] + weight * quad[corner].y, sum[2] + weight};
+  }
+  return {sum[0] / sum[2], sum[1] / sum[2]};
+}
+
+Triple pixel(const Picture& picture, const Options& options, const View& view, Point centre) {
   const Frame& frame = picture.frame;
-  const Box lands = landing(view, options);
+  const Box lands = landing(view.size, options);
   const double across = (centre.x - lands.x1) / lands.width();
   const double down = (centre.y - lands.y1) / lands.height();
   if (across < 0 || across > 1 || down < 0 || down > 1) return options.pad;
-  const Point upright{view.x1 + across * view.width(), view.y1 + down * view.height()};
+  const Point upright = view.at(across, down);
+  const Box& edge = view.readable;
   Triple stored{};
   for (std::size_t channel = 0; channel < picture.channels.size(); ++channel) {
     stored[channel] =
         bilinear(picture.channels[channel], to_stored(upright, frame),
-                 to_stored({view.x1, view.y1}, frame), to_stored({view.x2, view.y2}, frame));
+                 to_stored({edge.x1, edge.y1}, frame), to_stored({edge.x2, edge.y2}, frame));
   }
   Triple colour = to_rgb(stored, frame, options.order == Order::kGray);
   for (double& level : colour) level = std::clamp(level, 0.0, 255.0);
@@ -102,15 +130,7 @@ Triple pixel(const Picture& picture, const Options& options, const Box& view, Po
   return colour;
 }
 
-}  // namespace
-
-std::vector<double> reference(const Picture& picture, const Options& options,
-                              const std::optional<Box>& crop) {
-  Box view{0, 0, 1.0 * picture.frame.upright_width(), 1.0 * picture.frame.upright_height()};
-  if (crop) {
-    view = {std::max(crop->x1, 0.0), std::max(crop->y1, 0.0), std::min(crop->x2, view.x2),
-            std::min(crop->y2, view.y2)};
-  }
+std::vector<double> tensor_of(const Picture& picture, const Options& options, const View& view) {
   const std::size_t channels = options.order == Order::kGray ? 1 : 3;
   const std::size_t pixels = static_cast<std::size_t>(options.width) * options.height;
   std::vector<double> tensor(pixels * channels);
@@ -125,6 +145,31 @@ std::vector<double> reference(const Picture& picture, const Options& options,
     }
   }
   return tensor;
+}
+
+}  // namespace
+
+std::vector<double> reference(const Picture& picture, const Options& options,
+                              const std::optional<Box>& crop) {
+  Box view{0, 0, 1.0 * picture.frame.upright_width(), 1.0 * picture.frame.upright_height()};
+  if (crop) {
+    view = {std::max(crop->x1, 0.0), std::max(crop->y1, 0.0), std::min(crop->x2, view.x2),
+            std::min(crop->y2, view.y2)};
+  }
+  const auto at = [&](double across, double down) {
+    return Point{view.x1 + across * view.width(), view.y1 + down * view.height()};
+  };
+  return tensor_of(picture, options, {view, view, at});
+}
+
+std::vector<double> reference(const Picture& picture, const Options& options, const Quad& crop) {
+  const auto side = [&](int from, int to) {
+    return std::hypot(crop[from].x - crop[to].x, crop[from].y - crop[to].y);
+  };
+  const Box size{0, 0, std::max(side(0, 1), side(3, 2)), std::max(side(0, 3), side(1, 2))};
+  const Box whole{0, 0, 1.0 * picture.frame.upright_width(), 1.0 * picture.frame.upright_height()};
+  const auto at = [&](double across, double down) { return in_perspective(crop, across, down); };
+  return tensor_of(picture, options, {size, whole, at});
 }
 
 }  // namespace falconet::test

@@ -13,5 +13,6 @@ namespace falconet::test {
 // Normalised but not rounded, in the order of the output tensor.
 std::vector<double> reference(const Picture& picture, const Options& options,
                               const std::optional<Box>& crop);
+std::vector<double> reference(const Picture& picture, const Options& options, const Quad& crop);
 
 }  // namespace falconet::test

@@ -13,7 +13,8 @@ namespace falconet {
 
 inline constexpr int kMaxOutputSide = 8192;
 
-enum class Fit { kStretch, kLetterbox, kCrop };
+// kHeight is for a line of text: as kLetterbox, but one that is too long is squeezed, not shrunk.
+enum class Fit { kStretch, kLetterbox, kCrop, kHeight };
 enum class Align { kCenter, kTopLeft };
 enum class Order { kRgb, kBgr, kGray };
 
@@ -21,7 +22,7 @@ struct Options {
   int width = 0;
   int height = 0;
   Fit fit = Fit::kStretch;
-  Align align = Align::kCenter;  // For kLetterbox.
+  Align align = Align::kCenter;  // For kLetterbox and kHeight.
   double crop_fraction = 1;      // For kCrop: 0.875 is "resize to 256, keep the middle 224".
   Order order = Order::kRgb;
   Layout layout = Layout::kNchw;
@@ -32,6 +33,10 @@ struct Options {
   std::array<double, 3> mean{0, 0, 0};
   std::array<double, 3> std{1, 1, 1};
 };
+
+// The size that a crop has before it is fitted, as a box at the origin.
+Box crop_size(const Frame& frame, const std::optional<Box>& crop);
+Box quad_size(const Frame& frame, const Quad& crop);
 
 // Immutable, so any number of threads may share one. Bad arguments throw std::invalid_argument.
 class Preprocessor {
@@ -48,6 +53,11 @@ class Preprocessor {
   // Writes all of `out`, which must be output_bytes() long and must not overlap a plane.
   void run(const Frame& frame, void* out, std::size_t out_bytes,
            const std::optional<Box>& crop = {}) const;
+
+  // The same for a convex quadrilateral, which is straightened before it is fitted. It is not
+  // clipped: beyond the frame, the frame's edge is repeated.
+  [[nodiscard]] Placement quad_placement(const Frame& frame, const Quad& crop) const;
+  void run_quad(const Frame& frame, void* out, std::size_t out_bytes, const Quad& crop) const;
 
  private:
   Options options_;
