@@ -53,7 +53,38 @@ cameras:
     publish: always               # or detections, changes, never
     timeout: 4                    # seconds of silence after which a live stream is opened anew
     transport: tcp                # RTSP only; or udp, http
+    track: false                  # true gives detections a track_id; zones and lines imply it
+    # filters:                    # a detection stays if it passes any; default: all stay
+    #   - labels: [person]        # these five keys also narrow a mask, zone or line
+    #     models: [objects]
+    #     min_score: 0.7
+    #     min_area: 0.001         # the box, as a fraction of the frame
+    #     max_area: 0.5
+    # masks:                      # detections in these are dropped
+    #   road: {points: [[0, 0], [1, 0], [1, 0.2], [0, 0.2]]}
+    # zones:
+    #   door:
+    #     points: [[0.1, 0.2], [0.5, 0.2], [0.5, 1], [0.1, 1]]  # x, y in fractions of the frame
+    #     anchor: bottom          # the point of a box that counts; or centre. Also for masks, lines
+    #     enter_after: 0.3        # seconds inside before `entered`
+    #     leave_after: 1          # seconds outside before `left`
+    #     dwell_after: 30         # seconds inside before `dwelling`; 0 for never
+    # lines:
+    #   gate:
+    #     points: [[0.2, 0.6], [0.8, 0.6]]  # drawn from left to right, `in` is downwards
+    #     cross_after: 0.2        # seconds on the far side before `crossed`
+    # snapshots:                  # or just `true`; default: no picture leaves the box
+    #   events: [entered, crossed, dwelling]
+    #   on_request: false
+    #   size: 1280x720            # shrunk to fit inside this
   desk:
     url: /dev/video0
     # size: 1280x720              # V4L2 only; default: what the camera is set to
     # format: mjpeg               # V4L2 only; or yuyv422, h264…
+    # track:
+    #   lost_after: 2             # seconds unseen that end a track
+    #   still_lost_after: 60      # at most, for one that stood still
+
+homeassistant:
+  enabled: false                  # announce cameras, zones, lines and devices to Home Assistant
+  prefix: homeassistant           # its discovery prefix

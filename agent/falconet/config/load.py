@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from falconet.config import schema
 from falconet.config.document import Document, Fault, Key, parse
 from falconet.config.schema import Config, Section, default_state_dir
 from falconet.config.values import Context
@@ -23,15 +22,6 @@ MAX_FAULTS_SHOWN = 50
 
 _SECRET_TAIL = re.compile(r"[:=].*|(?<=password).+", re.IGNORECASE | re.DOTALL)
 _S = TypeVar("_S", bound=Section)
-_SECTIONS: dict[Key, type[Section]] = {
-    (): Config,
-    ("agent",): schema.AgentConfig,
-    ("mqtt",): schema.MqttConfig,
-    ("mqtt", "tls"): schema.TlsConfig,
-    ("drivers", "*"): schema.DriverConfig,
-    ("models", "*"): schema.ModelConfig,
-    ("cameras", "*"): schema.CameraConfig,
-}
 _WORDING = {
     "missing": "is required",
     "model_type": "must be a section of keys, indented below it",
@@ -147,9 +137,7 @@ def _message(detail: ErrorDetails) -> str:
         *where, name = _key(detail)
         if _SECRET_TAIL.search(name):
             return "write a key, a colon and a space before the value"
-        if where and (where[0], "*") in _SECTIONS:
-            where[1] = "*"
-        section = _SECTIONS[tuple(where)]
+        section = Config.section_at(where)
         if name.lower() in section.reserved:
             return "this release of falconet does not have this feature"
         return f"unknown key; {suggest(name, section.model_fields)}"

@@ -3,13 +3,11 @@
 import os
 import socket
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainValidator,
     SecretStr,
@@ -19,6 +17,8 @@ from pydantic import (
 )
 
 from falconet.cameras.address import Address, parse_place
+from falconet.config import scene
+from falconet.config.section import Section as Section
 from falconet.config.values import (
     Context,
     LocalPath,
@@ -27,7 +27,7 @@ from falconet.config.values import (
     Several,
     Sha256,
     Size,
-    check_name,
+    check_prefix,
     from_text,
     number,
     one_of,
@@ -52,28 +52,6 @@ Publish = Literal["always", "detections", "changes", "never"]
 Transport = Literal["tcp", "udp", "http"]
 _Variable = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=32768)]
 DeviceName = Annotated[str, AfterValidator(check_device_name)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-    reserved: ClassVar[tuple[str, ...]] = ()
-    """Keys of features that this release lacks. They may be off, and are refused otherwise."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _tidy(cls, data: Any) -> Any:
-        """Keys match in any letter case, and one that is left empty takes its default."""
-        if not isinstance(data, dict):
-            return {} if data is None else data
-        known = cls.model_fields
-        folded = {
-            key.lower() if key.lower() in (*known, *cls.reserved) else key: v
-            for key, v in data.items()
-        }
-        for key in cls.reserved:
-            if str(folded.get(key)).lower() in ("none", "false", "{}"):
-                folded.pop(key, None)
-        return {key: v for key, v in folded.items() if v is not None or key not in known}
 
 
 def default_state_dir() -> Path:
@@ -110,18 +88,12 @@ def _tls_switch(value: object) -> object:
     return value
 
 
-def _prefix(text: str) -> str:
-    if text.startswith("$") or len(text) > 256:
-        raise ValueError("must not begin with $ or be over 256 characters")
-    return "/".join(check_name(level) for level in text.rstrip("/").split("/"))
-
-
 class MqttConfig(Section):
     url: Annotated[Url, from_text(lambda text, _: parse_broker(text))] | None = None
     username: str | None = Field(None, max_length=4096)
     password: SecretStr | None = Field(None, max_length=16384)
     tls: Annotated[TlsConfig | None, BeforeValidator(_tls_switch)] = None
-    prefix: Annotated[str, AfterValidator(_prefix)] = "falconet"
+    prefix: Annotated[str, AfterValidator(check_prefix)] = "falconet"
     client_id: str | None = Field(None, min_length=1, max_length=256)
     embedded_port: int = Field(1883, ge=0, le=65535)
 
@@ -237,24 +209,25 @@ class ModelConfig(Section):
         return names
 
 
-def _model_name(name: str, info: ValidationInfo) -> str:
-    assert isinstance(info.context, Context)
-    return choose(name, info.context.models, "model")
-
-
 class CameraConfig(Section):
-    reserved = ("motion", "track", "zones")
+    reserved = ("motion",)
 
     url: Annotated[Url | Path, from_text(parse_place)]
     enabled: bool = True
     fps: float | None = number(default=None, gt=0, le=1000)
-    models: Several[Annotated[str, AfterValidator(_model_name)]] | None = None
+    models: Several[Annotated[str, AfterValidator(scene.model_name)]] | None = None
     priority: float = number(default=1.0, ge=0.01, le=100)
     publish: Annotated[Publish, one_of(get_args(Publish), "value")] = "always"
     timeout: float = number(default=Address.timeout, ge=0.5, le=600)
     transport: Annotated[Transport, one_of(get_args(Transport), "transport")] = "tcp"
     size: Size | None = None
     format: Annotated[str, AfterValidator(str.lower)] | None = Field(None, pattern=r"^\w{1,32}$")
+    track: scene.Track = None
+    filters: scene.Filters = Field((), max_length=scene.MAX_SHAPES)
+    masks: scene.Named[scene.MaskConfig] = Field({}, max_length=scene.MAX_SHAPES)
+    zones: scene.Named[scene.ZoneConfig] = Field({}, max_length=scene.MAX_SHAPES)
+    lines: scene.Named[scene.LineConfig] = Field({}, max_length=scene.MAX_SHAPES)
+    snapshots: scene.Snapshots = None
 
     @field_validator("size", "format")
     @classmethod
@@ -276,6 +249,7 @@ class Config(Section):
     drivers: dict[Name, DriverConfig] = Field({}, max_length=MAX_DRIVERS)
     models: dict[Name, ModelConfig] = Field({}, max_length=MAX_MODELS)
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)
+    homeassistant: scene.HomeAssistantConfig = Field(default_factory=scene.HomeAssistantConfig)
 
     def all_drivers(self) -> list[Driver]:
         """The best first."""

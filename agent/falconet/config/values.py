@@ -48,6 +48,12 @@ def check_name(name: str) -> str:
     return name
 
 
+def check_prefix(text: str) -> str:
+    if text.startswith("$") or len(text) > 256:
+        raise ValueError("must not begin with $ or be over 256 characters")
+    return "/".join(check_name(level) for level in text.rstrip("/").split("/"))
+
+
 def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 

@@ -1,0 +1,111 @@
+"""The keys for tracks, zones, lines, masks and snapshots, and for Home Assistant."""
+
+from typing import Annotated, Literal, TypeVar, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
+
+from falconet.config.section import Section
+from falconet.config.shapes import Polygon, Segment
+from falconet.config.values import Context, Name, Several, Size, check_prefix, number, one_of
+from falconet.spelling import choose
+
+MAX_SHAPES = 32  # each of zones, lines, masks and filters, on one camera
+DAY = 86_400
+
+_T = TypeVar("_T")
+Anchor = Literal["bottom", "centre"]
+EventType = Literal["entered", "left", "crossed", "dwelling"]
+
+
+def model_name(name: str, info: ValidationInfo) -> str:
+    assert isinstance(info.context, Context)
+    return choose(name, info.context.models, "model")
+
+
+def _switch(value: object) -> object:
+    """A section that may also be just `true`, for its defaults, or `false`."""
+    if not isinstance(value, str | bool):
+        return value
+    word = choose(str(value), ("true", "false", "yes", "no", "on", "off", "none"), "value")
+    return {} if word in ("true", "yes", "on") else None
+
+
+def _none_if_off(value: object) -> object:
+    return {} if str(value).lower() in ("false", "none", "[]") else value
+
+
+def _anchor(value: object) -> str:
+    word = str(value).lower()
+    return "centre" if word == "center" else choose(word, get_args(Anchor), "anchor")
+
+
+def _area(fraction: float) -> float:
+    if not 0 <= fraction <= 1:
+        raise ValueError("must be a fraction of the frame's area, from 0 to 1, not pixels")
+    return fraction
+
+
+class TrackConfig(Section):
+    lost_after: float = number(default=2.0, ge=0.1, le=60)
+    still_lost_after: float = number(default=60.0, ge=0, le=DAY)
+
+
+class FilterConfig(Section):
+    labels: Several[Annotated[str, Field(max_length=256)]] | None = Field(
+        None, min_length=1, max_length=100
+    )
+    models: Several[Annotated[str, AfterValidator(model_name)]] | None = Field(
+        None, min_length=1, max_length=64
+    )
+    min_score: float = number(default=0.0, ge=0, le=1)
+    min_area: Annotated[float, AfterValidator(_area)] = 0.0
+    max_area: Annotated[float, AfterValidator(_area)] = 1.0
+
+    @model_validator(mode="after")
+    def _lets_something_through(self) -> "FilterConfig":
+        if self.min_area >= self.max_area:
+            raise ValueError("min_area must be less than max_area")
+        return self
+
+
+class ShapeConfig(FilterConfig):
+    anchor: Annotated[Anchor, BeforeValidator(_anchor)] = "bottom"
+
+
+class MaskConfig(ShapeConfig):
+    points: Polygon
+
+
+class ZoneConfig(ShapeConfig):
+    points: Polygon
+    enter_after: float = number(default=0.3, ge=0, le=DAY)
+    leave_after: float = number(default=1.0, ge=0, le=DAY)
+    dwell_after: float = number(default=30.0, ge=0, le=DAY)
+    """0 for no `dwelling`."""
+
+
+class LineConfig(ShapeConfig):
+    points: Segment
+    cross_after: float = number(default=0.2, ge=0, le=60)
+
+
+class SnapshotsConfig(Section):
+    events: Several[Annotated[EventType, one_of(get_args(EventType), "event")]] = Field(
+        ("entered", "crossed", "dwelling"), max_length=8
+    )
+    on_request: bool = False
+    size: Size = (1280, 720)
+    """The picture is shrunk to fit inside this."""
+
+
+class HomeAssistantConfig(Section):
+    enabled: bool = False
+    prefix: Annotated[str, AfterValidator(check_prefix)] = "homeassistant"
+
+
+Named = Annotated[dict[Name, _T], BeforeValidator(_none_if_off)]
+Track = Annotated[TrackConfig | None, BeforeValidator(_switch)]
+Snapshots = Annotated[SnapshotsConfig | None, BeforeValidator(_switch)]
+Filters = Annotated[
+    tuple[FilterConfig, ...], BeforeValidator(lambda v: [v] if isinstance(v, dict) else v)
+]

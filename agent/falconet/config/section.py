@@ -1,0 +1,44 @@
+"""What every section of the config has in common."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, get_args, get_origin
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    reserved: ClassVar[tuple[str, ...]] = ()
+    """Keys of features that this release lacks. They may be off, and are refused otherwise."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, data: Any) -> Any:
+        """Keys match in any letter case, and one that is left empty takes its default."""
+        if not isinstance(data, dict):
+            return {} if data is None else data
+        known = cls.model_fields
+        folded = {
+            key.lower() if key.lower() in (*known, *cls.reserved) else key: v
+            for key, v in data.items()
+        }
+        for key in cls.reserved:
+            if str(folded.get(key)).lower() in ("none", "false", "{}"):
+                folded.pop(key, None)
+        return {key: v for key, v in folded.items() if v is not None or key not in known}
+
+    @classmethod
+    def section_at(cls, key: Sequence[str]) -> type["Section"]:
+        """The kind of section that a key below this one leads to."""
+        if not key:
+            return cls
+        section, levels = next(_sections(cls.model_fields[key[0]].annotation, 1))
+        return section.section_at(key[levels:])
+
+
+def _sections(annotation: Any, levels: int) -> Iterator[tuple[type[Section], int]]:
+    """Each mapping or list on the way takes up one more level of a key: a name or an index."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        yield annotation, levels
+    for inner in get_args(annotation):
+        yield from _sections(inner, levels + (get_origin(annotation) in (dict, tuple)))
