@@ -66,7 +66,7 @@ class InferenceError(FalconetError):
     """The backend refused one request; its worker lives on."""
 
 
-class SubjectError(FalconetError):
+class SubjectError(InferenceError):
     """A picture or text is unreadable, too large, or not what the model takes."""
 
 

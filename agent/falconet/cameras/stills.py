@@ -24,7 +24,7 @@ def is_still(path: Path) -> bool:
 def read_stills(path: Path) -> Generator[Picture | Damage, None, None]:
     """A bad picture in a folder is damage; one that was named itself is an error."""
     if not path.is_dir():
-        yield _picture(path)
+        yield read_picture(path)
         return
     # Hidden files include the "._name.jpg" that macOS leaves beside each picture.
     files = [file for file in path.iterdir() if is_still(file) and file.name[0] != "."]
@@ -32,12 +32,12 @@ def read_stills(path: Path) -> Generator[Picture | Damage, None, None]:
         raise CameraError(f"{path} holds no pictures ({', '.join(SUFFIXES)})")
     for file in sorted(files, key=_as_people_count):
         try:
-            yield _picture(file)
+            yield read_picture(file)
         except CameraError as error:
             yield Damage(str(error))
 
 
-def _picture(file: Path) -> Picture:
+def read_picture(file: Path) -> Picture:
     try:
         return Picture(_read(file), "opencv", SECONDS_EACH, file=printable(file.name))
     except (OSError, ValueError) as error:
@@ -52,15 +52,20 @@ def _as_people_count(file: Path) -> tuple[list[int | str], str]:
 
 
 def _read(file: Path) -> Frame:
+    if not 0 < file.stat().st_size <= MAX_FILE_BYTES:
+        raise ValueError(f"it is empty or over the limit of {MAX_FILE_BYTES >> 20} MiB")
+    return decode(file.read_bytes())
+
+
+def decode(data: bytes) -> Frame:
+    """Raises ValueError. For bytes from the network there is `uploads.decode_picture`."""
     # OpenCV reads its limit as it loads. It is loaded late, as video has no use for its 15 MB.
     os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(MAX_PIXELS))
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     import cv2
 
-    if not 0 < file.stat().st_size <= MAX_FILE_BYTES:
-        raise ValueError(f"it is empty or over the limit of {MAX_FILE_BYTES >> 20} MiB")
     try:
-        pixels = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_COLOR)
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
     except cv2.error:
         raise ValueError(f"it is damaged or over the limit of {MAX_PIXELS} pixels") from None
     if pixels is None:

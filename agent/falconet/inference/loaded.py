@@ -13,8 +13,8 @@ import numpy as np
 from falconet.errors import FalconetError, InferenceError, SubjectError
 from falconet.inference.hosts import Host
 from falconet.models.families.base import Family, Outputs, Shapes
-from falconet.models.ports import Takes, describe
-from falconet.models.subject import Feed, Layout, Region, Subject, View
+from falconet.models.ports import WORDS, Takes, describe
+from falconet.models.subject import Feed, Layout, Subject, View, takes_of
 from falconet_drivers.cores import usable_cores
 from falconet_drivers.protocol import Message
 from falconet_drivers.slots import Slot, place
@@ -23,11 +23,11 @@ from falconet_drivers.slots import Slot, place
 # The margin covers a box that gets busy later.
 HANG_FACTOR = 20
 LEAST_HANG_SECONDS = 5.0
-MAX_BATCH = 16
+MAX_BATCH = 8
 MAX_BATCH_VALUES = 4 << 20  # larger batches cost working memory and gain no speed
 
 # Not the loop's default pool, where a slow name look-up or disk could hold every thread.
-_PIXEL_WORK = ThreadPoolExecutor(usable_cores(), "pixels")
+PIXEL_WORK = ThreadPoolExecutor(usable_cores(), "pixels")
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,10 @@ def lay_out(slot: Slot, feeds: Sequence[Feed]) -> list[Message]:
         tensors.append(place(name, dtype, whole, tensors))
     arrays = {tensor["name"]: slot.view(tensor) for tensor in tensors}
     for feed, part in zip(feeds, _split(arrays, len(feeds)), strict=True):
-        feed.write(part)
+        try:
+            feed.write(part)
+        except ValueError as error:  # the core refuses an empty or twisted crop
+            raise SubjectError(str(error)) from None
     return tensors
 
 
@@ -91,50 +94,52 @@ class LoadedModel:
         self.proof_seconds = proof_seconds
         self.proof_values = proof_values
         probe = family.probe
-        self.batches = (
-            family.batches
-            and probe.inputs.batch_is_free
-            and all(shape[0] == 1 for shape in probe.shapes.values())
-        )
+        single = all(shape[0] == 1 for shape in probe.shapes.values())
+        self.batch = MAX_BATCH if family.batches and probe.inputs.batch_is_free and single else 1
         self._last_fit = probe.size, probe.shapes
 
     async def predict(self, slot: int, subjects: Sequence[Subject]) -> list[Answer]:
         loop, memory = asyncio.get_running_loop(), self.host.slots[slot]
 
-        def begin() -> tuple[list[Feed], list[list[int]], list[Message] | None]:
+        def begin() -> tuple[list[Feed], list[list[int]], list[Message]]:
             feeds = [self._feed(subject) for subject in subjects]
             groups = self._groups(feeds)
             return feeds, groups, lay_out(memory, [feeds[n] for n in groups[-1]])
 
-        feeds, groups, tensors = await loop.run_in_executor(_PIXEL_WORK, begin)
+        feeds, groups, tensors = await loop.run_in_executor(PIXEL_WORK, begin)
         answers: dict[int, Answer] = {}
         while groups:
             group = groups.pop()
             batch = [feeds[n] for n in group]
-            tensors = tensors or await loop.run_in_executor(_PIXEL_WORK, lay_out, memory, batch)
+            tensors = tensors or await loop.run_in_executor(PIXEL_WORK, lay_out, memory, batch)
             try:
                 reply = await self._infer(slot, tensors, len(batch))
             except InferenceError:
                 if len(batch) == 1:
                     raise
                 # Many exports declare a free batch and then reshape to a batch of one.
-                self.batches = False
+                self.batch = 1
                 groups = [[n] for rest in (*groups, group) for n in rest]
             else:
-                read = await loop.run_in_executor(_PIXEL_WORK, self._read, memory, reply, batch)
+                read = await loop.run_in_executor(PIXEL_WORK, self._read, memory, reply, batch)
                 answers.update(zip(group, read, strict=True))
-            tensors = None
+            tensors = []
         return [answers[n] for n in range(len(feeds))]
 
     def _feed(self, subject: Subject) -> Feed:
-        given = {Region: "picture", str: "text"}.get(type(subject), "tensors")
-        if given not in (takes := self.identity.takes, *self.family.takes):
-            raise SubjectError(f"the model's input is {takes}, not {given}")
-        feed: Feed = self.family.feed(subject)
+        given = takes_of(subject)
+        if given not in self.family.takes:
+            raise SubjectError(f"the model takes {WORDS[self.identity.takes]}, not {WORDS[given]}")
+        try:
+            feed: Feed = self.family.feed(subject)
+        except FalconetError:
+            raise
+        except Exception as error:
+            raise SubjectError(f"{self.identity.family} cannot prepare it: {error!r}") from error
         return feed
 
     def _groups(self, feeds: Sequence[Feed]) -> list[list[int]]:
-        if not self.batches or len(feeds) == 1:
+        if self.batch == 1 or len(feeds) == 1:
             return [[n] for n in range(len(feeds))]
         alike: dict[Layout, list[int]] = defaultdict(list)
         for n, feed in enumerate(feeds):
@@ -143,7 +148,7 @@ class LoadedModel:
         for layout, members in alike.items():
             values = sum(math.prod(shape) for _, _, shape in layout)
             single = all(shape[0] == 1 for _, _, shape in layout)
-            most = max(1, min(MAX_BATCH, MAX_BATCH_VALUES // values)) if single else 1
+            most = max(1, min(self.batch, MAX_BATCH_VALUES // (values or 1))) if single else 1
             groups += [members[n : n + most] for n in range(0, len(members), most)]
         return groups
 

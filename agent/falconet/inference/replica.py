@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from statistics import fmean
 
 from falconet.devices.names import is_exclusive
-from falconet.errors import BystanderError, InferenceError, WorkerError
+from falconet.errors import BystanderError, InferenceError, SubjectError, WorkerError
 from falconet.inference.hosts import Host, Hosts
 from falconet.inference.loaded import Answer, LoadedModel
 from falconet.inference.loading import LOAD_SECONDS, Blueprint, load_model
@@ -17,6 +18,7 @@ from falconet_drivers.inventory import Device
 MAX_ERRORS_IN_A_ROW = 10
 SMOOTHING = 0.2
 OVERDUE_FACTOR, OVERDUE_MARGIN = 3, 0.1
+STUCK_MARGIN = 1.0
 
 
 class Replica:
@@ -28,7 +30,7 @@ class Replica:
         """It takes no more frames."""
         self.inferences = 0
         self.seconds = 0.0
-        """What an inference has lately taken."""
+        """What one subject has lately taken."""
         self.worked = 0.0
         """Seconds of work given to it, for sharing a pool's load."""
         self.turns = 0
@@ -61,6 +63,12 @@ class Replica:
     def is_overdue(self, now: float) -> bool:
         since = self.model and self.model.host.worker.working_since
         return bool(since and now - since > OVERDUE_FACTOR * self.seconds + OVERDUE_MARGIN)
+
+    def is_stuck(self, now: float) -> bool:
+        """Later than a full batch could explain, though not yet given up as hung."""
+        if not (self.model and (since := self.model.host.worker.working_since)):
+            return False
+        return now - since > OVERDUE_FACTOR * self.seconds * self.model.batch + STUCK_MARGIN
 
     def retire(self) -> None:
         """It finishes the frames that it has, and a load that is under way."""
@@ -137,6 +145,8 @@ class Replica:
         assert self.model
         try:
             answers = await self.model.predict(slot, subjects)
+        except SubjectError:  # no fault of the device
+            raise
         except InferenceError as error:
             self._errors_in_a_row += 1
             if self._errors_in_a_row >= MAX_ERRORS_IN_A_ROW:
@@ -144,5 +154,5 @@ class Replica:
             raise
         self._errors_in_a_row = 0
         self.inferences += 1
-        self.seconds += SMOOTHING * (sum(answer.seconds for answer in answers) - self.seconds)
+        self.seconds += SMOOTHING * (fmean(answer.seconds for answer in answers) - self.seconds)
         return answers

@@ -1,6 +1,7 @@
 """A model as its callers see it: it is fetched, placed on its devices, and gives turns."""
 
 import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -12,7 +13,13 @@ import structlog
 
 from falconet.config.schema import Config, ModelConfig
 from falconet.devices.inventory import Inventory
-from falconet.errors import InferenceError, ModelError, UnusableModelError, WorkerError
+from falconet.errors import (
+    InferenceError,
+    ModelError,
+    SubjectError,
+    UnusableModelError,
+    WorkerError,
+)
 from falconet.inference.hosts import Hosts
 from falconet.inference.loaded import Answer
 from falconet.inference.loading import Blueprint
@@ -67,10 +74,30 @@ class Runner:
         self._log = structlog.get_logger().bind(model=name)
         self._progress = ProgressView(name, self._log)
         self._pool: Pool | None = None
+        self._unawaited: set[asyncio.Task[list[Answer]]] = set()
 
     @property
     def restarts(self) -> int:
         return self._past_restarts + (self._pool.restarts if self._pool else 0)
+
+    @property
+    def serving(self) -> Sequence[Replica]:
+        return self._pool.serving if self._pool else ()
+
+    @property
+    def batch(self) -> int:
+        """How many subjects are worth one turn. The rest are better spread over the pool."""
+        return max((replica.model.batch for replica in self.serving if replica.model), default=1)
+
+    @property
+    def trouble(self) -> str | None:
+        """Why an answer may be long in coming, for callers who would rather go without."""
+        now = time.monotonic()
+        if not any(replica.is_ready and not replica.is_paused for replica in self.serving):
+            state = self.status.state
+            return f"the model is {'down' if state is State.READY else state}"
+        stuck = any(replica.is_stuck(now) for replica in self.serving)
+        return "the model does not answer" if stuck else None
 
     async def run(self, patient: bool) -> None:
         """Runs until cancelled. Unless `patient`, raises what trying again would not mend."""
@@ -134,9 +161,7 @@ class Runner:
 
     async def turn(self, share: Share) -> Turn[Replica]:
         """Waits for a device with room. The turn ends with `predict` or `insist`."""
-        return await self._box.scheduler.acquire(
-            share, lambda: self._pool.serving if self._pool else ()
-        )
+        return await self._box.scheduler.acquire(share, lambda: self.serving)
 
     async def predict(self, turn: Turn[Replica], subject: Frame | Subject) -> Answer:
         """Raises WorkerError or InferenceError. Cancel it only together with `run`."""
@@ -145,6 +170,8 @@ class Runner:
 
     async def predict_many(self, turn: Turn[Replica], subjects: Sequence[Subject]) -> list[Answer]:
         """As `predict`, in one turn, and in batches if the model takes them."""
+        if len(subjects) > 1:
+            self._box.scheduler.charge(turn, len(subjects) - 1)
         try:
             answers = await turn.member.predict(turn.slot, subjects)
         except InferenceError as error:
@@ -172,5 +199,21 @@ class Runner:
         while True:
             try:
                 return await self.predict(turn, subject)
+            except SubjectError:
+                raise
             except (WorkerError, InferenceError):
                 turn = await self.turn(share)
+
+    async def ask(self, subjects: Sequence[Subject], share: Share) -> list[Answer]:
+        """A turn and `predict_many` in one. It may be cancelled at any time."""
+        # The worker may still be writing to the slot, which must not be given out until it is done.
+        job = asyncio.create_task(self.predict_many(await self.turn(share), subjects))
+        self._unawaited.add(job)
+        job.add_done_callback(self._forget)
+        await asyncio.wait([job])
+        return job.result()
+
+    def _forget(self, job: "asyncio.Task[list[Answer]]") -> None:
+        self._unawaited.remove(job)
+        if not job.cancelled():
+            job.exception()  # or asyncio would log that nobody had looked at it

@@ -80,6 +80,12 @@ class Scheduler(Generic[_M]):
                 self.release(waiter.turn.result())
             raise
 
+    def charge(self, turn: Turn[_M], more: int) -> None:
+        """A turn is paid for as one subject. This one has `more`."""
+        seconds = more * turn.member.seconds
+        self._accounts[turn.member.device.id, turn.share.camera] += seconds / turn.share.priority
+        turn.member.worked += seconds
+
     def release(self, turn: Turn[_M]) -> None:
         self._turns.remove(turn)
         turn.member.return_slot(turn.slot)

@@ -15,6 +15,7 @@ _DTYPES = ("float32", "float16", "uint8")
 _CHANNELS = (3, 1)
 
 Takes = Literal["picture", "text", "tensors"]
+WORDS: dict[Takes, str] = {"picture": "a picture", "text": "text", "tensors": "named tensors"}
 EXPECTED: dict[Takes, str] = {
     "picture": f"one picture, [1,3,H,W] or [1,H,W,3], of {' or '.join(_DTYPES)}, "
     f"at most {MAX_SIDE} a side",

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from falconet.models.ports import Takes
 from falconet.preprocess import Frame, Placement, Preprocessor
 
 Arrays: TypeAlias = Mapping[str, NDArray[Any]]
@@ -39,6 +40,12 @@ class Region:
 
 
 Subject: TypeAlias = Region | str | Arrays
+
+
+def takes_of(subject: Subject) -> Takes:
+    if isinstance(subject, Region):
+        return "picture"
+    return "text" if isinstance(subject, str) else "tensors"
 
 
 @dataclass

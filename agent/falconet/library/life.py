@@ -1,0 +1,88 @@
+"""One model on the engine's thread, and the waiting for it from any other."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from pathlib import Path
+from typing import Any, TypeVar
+
+from falconet.config.schema import ModelConfig
+from falconet.errors import ModelError, WorkerError, causes
+from falconet.inference.loaded import Answer, Identity
+from falconet.inference.runner import Runner
+from falconet.inference.scheduler import Share
+from falconet.inference.status import Status
+from falconet.library import engine
+from falconet.models.subject import Subject
+
+TRIES = 3  # a worker that is lost is replaced, but a picture may be what kills it
+
+_T = TypeVar("_T")
+
+
+class Life:
+    """What the engine's thread holds of a model. It does not keep the `Model` alive."""
+
+    def __init__(self, home: engine.Engine, config: ModelConfig) -> None:
+        self.ready: Future[Identity] = Future()
+        self._engine = home
+        self._share = Share(str(id(self)))
+        self._closing = False
+        self._lock = threading.RLock()
+        self._stop = asyncio.Event()
+        state_dir = home.config.agent.state_dir
+        self.runner = Runner(Path(str(config.source)).name, config, state_dir, home.box, self._hear)
+        self._running = home.submit(self._run())
+
+    def _hear(self, status: Status) -> None:
+        if status.serving and not self.ready.done():
+            self.ready.set_result(status.serving[0])
+
+    async def _run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            running = tasks.create_task(self.runner.run(patient=False))
+            await self._stop.wait()
+            running.cancel()
+
+    def outcome(self, job: Future[_T]) -> _T:
+        try:
+            either: list[Future[Any]] = [job, self._running]
+            wait(either, return_when=FIRST_COMPLETED)
+            if job.done() and not job.cancelled() and not (self._closing and job.exception()):
+                return job.result()
+        finally:
+            job.cancel()
+        error = self._running.exception()
+        raise next(causes(error)) if error else ModelError("the model is closed")
+
+    def answers(self, subjects: Sequence[Subject]) -> list[Answer]:
+        if os.getpid() != self._engine.pid:
+            raise ModelError("a model does not survive a fork; load it in the process that uses it")
+        with self._lock:
+            if self._closing:
+                raise ModelError("the model is closed")
+            job = self._engine.submit(self._ask(subjects))
+        return self.outcome(job)
+
+    async def _ask(self, subjects: Sequence[Subject]) -> list[Answer]:
+        for _ in range(TRIES - 1):
+            try:
+                return await self.runner.ask(subjects, self._share)
+            except WorkerError:
+                continue
+        return await self.runner.ask(subjects, self._share)
+
+    def end(self) -> None:
+        if os.getpid() != self._engine.pid:
+            return
+        with self._lock:
+            self._closing = True
+        self._engine.call(self._stop.set)
+        wait([self._running])
+        engine.release(self._engine)
+
+    def abandon(self) -> None:
+        # The collector may run on any thread, the engine's too, and while any lock is held.
+        threading.Thread(target=self.end, name="falconet closer", daemon=True).start()

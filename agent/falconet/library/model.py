@@ -1,0 +1,98 @@
+"""A model with a blocking face."""
+
+import itertools
+import os
+import weakref
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from falconet.config.load import from_flags, load_or_default
+from falconet.config.schema import ModelConfig
+from falconet.errors import ConfigError, SubjectError
+from falconet.inference.loaded import MAX_BATCH, Answer, Identity
+from falconet.library import engine
+from falconet.library.life import Life
+from falconet.library.subjects import Input, subject_of
+from falconet.models.subject import Region, Subject
+from falconet.spelling import suggest
+
+_KEYS = [key for key in ModelConfig.model_fields if key != "after"]
+
+
+def load(
+    source: str | os.PathLike[str],
+    device: str | Sequence[str] | None = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> "Model":
+    """Returns when the model is ready. `settings` are the keys of a model in the config.
+
+    `config` names a config file, for its drivers and state folder. Raises a FalconetError.
+    """
+    for key in settings:
+        if key not in _KEYS:
+            raise ConfigError(f"unknown setting {key!r}; {suggest(key, _KEYS)}")
+    whole = load_or_default(None if config is None else Path(config))
+    given = {"source": source, "devices": device} | settings
+    model = from_flags(ModelConfig, {key: _as_typed(v) for key, v in given.items()}, whole)
+    life = Life(engine.acquire(whole), model)
+    try:
+        return Model(life, life.outcome(life.ready))
+    except BaseException:
+        life.end()
+        raise
+
+
+def _as_typed(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: str(inner) for key, inner in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return list(value) if isinstance(value, tuple) else value
+
+
+class Model:
+    """Made by `load`. Any number of threads may use it at once."""
+
+    def __init__(self, life: Life, identity: Identity) -> None:
+        self.family = identity.family
+        self.kind = identity.kind
+        """The main field of its results."""
+        self.takes = identity.takes
+        self._life = life
+        self._finalizer = weakref.finalize(self, life.abandon)
+        self._finalizer.atexit = False  # the kernel ends the workers with the process
+
+    def predict(self, given: Input) -> dict[str, Any]:
+        """A str is text to a text model and a path to any other. An array is BGR, as OpenCV's."""
+        return self.predict_many([given])[0]
+
+    def predict_many(self, inputs: Iterable[Input]) -> list[dict[str, Any]]:
+        """In batches, where the model takes them."""
+        if isinstance(inputs, str | bytes):
+            raise SubjectError("predict_many takes a list; predict takes one input")
+        results: list[dict[str, Any]] = []
+        subjects = (subject_of(given, self.takes) for given in inputs)
+        while batch := list(itertools.islice(subjects, MAX_BATCH)):
+            results += map(_result, batch, self._life.answers(batch))
+        return results
+
+    def close(self) -> None:
+        """Returns when its workers have ended."""
+        if self._finalizer.detach():
+            self._life.end()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _result(subject: Subject, answer: Answer) -> dict[str, Any]:
+    result: dict[str, Any] = {"device": answer.identity.device, "backend": answer.identity.backend}
+    if isinstance(subject, Region):
+        result |= {"width": subject.frame.width, "height": subject.frame.height}
+    return result | answer.fields
