@@ -16,7 +16,7 @@ def run_converter(*arguments, **options):
 
 
 def load(runtime, path):
-    """A function from pixels to named outputs."""
+    """A function from named inputs to named outputs."""
     os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENVINO_TELEMETRY_OPTOUT="1")
     sys.modules["openvino_telemetry"] = None
     if runtime == "onnxruntime":
@@ -24,23 +24,23 @@ def load(runtime, path):
 
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         names = [output.name for output in session.get_outputs()]
-        return lambda x: dict(zip(names, session.run(names, {"pixel_values": x}), strict=True))
+        return lambda x: dict(zip(names, session.run(names, x), strict=True))
     import openvino
 
     # Left alone, OpenVINO computes in 16 bits on the CPUs that can.
     model = openvino.Core().compile_model(path, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
-    return lambda x: {port.any_name: value for port, value in model({"pixel_values": x}).items()}
+    return lambda x: {port.any_name: value for port, value in model(x).items()}
 
 
 def assert_matches(path, cases, tolerance):
-    """Each case is an input and its expected outputs. `pytest -rP` shows the differences."""
+    """Each case is pixels or named inputs, and their outputs. `pytest -rP` shows the differences."""
     for runtime in RUNTIMES:
         model = load(runtime, path)
         for x, expected in cases:
-            found = model(x)
+            found = model(x if isinstance(x, dict) else {"pixel_values": x})
             assert found.keys() == expected.keys()
             for name, value in expected.items():
                 assert found[name].shape == value.shape
                 difference = np.abs(found[name] - value).max()
-                print(f"{runtime} {name} {x.shape}: {difference:.1e}")
-                assert difference < tolerance, (runtime, name, x.shape)
+                print(f"{runtime} {name} {value.shape}: {difference:.1e}")
+                assert difference < tolerance, (runtime, name, value.shape)

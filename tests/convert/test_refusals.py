@@ -136,7 +136,9 @@ def test_command_lists_what_it_supports_on_one_line(tmp_path):
     tiny(RESNET).save(tmp_path, {"architectures": ["Vision\nTransformer"]})
     assert refusal_by_command(tmp_path) == (
         "config.json describes Vision Transformer, but the converter supports only "
-        "ResNetForImageClassification, DetrForObjectDetection and timm's plain ResNets; "
+        "ResNetForImageClassification, DetrForObjectDetection, timm's plain ResNets, "
+        "ViT and DINOv2 (bare or ForImageClassification), and BERT, DistilBERT, RoBERTa, XLM-RoBERTa "
+        "and CamemBERT (bare, ForMaskedLM, ForSequenceClassification or ForTokenClassification); "
         "export the model to ONNX and name that file instead"
     )
 

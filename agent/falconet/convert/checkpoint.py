@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from falconet.convert import classifier, detr
+from falconet.convert import bert, classifier, detr, vit
 from falconet.convert.graph import Graph
 from falconet.convert.refusal import UnsupportedError
 from falconet.convert.settings import Settings
@@ -18,7 +18,14 @@ Builder = Callable[[Graph, Weights, Settings], None]
 _BUILDERS: dict[str, Builder] = {
     "ResNetForImageClassification": classifier.build_transformers,
     "DetrForObjectDetection": detr.build,
+    **vit.BUILDERS,
+    **bert.BUILDERS,
 }
+_SUPPORTED = (
+    "ResNetForImageClassification, DetrForObjectDetection, timm's plain ResNets, "
+    "ViT and DINOv2 (bare or ForImageClassification), and BERT, DistilBERT, RoBERTa, XLM-RoBERTa "
+    "and CamemBERT (bare, ForMaskedLM, ForSequenceClassification or ForTokenClassification)"
+)
 # For a config that was saved apart from its model, and so names no architecture.
 _MODEL_TYPES = {"resnet": "ResNetForImageClassification", "detr": "DetrForObjectDetection"}
 
@@ -40,10 +47,7 @@ def _pick_builder(config: Settings) -> Builder:
     names = config.get("architectures", list, []) or [_MODEL_TYPES.get(model_type, model_type)]
     name = str(names[0])
     if name not in _BUILDERS:
-        raise UnsupportedError(
-            f"config.json describes {name or 'no architecture'}",
-            f"{', '.join(_BUILDERS)} and timm's plain ResNets",
-        )
+        raise UnsupportedError(f"config.json describes {name or 'no architecture'}", _SUPPORTED)
     if config.has("auto_map"):
         raise UnsupportedError("config.json asks for custom code (auto_map)", f"the stock {name}")
     return _BUILDERS[name]

@@ -12,7 +12,7 @@ _DEFAULT_SIDE = 224
 
 def build_transformers(graph: Graph, weights: Weights, config: Settings) -> None:
     plan = transformers_plan(config, "resnet.")
-    _build(graph, weights, plan, _transformers_size(config), "classifier.1", config.label_count())
+    _build(graph, weights, plan, transformers_size(config), "classifier.1", config.label_count())
 
 
 def build_timm(graph: Graph, weights: Weights, config: Settings) -> None:
@@ -49,7 +49,8 @@ def _timm_size(config: Settings) -> list[int]:
     return size
 
 
-def _transformers_size(config: Settings) -> list[int]:
+def transformers_size(config: Settings) -> list[int]:
+    """Height and width of the pictures that the checkpoint's preprocessor makes."""
     path = config.path.with_name("preprocessor_config.json")
     if not path.exists():
         return [_DEFAULT_SIDE] * 2

@@ -8,7 +8,7 @@ from onnx import TensorProto
 
 from falconet.convert.detr_backbone import backbone_plan
 from falconet.convert.graph import Graph
-from falconet.convert.refusal import DamagedError, UnsupportedError
+from falconet.convert.refusal import UnsupportedError
 from falconet.convert.resnet import Features, build_features
 from falconet.convert.settings import Settings
 from falconet.convert.transformer import Layers
@@ -77,25 +77,18 @@ def _fractions(graph: Graph, shape: str, axis: int) -> str:
     return graph.op("Div", graph.op("Cast", steps, to=TensorProto.FLOAT), extent)
 
 
-def _heads(config: Settings, key: str, width: int) -> int:
-    heads = config.count(key, 8)
-    if width % heads:
-        raise DamagedError(f"{config.describe(key)}, which does not divide d_model")
-    return heads
-
-
 def _encode(layers: Layers, config: Settings, tokens: str, positions: str) -> str:
-    heads = _heads(config, "encoder_attention_heads", layers.width)
+    heads = config.divisor("encoder_attention_heads", 8, layers.width)
     for index in range(config.count("encoder_layers", 6)):
         layer = f"model.encoder.layers.{index}"
-        tokens = layers.attend_to_self(layer, heads, tokens, positions)
-        tokens = layers.feed_forward(layer, config.count("encoder_ffn_dim", 2048), tokens)
+        tokens = _attend_to_self(layers, layer, heads, tokens, positions)
+        tokens = _feed_forward(layers, layer, config.count("encoder_ffn_dim", 2048), tokens)
     return tokens
 
 
 def _decode(layers: Layers, config: Settings, queries: int, memory: str, positions: str) -> str:
     graph, width = layers.graph, layers.width
-    heads = _heads(config, "decoder_attention_heads", width)
+    heads = config.divisor("decoder_attention_heads", 8, width)
     name = "model.query_position_embeddings"
     slots = graph.floats(name, layers.weights.take(f"{name}.weight", queries, width)[None])
     batch = graph.op("Gather", graph.op("Shape", memory), graph.ints([0]))
@@ -104,15 +97,34 @@ def _decode(layers: Layers, config: Settings, queries: int, memory: str, positio
     keys = graph.op("Add", memory, positions)
     for index in range(config.count("decoder_layers", 6)):
         layer = f"model.decoder.layers.{index}"
-        objects = layers.attend_to_self(layer, heads, objects, slots)
+        objects = _attend_to_self(layers, layer, heads, objects, slots)
         placed = graph.op("Add", objects, slots)
-        objects = layers.attend(f"{layer}.encoder_attn", heads, objects, placed, keys, memory)
-        objects = layers.feed_forward(layer, config.count("decoder_ffn_dim", 2048), objects)
+        objects = _attend(layers, f"{layer}.encoder_attn", heads, objects, placed, keys, memory)
+        objects = _feed_forward(layers, layer, config.count("decoder_ffn_dim", 2048), objects)
         # This looks like a training option, but transformers feeds the extra norm to the next
         # layer, in inference too.
         if config.get("auxiliary_loss", bool, False):
             objects = layers.norm("model.decoder.layernorm", objects)
     return layers.norm("model.decoder.layernorm", objects)
+
+
+def _attend(layers: Layers, name: str, heads: int, tokens: str, *sources: str) -> str:
+    """Add attention to `tokens`, then normalise. `sources` are those of query, key and value."""
+    output = layers.weights.spelling(f"{name}.out_proj", f"{name}.o_proj")
+    projections = [*(f"{name}.{part}_proj" for part in "qkv"), output]
+    update = layers.attention(projections, heads, sources)
+    return layers.norm(f"{name}_layer_norm", layers.graph.op("Add", tokens, update))
+
+
+def _attend_to_self(layers: Layers, layer: str, heads: int, tokens: str, positions: str) -> str:
+    placed = layers.graph.op("Add", tokens, positions)
+    return _attend(layers, f"{layer}.self_attn", heads, tokens, placed, placed, tokens)
+
+
+def _feed_forward(layers: Layers, layer: str, hidden_width: int, tokens: str) -> str:
+    name = layers.weights.spelling(f"{layer}.mlp", layer)  # transformers 5 adds a level
+    update = layers.perceptron(f"{name}.fc1", f"{name}.fc2", hidden_width, "relu", tokens)
+    return layers.norm(f"{layer}.final_layer_norm", layers.graph.op("Add", tokens, update))
 
 
 def _boxes(layers: Layers, objects: str) -> str:

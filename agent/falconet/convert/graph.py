@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, helper, numpy_helper
+from onnx import GraphProto, ModelProto, TensorProto, helper
 
 from falconet.convert import VERSION
 from falconet.convert.refusal import DamagedError, UnsupportedError
@@ -20,8 +20,7 @@ _OPSET = 11
 _IR_VERSION = 6
 # Protobuf's limit is 2 GiB, of which the nodes need a little.
 _MAX_WEIGHT_BYTES = 2**31 - 2**24
-# A protobuf key: the field's number, and the wire type that says "a length follows".
-_GRAPH_KEY = bytes([ModelProto.GRAPH_FIELD_NUMBER << 3 | 2])
+_LENGTH_BYTES = 5  # enough for any length, so that the graph's can be written over later
 
 
 class Graph:
@@ -37,20 +36,20 @@ class Graph:
             producer_name="falconet.convert",
             producer_version=str(VERSION),
         )
-        file.write(header.SerializeToString() + _GRAPH_KEY)
-        self._length_offset = file.tell()
-        file.write(_padded_varint(0))
+        file.write(header.SerializeToString())
+        self._field_offset = file.tell()
+        file.write(_field(ModelProto.GRAPH_FIELD_NUMBER, 0, _LENGTH_BYTES))
         self._start = file.tell()
 
-    def input(self, name: str, *shape: int | str) -> str:
-        self._graph.input.append(_float_tensor(name, shape))
+    def input(self, name: str, *shape: int | str, kind: int = TensorProto.FLOAT) -> str:
+        self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))
         return name
 
     def output(self, name: str, value: str, *shape: int | str) -> None:
         """Publish, as `name`, a value that no other node reads."""
         producer = next(node for node in self._graph.node if node.output[0] == value)
         producer.output[0] = name
-        self._graph.output.append(_float_tensor(name, shape))
+        self._graph.output.append(helper.make_tensor_value_info(name, TensorProto.FLOAT, shape))
 
     def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
         name = f"{kind}_{len(self._graph.node)}"
@@ -73,23 +72,29 @@ class Graph:
     def finish(self) -> None:
         self._file.write(self._graph.SerializeToString())
         length = self._file.tell() - self._start
-        self._file.seek(self._length_offset)
-        self._file.write(_padded_varint(length))
+        self._file.seek(self._field_offset)
+        self._file.write(_field(ModelProto.GRAPH_FIELD_NUMBER, length, _LENGTH_BYTES))
 
     def _constant(self, name: str, array: NDArray[Any]) -> str:
         if self._file.tell() + array.nbytes > _MAX_WEIGHT_BYTES:
             raise UnsupportedError("the weights fill more than 2 GiB", "models below that size")
         self._constants += 1
         name = f"{name}_{self._constants}"
-        part = GraphProto(initializer=[numpy_helper.from_array(array, name)])
-        self._file.write(part.SerializeToString())
+        # The values bypass protobuf, which would copy a vocabulary of hundreds of MB three times.
+        kind = helper.np_dtype_to_tensor_dtype(array.dtype)
+        head = TensorProto(dims=array.shape, data_type=kind, name=name).SerializeToString()
+        head += _field(TensorProto.RAW_DATA_FIELD_NUMBER, array.nbytes)
+        self._file.write(_field(GraphProto.INITIALIZER_FIELD_NUMBER, len(head) + array.nbytes))
+        self._file.write(head)
+        self._file.write(np.ascontiguousarray(array).data)
         return name
 
 
-def _padded_varint(value: int) -> bytes:
-    """Always five bytes of seven bits, lowest first; the top bit says that another follows."""
-    return bytes([*(value >> shift & 0x7F | 0x80 for shift in (0, 7, 14, 21)), value >> 28])
+def _field(number: int, length: int, least_bytes: int = 1) -> bytes:
+    """The start of a protobuf field: its number, the wire type "a length follows", and that length.
 
-
-def _float_tensor(name: str, shape: tuple[int | str, ...]) -> ValueInfoProto:
-    return helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)
+    A length is groups of seven bits, lowest first; a byte's top bit says that another follows.
+    """
+    shifts = range(0, max(length.bit_length(), 7 * least_bytes), 7)
+    *lower, highest = (length >> shift & 0x7F for shift in shifts)
+    return bytes([number << 3 | 2, *(group | 0x80 for group in lower), highest])

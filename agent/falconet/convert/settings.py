@@ -58,6 +58,12 @@ class Settings:
             raise DamagedError(f"{self.describe(key)}, which is not a list of positive numbers")
         return values
 
+    def divisor(self, key: str, default: int, whole: int) -> int:
+        value = self.count(key, default)
+        if whole % value:
+            raise DamagedError(f"{self.describe(key)}, which does not divide the width of {whole}")
+        return value
+
     def choice(self, key: str, default: T, *others: T) -> T:
         """The value of a field that changes the maths, if it is one that the converter builds."""
         value = self.get(key, type(default), default)

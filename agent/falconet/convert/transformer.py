@@ -1,12 +1,10 @@
-"""The layers of DETR's transformer, on tokens of shape [batch, count, width]."""
+"""The layers of a transformer, on tokens of shape [batch, count, width]."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from falconet.convert.graph import Graph
 from falconet.convert.weights import Weights
-
-# torch's default, which DETR's config cannot change.
-_NORM_EPSILON = 1e-5
 
 
 @dataclass(frozen=True)
@@ -14,6 +12,7 @@ class Layers:
     graph: Graph
     weights: Weights
     width: int
+    epsilon: float = 1e-5  # of layer norm; torch's default
 
     def linear(self, name: str, tokens: str, inputs: int, outputs: int, scale: float = 1) -> str:
         graph = self.graph
@@ -28,38 +27,53 @@ class Layers:
         centred = graph.op("Sub", tokens, graph.op("ReduceMean", tokens, axes=[-1]))
         squares = graph.op("Pow", centred, graph.floats("two", 2))
         variance = graph.op("ReduceMean", squares, axes=[-1])
-        spread = graph.op("Sqrt", graph.op("Add", variance, graph.floats("epsilon", _NORM_EPSILON)))
+        spread = graph.op("Sqrt", graph.op("Add", variance, graph.floats("epsilon", self.epsilon)))
         gain = graph.floats(name, self.weights.take(f"{name}.weight", self.width))
         bias = graph.floats(name, self.weights.take(f"{name}.bias", self.width))
         return graph.op("Add", graph.op("Mul", graph.op("Div", centred, spread), gain), bias)
 
-    def attend(self, name: str, heads: int, tokens: str, query: str, key: str, value: str) -> str:
-        """Add attention to `tokens`, then normalise."""
+    def attention(
+        self, projections: Sequence[str], heads: int, sources: Sequence[str], bias: str = ""
+    ) -> str:
+        """Both sequences begin with query, key and value; the fourth projection is the output's.
+
+        `bias` is added to the scores.
+        """
         graph, width = self.graph, self.width
         head_width = width // heads
 
-        def split(part: str, source: str, order: list[int], scale: float = 1) -> str:
-            projected = self.linear(f"{name}.{part}_proj", source, width, width, scale)
+        def split(part: int, order: list[int], scale: float = 1) -> str:
+            projected = self.linear(projections[part], sources[part], width, width, scale)
             by_head = graph.reshape(projected, 0, 0, heads, head_width)
             return graph.op("Transpose", by_head, perm=order)
 
         # Scaling the query's weights saves a pass over the scores, the largest tensor here.
-        queries = split("q", query, [0, 2, 1, 3], head_width**-0.5)
-        scores = graph.op("MatMul", queries, split("k", key, [0, 2, 3, 1]))
-        shares = graph.op("Softmax", scores, axis=3)
-        mixed = graph.op("MatMul", shares, split("v", value, [0, 2, 1, 3]))
+        queries = split(0, [0, 2, 1, 3], head_width**-0.5)
+        scores = graph.op("MatMul", queries, split(1, [0, 2, 3, 1]))
+        shares = graph.op("Softmax", graph.op("Add", scores, bias) if bias else scores, axis=3)
+        mixed = graph.op("MatMul", shares, split(2, [0, 2, 1, 3]))
         joined = graph.reshape(graph.op("Transpose", mixed, perm=[0, 2, 1, 3]), 0, 0, width)
-        projection = self.weights.spelling(f"{name}.out_proj", f"{name}.o_proj")
-        update = self.linear(projection, joined, width, width)
-        return self.norm(f"{name}_layer_norm", graph.op("Add", tokens, update))
+        return self.linear(projections[3], joined, width, width)
 
-    def attend_to_self(self, layer: str, heads: int, tokens: str, positions: str) -> str:
-        placed = self.graph.op("Add", tokens, positions)
-        return self.attend(f"{layer}.self_attn", heads, tokens, placed, placed, tokens)
+    def perceptron(self, first: str, second: str, hidden: int, activation: str, tokens: str) -> str:
+        widened = self.linear(first, tokens, self.width, hidden)
+        active = self._gelu(widened) if activation == "gelu" else self.graph.op("Relu", widened)
+        return self.linear(second, active, hidden, self.width)
 
-    def feed_forward(self, layer: str, hidden_width: int, tokens: str) -> str:
-        """Add the two-layer perceptron's output to `tokens`, then normalise."""
-        name = self.weights.spelling(f"{layer}.mlp", layer)  # transformers 5 adds a level
-        hidden = self.graph.op("Relu", self.linear(f"{name}.fc1", tokens, self.width, hidden_width))
-        update = self.linear(f"{name}.fc2", hidden, hidden_width, self.width)
-        return self.norm(f"{layer}.final_layer_norm", self.graph.op("Add", tokens, update))
+    def first_token(self, tokens: str) -> str:
+        """[batch, width]: the token that an encoder is trained to sum up its input in."""
+        return self.graph.op("Gather", tokens, self.graph.ints(0), axis=1)
+
+    def classify(
+        self, name: str, features: str, inputs: int, labels: int | None, *axes: str
+    ) -> None:
+        """Publish `logits`. `axes` names those before the classes."""
+        classes = len(self.weights.take(f"{name}.bias", labels))
+        self.graph.output("logits", self.linear(name, features, inputs, classes), *axes, classes)
+
+    def _gelu(self, values: str) -> str:
+        """Spelt as torch exports it, which the runtimes fuse into one node."""
+        graph = self.graph
+        curve = graph.op("Erf", graph.op("Div", values, graph.floats("root_two", 2**0.5)))
+        gated = graph.op("Mul", values, graph.op("Add", curve, graph.floats("one", 1)))
+        return graph.op("Mul", gated, graph.floats("half", 0.5))

@@ -32,6 +32,7 @@ class Weights:
         except SafetensorError as error:
             raise DamagedError(f"{path.name} is damaged: {error}") from error
         self._entries.pop("__metadata__", None)
+        self._entries = {_modern(key): entry for key, entry in self._entries.items()}
         self._data_start = 8 + header_size
         # Batch norm's step counter matters only in training.
         self._unused = {key for key in self._entries if not key.endswith(".num_batches_tracked")}
@@ -42,6 +43,10 @@ class Weights:
             if any(key.startswith(f"{module}.") for key in self._entries):
                 return module
         return modules[0]
+
+    def discard(self, *prefixes: str) -> None:
+        """Excuse weights that the architecture saves, but that play no part in its answer."""
+        self._unused = {key for key in self._unused if not key.startswith(prefixes)}
 
     def take(self, name: str, *shape: int | None) -> Floats:
         """The tensor as float32. None in `shape` stands for any size."""
@@ -72,6 +77,12 @@ class Weights:
                 f"({len(self._unused)}, such as {min(self._unused)})",
                 "the stock layers",
             )
+
+
+def _modern(name: str) -> str:
+    """The first BERT checkpoints keep TensorFlow's names for a norm's parameters."""
+    name = name.replace("LayerNorm.gamma", "LayerNorm.weight")
+    return name.replace("LayerNorm.beta", "LayerNorm.bias")
 
 
 def _fits(found: list[int], shape: tuple[int | None, ...]) -> bool:
