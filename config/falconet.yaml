@@ -38,6 +38,7 @@ models:
     # backend: onnxruntime        # or a driver; default: the best that can drive the device
     options: {}                   # {num_of_threads: 1}, or "num_of_threads|1"
     # threshold: 0.6              # default: the family's
+    # iou: 0.5                    # of two boxes that overlap more, one goes; default: the family's
     # only: [person, car]         # default: every label
     # labels: labels.txt          # a file or a list; default: from the model's folder
     # size: 640x384               # for a model that takes any size

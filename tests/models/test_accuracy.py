@@ -79,8 +79,9 @@ def test_people_are_found_in_real_video(data, tmp_path):
     assert 100 <= sum(bool(result["detections"]) for result in results) <= 109
 
 
-def test_a_model_of_no_family_is_refused_with_its_shapes(data):
-    done = falconet("infer", data / "models/yunet_n_dynamic.onnx", data / "coco/val2017" / KITCHEN)
+def test_a_model_of_another_family_is_refused_with_its_shapes(data):
+    model = data / "models/yunet_n_dynamic.onnx"
+    done = falconet("infer", model, data / "coco/val2017" / KITCHEN, "--family", "picodet")
     assert done.returncode == 2
     assert "cls_8 [1,784,1]" in done.stderr
     assert "picodet expects" in done.stderr

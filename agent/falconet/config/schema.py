@@ -155,6 +155,7 @@ class ModelConfig(Section):
     backend: Annotated[str, AfterValidator(_backend_or_driver)] | None = None
     options: Options = Field({}, max_length=64)
     threshold: float | None = number(default=None, ge=0, le=1)
+    iou: float | None = number(default=None, ge=0, le=1)
     only: Several[str] | None = Field(None, min_length=1, max_length=1000)
     labels: (
         Annotated[

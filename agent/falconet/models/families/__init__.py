@@ -6,15 +6,35 @@ from falconet.errors import UnusableModelError
 from falconet.models.families.base import Family, Fit, Probe
 from falconet.models.families.classifier import Classifier
 from falconet.models.families.detr import Detr
+from falconet.models.families.end2end import EndToEnd
 from falconet.models.families.fastestdet import FastestDet
+from falconet.models.families.paddle import PaddleDetection
 from falconet.models.families.picodet import PicoDet
+from falconet.models.families.rtdetr import RtDetr
+from falconet.models.families.ssd import Ssd
+from falconet.models.families.yolo_pose import YoloPose
+from falconet.models.families.yolo_seg import YoloSeg
+from falconet.models.families.yolov5 import YoloV5
+from falconet.models.families.yolov8 import YoloV8
+from falconet.models.families.yolox import YoloX
+from falconet.models.families.yunet import YuNet
 from falconet.models.ports import EXPECTED, Inputs, describe
 
 FAMILIES: dict[str, type[Family[Any, Any]]] = {
     "classifier": Classifier,
     "detr": Detr,
+    "end2end": EndToEnd,
     "fastestdet": FastestDet,
+    "paddle": PaddleDetection,
     "picodet": PicoDet,
+    "rtdetr": RtDetr,
+    "ssd": Ssd,
+    "yolo_pose": YoloPose,
+    "yolo_seg": YoloSeg,
+    "yolov5": YoloV5,
+    "yolov8": YoloV8,
+    "yolox": YoloX,
+    "yunet": YuNet,
 }
 
 # On shapes alone these go before the rest, so that a new family cannot unsettle a working config.

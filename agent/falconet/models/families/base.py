@@ -36,6 +36,7 @@ class Settings:
     only: Sequence[str] | None = None
     max_results: int | None = None
     size: tuple[int, int] | None = None
+    iou: float | None = None
 
 
 @dataclass(frozen=True)

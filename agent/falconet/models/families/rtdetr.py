@@ -1,0 +1,103 @@
+"""RT-DETR: DETR's queries with a sigmoid for each class, and no class for "nothing".
+
+Its three exporters each stop at another point of the post-processing.
+"""
+
+from enum import Enum, auto
+
+import numpy as np
+
+from falconet.models.families import ultralytics
+from falconet.models.families.base import Fit, Floats, Outputs, Probe, Settings
+from falconet.models.families.detector import (
+    NO_SUPPRESSION,
+    ZERO_TO_ONE,
+    Candidates,
+    Detector,
+    corners,
+    listed,
+)
+from falconet.preprocess import Preprocessor
+
+MODEL_TYPES = ("rt_detr", "rt_detr_v2", "d_fine")
+QUERIES = 300
+
+
+class _Export(Enum):
+    TRANSFORMERS = auto()
+    ORIGINAL = auto()
+    ULTRALYTICS = auto()
+
+
+def _export(probe: Probe) -> tuple[_Export, int | None] | None:
+    """With the number of classes, where the shapes tell it."""
+    match dict(probe.shapes):
+        case {"logits": (1, queries, classes), "pred_boxes": (1, boxes, 4)} if queries == boxes:
+            return _Export.TRANSFORMERS, classes
+        case {"labels": (1, a), "boxes": (1, b, 4), "scores": (1, c)} if a == b == c:
+            sized = any(port.name == "orig_target_sizes" for port in probe.inputs.others)
+            return (_Export.ORIGINAL, None) if sized else None
+    match list(probe.shapes.values()):
+        case [(1, _, columns)] if columns > 4:
+            return _Export.ULTRALYTICS, None if columns == 6 else columns - 4
+    return None
+
+
+class RtDetr(Detector):
+    expects = (
+        "logits [1,queries,classes] and pred_boxes [1,queries,4]; or labels, boxes and scores "
+        "for orig_target_sizes; or one output [1,queries,6] or [1,queries,4+classes]"
+    )
+    default_threshold = 0.5
+    default_size = probe_size = (640, 640)  # an export's anchors are often fixed at this size
+    overlap = NO_SUPPRESSION
+
+    @classmethod
+    def fit(cls, probe: Probe) -> Fit:
+        match _export(probe):
+            case (_Export.TRANSFORMERS, _):  # by its outputs alone it is a DETR
+                return Fit.DECLARED if probe.card.model_type in MODEL_TYPES else Fit.IF_NAMED
+            case (_Export.ORIGINAL, _):
+                return Fit.DECLARED
+            case (_Export.ULTRALYTICS, _):
+                if (said := ultralytics.is_rtdetr(probe.card)) is not None:
+                    return Fit.DECLARED if said else Fit.NO
+                (shape,) = probe.shapes.values()
+                return Fit.SHAPES if shape[1] == QUERIES else Fit.IF_NAMED
+        return Fit.NO
+
+    @classmethod
+    def count_classes(cls, probe: Probe) -> int | None:
+        export = _export(probe)
+        return export[1] if export else None
+
+    def __init__(self, probe: Probe, settings: Settings) -> None:
+        export = _export(probe)
+        assert export
+        self._export = export[0]
+        super().__init__(probe, settings)
+
+    def recipe(self) -> Preprocessor:
+        mean, std = self.card.mean or ZERO_TO_ONE[0], self.card.std or ZERO_TO_ONE[1]
+        size = self.settings.size or ultralytics.size(self.card) or self.size
+        return self.preparing(size, "rgb", mean, std, fit="stretch")
+
+    def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
+        if self._export is _Export.ORIGINAL:
+            boxes, scores, labels = (outputs[name][0] for name in ("boxes", "scores", "labels"))
+            return listed(boxes, scores, labels, self.threshold)
+        if self._export is _Export.TRANSFORMERS:
+            boxes, shares = outputs["pred_boxes"][0], 1 / (1 + np.exp(-outputs["logits"][0]))
+            # A query may be reported under several classes.
+            queries, classes = np.nonzero(shares > self.threshold)
+            found = Candidates(boxes[queries], shares[queries, classes], classes)
+        else:
+            (output,) = outputs.values()
+            found = self._of_ultralytics(output[0, :, :4], output[0, :, 4:])
+        return found._replace(boxes=corners(found.boxes[:, :2], found.boxes[:, 2:], width, height))
+
+    def _of_ultralytics(self, boxes: Floats, rest: Floats) -> Candidates:
+        """Newer exports give a score and a class; older ones, a score for each of perhaps two."""
+        if rest.shape[1] == 2 and not (rest[:, 1] % 1 > 0).any():
+            return listed(boxes, rest[:, 0], rest[:, 1], self.threshold)
+        return listed(boxes, rest.max(axis=1), rest.argmax(axis=1), self.threshold)

@@ -1,0 +1,131 @@
+"""SSD, as each of four frameworks exports it. The picture is stretched for all of them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from falconet.models.card import Triple
+from falconet.models.families.base import Fit, Outputs, Probe, Settings
+from falconet.models.families.detector import (
+    AS_THEY_ARE,
+    NO_SUPPRESSION,
+    ZERO_TO_ONE,
+    Candidates,
+    Detector,
+    in_pixels,
+    listed,
+)
+from falconet.preprocess import Preprocessor
+
+LEAST_ANCHORS = 1000  # an SSD has thousands; a DETR, with outputs of like shapes, hundreds
+TENSORFLOW_NAMES = ("detection_boxes", "detection_classes", "detection_scores")
+MINUS_ONE_TO_ONE = (127.5, 127.5, 127.5), (127.5, 127.5, 127.5)
+
+
+class _Export(NamedTuple):
+    fit: Fit
+    select: Callable[[Outputs, float], Candidates]
+    levels: tuple[Triple, Triple]
+    order: Literal["rgb", "bgr"] = "rgb"
+    fractions: bool = True
+    overlap: float = NO_SUPPRESSION
+    classes: int | None = None
+
+
+def _detection_output(outputs: Outputs, threshold: float) -> Candidates:
+    """Rows of picture, class, score and corners. Picture -1 ends them; what follows is stale."""
+    (rows,) = (output[0, 0] for output in outputs.values())
+    rows = rows[np.logical_and.accumulate(rows[:, 0] >= 0)]
+    return listed(rows[:, 3:], rows[:, 2], rows[:, 1], threshold)
+
+
+def _tensorflow(names: list[str], outputs: Outputs, threshold: float) -> Candidates:
+    boxes, classes, scores = (outputs[name][0] for name in names)
+    return listed(boxes[:, [1, 0, 3, 2]], scores, classes, threshold)
+
+
+def _tflite(outputs: Outputs, threshold: float) -> Candidates:
+    """The converter's names say nothing, and its versions order the outputs variously."""
+    count, classes, scores, boxes = sorted(outputs.values(), key=lambda output: output.ndim)
+    valid = np.arange(boxes.shape[1]) < count[0]
+    classes, scores, boxes = classes[0, valid], scores[0, valid], boxes[0, valid]
+    # Only scores have fractions. Should they have none, TensorFlow 1 puts boxes and classes first.
+    in_order = (scores % 1).any() or next(iter(outputs.values())).ndim == 3
+    if (classes % 1).any() or not in_order:
+        classes, scores = scores, classes
+    return listed(boxes[:, [1, 0, 3, 2]], scores, classes, threshold)
+
+
+def _torchvision(names: list[str], outputs: Outputs, threshold: float) -> Candidates:
+    classes, scores, boxes = (outputs[name] for name in names)
+    return listed(boxes, scores, classes, threshold)
+
+
+def _anchors(outputs: Outputs, threshold: float) -> Candidates:
+    """Probabilities and corners for every anchor. Class 0 is the background."""
+    shares = outputs["scores"][0, :, 1:]
+    anchors, classes = np.nonzero(shares > threshold)
+    return Candidates(outputs["boxes"][0, anchors], shares[anchors, classes], classes + 1)
+
+
+def _export(probe: Probe) -> _Export | None:
+    shapes = probe.shapes
+    plain = {name.removesuffix(":0"): name for name in shapes}
+    names = [plain[name] for name in TENSORFLOW_NAMES if name in plain]
+    match [shapes[name] for name in names]:
+        case [(1, a, 4), (1, b), (1, c)] if a == b == c:
+            return _Export(Fit.DECLARED, partial(_tensorflow, names), AS_THEY_ARE)
+    match dict(shapes):
+        case {"scores": (1, anchors, classes), "boxes": (1, b, 4)} if anchors == b and classes > 1:
+            fit = Fit.DECLARED if anchors >= LEAST_ANCHORS else Fit.IF_NAMED
+            levels = (127, 127, 127), (128, 128, 128)
+            return _Export(fit, _anchors, levels, overlap=0.45, classes=classes)
+    names = sorted(shapes, key=lambda name: (len(shapes[name]), "float" in probe.dtypes[name]))
+    match [shapes[name] for name in names]:
+        case [(1, 1, _, 7)]:
+            return _Export(Fit.SHAPES, _detection_output, AS_THEY_ARE, "bgr")
+        case [(1,), (1, a), (1, b), (1, c, 4)] if a == b == c:
+            return _Export(Fit.SHAPES, _tflite, MINUS_ONE_TO_ONE)
+        case [(a,), (b,), (c, 4)] if a == b == c and "int" in probe.dtypes[names[0]]:
+            return _Export(Fit.SHAPES, partial(_torchvision, names), ZERO_TO_ONE, fractions=False)
+    return None
+
+
+class Ssd(Detector):
+    expects = (
+        "one output [1,1,N,7]; or boxes [1,N,4], classes [1,N], scores [1,N] and a count; or boxes "
+        "[N,4], scores [N] and labels [N]; or scores [1,anchors,classes] and boxes [1,anchors,4]"
+    )
+    default_threshold = 0.5
+    default_size = probe_size = (300, 300)
+    batches = False  # most of these exports put the rows of a whole batch in one list
+
+    @classmethod
+    def fit(cls, probe: Probe) -> Fit:
+        export = _export(probe)
+        return export.fit if export else Fit.NO
+
+    @classmethod
+    def count_classes(cls, probe: Probe) -> int | None:
+        export = _export(probe)
+        return export.classes if export else None
+
+    def __init__(self, probe: Probe, settings: Settings) -> None:
+        export = _export(probe)
+        assert export
+        self._export = export
+        self.overlap = export.overlap
+        super().__init__(probe, settings)
+
+    def recipe(self) -> Preprocessor:
+        mean, std = self._export.levels
+        mean, std = self.card.mean or mean, self.card.std or std
+        return self.preparing(self.size, self._export.order, mean, std, fit="stretch")
+
+    def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
+        found = self._export.select(outputs, self.threshold)
+        if self._export.fractions:
+            return found._replace(boxes=in_pixels(found.boxes, width, height))
+        return found
