@@ -43,13 +43,26 @@ models:
     # labels: labels.txt          # a file or a list; default: from the model's folder
     # size: 640x384               # for a model that takes any size
     # max_results: 100            # default: 100 detections, or 5 classes
+    # max_tokens: 128             # a text is cut off after these; default: the model's limit
+    # pooling: mean               # of a text embedding; or cls, max…; default: as its folder says
+    # normalize: true             # a text embedding of length 1; default: as its folder says
+  # make:                         # a second stage
+  #   source: makes.onnx
+  #   after:                      # or just `after: objects`
+  #     model: objects            # it runs on each detection of this model
+  #     labels: [car]             # default: every label
+  #     max_crops: 32             # for each frame
+  #     refresh: 10               # seconds for which a track keeps its answer; 0: every frame
 
 cameras:
   yard:
     url: rtsp://admin:${CAMERA_PASSWORD:-secret}@camera.example/stream  # or http, a file, a folder
     enabled: true
     # fps: 5                      # default: every frame
-    # models: [objects]           # default: every model
+    # models: [objects]           # default: every model of pictures; later stages follow theirs
+    # crop: [0.25, 0, 1, 0.5]     # left, top, right, bottom in fractions: all that models see
+    # tiles: 3x2                  # columns and rows that a detector sees one by one, and the whole
+    tile_overlap: 0.2             # of a tile's side
     priority: 1                   # its weight when cameras compete for a device
     publish: always               # or detections, changes, never
     timeout: 4                    # seconds of silence after which a live stream is opened anew

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from falconet.cameras.address import Address, parse_place
-from falconet.config import scene
+from falconet.config import area, scene, stages
 from falconet.config.section import Section as Section
 from falconet.config.values import (
     Context,
@@ -35,8 +35,10 @@ from falconet.config.values import (
 from falconet.devices.names import AUTO, check_device_name
 from falconet.errors import ConfigError
 from falconet.models.card import MAX_SIDE
-from falconet.models.families import FAMILIES
+from falconet.models.families import family_names
+from falconet.models.families.text import MAX_TOKENS
 from falconet.models.source import Source, parse_source
+from falconet.models.text.pooling import POOLINGS
 from falconet.mqtt.address import parse_broker
 from falconet.sdks.driver import Driver, declared, known_drivers
 from falconet.spelling import choose
@@ -121,7 +123,11 @@ def _labels(value: object, info: ValidationInfo) -> Path | tuple[str, ...]:
         return parse_path(value, info.context.base)
     if isinstance(value, list) and value and all(isinstance(label, str) for label in value):
         return tuple(value)
-    raise ValueError("must be a file with one label on each line, or a list of labels")
+    raise ValueError("must be a file of labels, or a list of labels")
+
+
+def _family(name: object) -> str:
+    return choose(str(name), family_names(), "family")
 
 
 def _backend_or_driver(name: str, info: ValidationInfo) -> str:
@@ -149,7 +155,7 @@ class DriverConfig(Section):
 class ModelConfig(Section):
     source: Annotated[Source, from_text(parse_source)]
     sha256: Sha256 | None = Field(None, validate_default=True)
-    family: Annotated[str, one_of(FAMILIES, "family")] | None = None
+    family: Annotated[str, BeforeValidator(_family)] | None = None
     devices: Several[DeviceName] = Field((AUTO,), min_length=1, max_length=64)
     fallback: Several[DeviceName] = Field((), max_length=64)
     backend: Annotated[str, AfterValidator(_backend_or_driver)] | None = None
@@ -165,6 +171,10 @@ class ModelConfig(Section):
     ) = None
     size: Size | None = None
     max_results: int | None = Field(None, ge=1, le=1000)
+    after: stages.After = None
+    max_tokens: int | None = Field(None, ge=3, le=MAX_TOKENS)
+    pooling: Annotated[str, one_of(POOLINGS, "pooling")] | None = None
+    normalize: bool | None = None
 
     @field_validator("sha256")
     @classmethod
@@ -223,6 +233,9 @@ class CameraConfig(Section):
     transport: Annotated[Transport, one_of(get_args(Transport), "transport")] = "tcp"
     size: Size | None = None
     format: Annotated[str, AfterValidator(str.lower)] | None = Field(None, pattern=r"^\w{1,32}$")
+    crop: area.Crop | None = None
+    tiles: area.Grid | None = None
+    tile_overlap: float = number(default=0.2, ge=0, le=0.5)
     track: scene.Track = None
     filters: scene.Filters = Field((), max_length=scene.MAX_SHAPES)
     masks: scene.Named[scene.MaskConfig] = Field({}, max_length=scene.MAX_SHAPES)
@@ -252,6 +265,26 @@ class Config(Section):
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)
     homeassistant: scene.HomeAssistantConfig = Field(default_factory=scene.HomeAssistantConfig)
 
+    @field_validator("models")
+    @classmethod
+    def _stages_make_sense(cls, models: dict[str, ModelConfig]) -> dict[str, ModelConfig]:
+        stages.refuse(list(stages.stage_faults(models)))
+        return models
+
+    @field_validator("cameras")
+    @classmethod
+    def _cameras_list_first_stages(
+        cls, cameras: dict[str, CameraConfig], info: ValidationInfo
+    ) -> dict[str, CameraConfig]:
+        if models := info.data.get("models"):
+            faults: list[stages.Fault] = [
+                ((name, "models"), text)
+                for name, camera in cameras.items()
+                for text in stages.camera_faults(camera.models or (), models)
+            ]
+            stages.refuse(faults)
+        return cameras
+
     def all_drivers(self) -> list[Driver]:
         """The best first."""
         configured = [
@@ -261,5 +294,11 @@ class Config(Section):
         return known_drivers(configured, self.agent.state_dir)
 
     def models_of(self, camera: str) -> list[str]:
+        """Those that get its frames. Later stages follow them, and text belongs to no camera."""
         named = self.cameras[camera].models
-        return list(self.models if named is None else dict.fromkeys(named))
+        models = {name: self.models[name] for name in (self.models if named is None else named)}
+        return [n for n, model in models.items() if not (model.after or stages.takes_text(model))]
+
+    def stages_after(self, model: str) -> list[str]:
+        """The next ones only."""
+        return [n for n, later in self.models.items() if later.after and later.after.model == model]

@@ -11,7 +11,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from tqdm import tqdm
 
 from falconet.errors import ModelError
-from falconet.models.formats import CARDS, belongs_to, pick_file
+from falconet.models.formats import belongs_to, describes, pick_file
 from falconet.models.source import HubModel
 from falconet.urls import Url
 
@@ -68,7 +68,7 @@ def from_hub(model: HubModel, folder: Path, progress: Progress) -> Path:
         if main not in names:
             raise ModelError(f"{model.repo} has no file {main}")
         for name in names:
-            if name in (main, *CARDS) or belongs_to(main, name):
+            if name == main or belongs_to(main, name) or describes(main, name):
                 huggingface_hub.hf_hub_download(
                     model.repo, name, revision=info.sha, local_dir=folder, tqdm_class=Bar
                 )

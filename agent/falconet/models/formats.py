@@ -1,5 +1,6 @@
 """Which file is the model, what format it has, and which files belong to it."""
 
+import re
 from collections.abc import Collection, Iterable
 from pathlib import Path, PurePath
 
@@ -7,7 +8,15 @@ from falconet.errors import ModelError
 
 CHECKPOINT = "model.safetensors"
 SAVED_MODEL = "saved_model.pb"
+# These are part of a converted checkpoint's key in the store: a further name would change keys.
 CARDS = ("config.json", "preprocessor_config.json", "labels.txt")
+VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json")
+_NOTES = (
+    *CARDS,
+    *("infer_cfg.yml", "inference.yml", "metadata.yaml", "labels.json", "classes.txt"),
+    *(*VOCABULARIES, "merges.txt", "tokenizer_config.json", "added_tokens.json"),
+    *("modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"),
+)
 
 # In the order in which a folder is searched. The value's second part is its weights' suffix.
 _SUFFIXES = {
@@ -56,6 +65,13 @@ def belongs_to(main: str, name: str) -> bool:
         return PurePath(name).parent == PurePath(main).parent / "variables"
     # A large ONNX file keeps its weights beside it, in model.onnx_data or model.onnx.data.
     return name in (_weights(main), f"{main}_data", f"{main}.data")
+
+
+def describes(main: str, name: str) -> bool:
+    """Whether a family may read the file `name` of a repository whose model is `main`."""
+    if main.startswith("onnx/"):
+        name = name.removeprefix("onnx/")
+    return name in _NOTES or bool(re.fullmatch(r"\d+_Pooling/config\.json", name))
 
 
 def _weights(main: str) -> str | None:

@@ -10,7 +10,14 @@ from falconet import convert
 from falconet.children import child_process
 from falconet.errors import ModelError, UnusableDownloadError, UnusableModelError
 from falconet.models.entry import ModelFile, digest_of, entry_path, open_entry, sha256_of
-from falconet.models.formats import CARDS, CHECKPOINT, belongs_to, is_checkpoint, pick_file
+from falconet.models.formats import (
+    CARDS,
+    CHECKPOINT,
+    VOCABULARIES,
+    belongs_to,
+    is_checkpoint,
+    pick_file,
+)
 from falconet.models.source import Source
 from falconet.urls import Url
 
@@ -49,9 +56,20 @@ def _card_hashes(folder: Path) -> list[str]:
     return [sha256_of(path) for name in CARDS if (path := folder / name).is_file()]
 
 
+def _home(file: Path) -> Path:
+    """The folder that describes a model. A text model's export often lies in `onnx/` below it."""
+    folder = file.parent
+    below = folder.name == "onnx" and not is_checkpoint(file) and not _has_vocabulary(folder)
+    return folder.parent if below and _has_vocabulary(folder.parent) else folder
+
+
+def _has_vocabulary(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in VOCABULARIES)
+
+
 def _local(path: Path) -> ModelFile:
     try:
-        folder = path if path.is_dir() else path.parent
+        folder = path if path.is_dir() else _home(path)
         if path.is_dir():
             inside = [*path.iterdir(), *path.glob("onnx/*")]
             path /= pick_file((str(file.relative_to(path)) for file in inside), path)

@@ -6,12 +6,18 @@ from falconet.errors import UnusableModelError
 from falconet.models.families.base import Family, Fit, Probe
 from falconet.models.families.classifier import Classifier
 from falconet.models.families.detr import Detr
+from falconet.models.families.embedding import Embedding
 from falconet.models.families.end2end import EndToEnd
+from falconet.models.families.entities import Entities
 from falconet.models.families.fastestdet import FastestDet
 from falconet.models.families.paddle import PaddleDetection
 from falconet.models.families.picodet import PicoDet
+from falconet.models.families.plugins import installed, load_plugin
+from falconet.models.families.raw import Raw
 from falconet.models.families.rtdetr import RtDetr
 from falconet.models.families.ssd import Ssd
+from falconet.models.families.text_classifier import TextClassifier
+from falconet.models.families.text_embedding import TextEmbedding
 from falconet.models.families.yolo_pose import YoloPose
 from falconet.models.families.yolo_seg import YoloSeg
 from falconet.models.families.yolov5 import YoloV5
@@ -24,11 +30,16 @@ FAMILIES: dict[str, type[Family[Any, Any]]] = {
     "classifier": Classifier,
     "detr": Detr,
     "end2end": EndToEnd,
+    "entities": Entities,
+    "embedding": Embedding,
     "fastestdet": FastestDet,
     "paddle": PaddleDetection,
     "picodet": PicoDet,
+    "raw": Raw,
     "rtdetr": RtDetr,
     "ssd": Ssd,
+    "text_classifier": TextClassifier,
+    "text_embedding": TextEmbedding,
     "yolo_pose": YoloPose,
     "yolo_seg": YoloSeg,
     "yolov5": YoloV5,
@@ -41,35 +52,53 @@ FAMILIES: dict[str, type[Family[Any, Any]]] = {
 ESTABLISHED = ("classifier", "detr", "fastestdet", "picodet")
 
 
-def candidates(inputs: Inputs, asked: str | None) -> list[str]:
-    """The families that can feed such a model."""
-    names = [name for name, family in FAMILIES.items() if inputs.takes in family.takes]
-    if asked in names or (asked is None and names):
-        return names
-    wanted = FAMILIES[asked].takes[0] if asked else "picture"
-    raise UnusableModelError(f"the model's inputs are {inputs}; expected {EXPECTED[wanted]}")
+def family_names() -> list[str]:
+    return list({**FAMILIES, **installed()})
+
+
+def family_class(name: str) -> type[Family[Any, Any]]:
+    """A plugin cannot replace a family of falconet's own."""
+    return FAMILIES.get(name) or load_plugin(name)
+
+
+def candidates(inputs: Inputs, asked: str | None) -> dict[str, type[Family[Any, Any]]]:
+    """The families that can feed such a model. A plugin is among them only if it is asked for."""
+    known = FAMILIES | ({asked: family_class(asked)} if asked else {})
+    if asked and inputs.takes not in known[asked].takes:
+        wanted = EXPECTED[known[asked].takes[0]]
+        raise UnusableModelError(f"the model's inputs are {inputs}; {asked} expects {wanted}")
+    if not asked and inputs.takes == "tensors":
+        raise UnusableModelError(
+            f"the model's inputs are {inputs}; expected {EXPECTED['picture']}, or tokens; "
+            "the family raw takes any inputs from Python"
+        )
+    return {name: family for name, family in known.items() if inputs.takes in family.takes}
 
 
 def identify(asked: str | None, probe: Probe) -> str:
-    fits = {name: FAMILIES[name].fit(probe) for name in candidates(probe.inputs, asked)}
-    able = [name for name, fit in fits.items() if fit]
-    if asked in able:
+    known = candidates(probe.inputs, asked)
+    if asked and known[asked].fit(probe):
         return asked
-    top = max(Fit.SHAPES, *fits.values())
-    best = [name for name in able if fits[name] == top]
+    fits = {name: family.fit(probe) for name, family in known.items() if name != "raw"}
+    top = max([Fit.SHAPES, *fits.values()])
+    best = [name for name, fit in fits.items() if fit == top]
     if top == Fit.SHAPES:
         best = [name for name in best if name in ESTABLISHED] or best
-    if asked is None and len(best) == 1:
+    if not asked and len(best) == 1:
         return best[0]
+
     width, height = probe.size
     fed = {"picture": f"a {width}x{height} picture", "text": f"{width} tokens", "tensors": "zeros"}
     found = f"for {fed[probe.inputs.takes]} the model gives {describe(probe.shapes)}"
-    if asked is None:
-        choices = "; ".join(
-            f"{name} expects {FAMILIES[name].expects}" for name in best or able or fits
-        )
+    able = best or [name for name, fit in fits.items() if fit]
+    if asked:
+        hint = f"; it does fit {' and '.join(able)}" if able else ""
         raise UnusableModelError(
-            f"cannot tell the model's family: {found}; name one with `family`: {choices}"
+            f"family {asked} expects {known[asked].expects}, but {found}{hint}"
         )
-    hint = f"; it does fit {' and '.join(best or able)}" if able else ""
-    raise UnusableModelError(f"family {asked} expects {FAMILIES[asked].expects}, but {found}{hint}")
+    if able:
+        choices = "; ".join(f"{name} ({known[name].expects})" for name in able)
+        advice = f"set `family` to the right one of: {choices}"
+    else:
+        advice = f"that fits none of {', '.join(fits)}; `family: raw` gives the outputs as they are"
+    raise UnusableModelError(f"cannot tell the model's family: {found}; {advice}")

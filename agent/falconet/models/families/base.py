@@ -36,6 +36,9 @@ class Settings:
     only: Sequence[str] | None = None
     max_results: int | None = None
     size: tuple[int, int] | None = None
+    max_tokens: int | None = None
+    pooling: str | None = None
+    normalize: bool | None = None
     iou: float | None = None
 
 

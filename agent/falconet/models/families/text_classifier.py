@@ -1,0 +1,50 @@
+"""Whole-text classifiers: one score for each class."""
+
+from typing import Any
+
+import numpy as np
+
+from falconet.models.families.base import Fit, Floats, Outputs, Probe, softmax
+from falconet.models.families.text import TextFamily, Tokens, fit_by_architecture, logits_of
+from falconet.models.families.text_embedding import VECTOR_NAMES
+
+
+class TextClassifier(TextFamily):
+    kind = "classes"
+    expects = "one output, or `logits`, [1,classes]"
+    default_threshold = -np.inf  # a regression's scores may be negative
+    default_max_results = 5
+
+    @classmethod
+    def fit(cls, probe: Probe) -> Fit:
+        if not cls.count_classes(probe) or logits_of(probe) in VECTOR_NAMES:
+            return Fit.NO
+        return fit_by_architecture(probe, "ForSequenceClassification")
+
+    @classmethod
+    def count_classes(cls, probe: Probe) -> int | None:
+        match probe.shapes.get(logits_of(probe) or ""):
+            case (1, int(classes)):
+                return classes
+        return None
+
+    def interpret(self, outputs: Outputs, tokens: Tokens) -> list[dict[str, Any]]:
+        name = logits_of(self.probe) or ""
+        scores = self._scores(outputs[name][0], name)
+        passed = np.flatnonzero(self.wanted & np.isfinite(scores) & (scores > self.threshold))
+        best = passed[np.argsort(-scores[passed], kind="stable")[: self.max_results]].tolist()
+        return [
+            {"label": self.labels[i], "class_id": i, "score": round(float(scores[i]), 4)}
+            for i in best
+        ]
+
+    def _scores(self, values: Floats, name: str) -> Floats:
+        """As transformers' pipeline chooses."""
+        problem = self.architecture.problem_type
+        if problem == "regression":
+            return values
+        if problem == "multi_label_classification" or len(values) == 1:
+            return np.asarray(1 / (1 + np.exp(-values)), np.float32)
+        # Two logits may well add up to 1, so an output that is called so is not looked at.
+        ready = name != "logits" and values.min() >= 0 and abs(values.sum() - 1) < 1e-3
+        return values if ready else softmax(values)

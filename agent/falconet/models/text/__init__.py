@@ -1,0 +1,1 @@
+"""What the text families share: a model's tokenizer, and what its folder says."""
