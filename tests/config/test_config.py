@@ -199,12 +199,16 @@ def test_the_reference_shows_every_key_with_a_valid_value(read, monkeypatch):
     assert set().union(*(c.model_fields_set for c in cameras)) == set(
         schema.CameraConfig.model_fields
     )
+    models = config.models.values()
+    assert set().union(*(m.model_fields_set for m in models)) == set(
+        schema.ModelConfig.model_fields
+    )
     for section in (
         config,
+        config.models["make"].after,
         config.agent,
         config.mqtt,
         config.mqtt.tls,
-        config.models["objects"],
         config.drivers["myriad"],
     ):
         assert section.model_fields_set == set(type(section).model_fields)

@@ -3,6 +3,7 @@
 from argparse import Namespace
 
 from falconet.config.load import load
+from falconet.config.schema import Config
 from falconet.service.link import broker_of
 
 
@@ -11,6 +12,11 @@ def main(arguments: Namespace) -> int:
     broker = broker_of(config.mqtt) or "the embedded broker"
     print(f"{arguments.config} is valid: agent {config.agent.id} publishes to {broker}")
     for name, camera in config.cameras.items():
-        models = ", ".join(config.models_of(name)) or "no model"
+        models = ", ".join(_with_stages(config, m) for m in config.models_of(name)) or "no model"
         print(f"  {name}: {camera.url} -> {models if camera.enabled else 'disabled'}")
     return 0
+
+
+def _with_stages(config: Config, model: str) -> str:
+    later = ", ".join(_with_stages(config, stage) for stage in config.stages_after(model))
+    return f"{model} (then {later})" if later else model

@@ -11,7 +11,7 @@ from falconet.inference.hosts import PROOF_SLOT, Host
 from falconet.inference.loaded import Identity, LoadedModel, count_values, lay_out
 from falconet.models.card import Card
 from falconet.models.entry import ModelFile
-from falconet.models.families import FAMILIES, candidates, identify
+from falconet.models.families import candidates, family_class, identify
 from falconet.models.families.base import Family, Probe, Settings
 from falconet.models.ports import Inputs, Port
 from falconet.models.subject import Feed
@@ -56,7 +56,8 @@ def load_request(
 async def load_model(plan: Blueprint, host: Host, number: int) -> LoadedModel:
     """Raises UnusableModelError if this device and driver will not run it."""
     config, card, device = plan.config, plan.card, host.device.id
-    usual = FAMILIES[config.family].default_size if config.family else None
+    named = await asyncio.to_thread(family_class, config.family) if config.family else None
+    usual = named.default_size if named else None
     fixed = config.size or card.size or usual
     request = load_request(number, plan.file, device, config.options, fixed, plan.state_dir)
     try:
@@ -66,7 +67,7 @@ async def load_model(plan: Blueprint, host: Host, number: int) -> LoadedModel:
         who = host.driver.name
         raise UnusableModelError(f"{who} cannot run {config.source} on {device}: {error}") from None
     settings = Settings(**{key.name: getattr(config, key.name) for key in fields(Settings)})
-    family = await asyncio.to_thread(FAMILIES[name], probe, settings)  # it may read files
+    family = await asyncio.to_thread(family_class(name), probe, settings)  # it may read files
     backend, takes = host.driver.backend, probe.inputs.takes
     identity = Identity(device, backend, loaded["version"], name, family.kind, takes)
     return LoadedModel(identity, host, number, family, seconds, values)
@@ -97,14 +98,14 @@ async def _prove(
 
 def _probe_sizes(plan: Blueprint, inputs: Inputs) -> list[tuple[int, int]]:
     """Several, if the family is not named: not every size suits a model that declares none."""
-    config, names = plan.config, candidates(inputs, plan.config.family)
+    config, families = plan.config, candidates(inputs, plan.config.family)
     if inputs.takes == "text":
         return [(inputs.ports[0].shape[1] or PROBE_TOKENS, 1)]
     if inputs.picture is None:
         return [(1, 1)]
-    usual = [Family.probe_size, *(FAMILIES[name].probe_size for name in names)]
+    usual = [Family.probe_size, *(family.probe_size for family in families.values())]
     if config.family:
-        usual = [FAMILIES[config.family].probe_size]
+        usual = [families[config.family].probe_size]
     sizes = [inputs.picture.sized(*(config.size or plan.card.size or size)) for size in usual]
     if config.size not in (None, sizes[0]):
         raise UnusableModelError(f"size: this model takes only {sizes[0][0]}x{sizes[0][1]}")

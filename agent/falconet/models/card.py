@@ -3,15 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field
 
-from falconet.errors import UnusableModelError
+from falconet.models.labels import MAX_LABELS, exported_labels, read_labels
 from falconet.models.metadata import read_metadata
+from falconet.models.sidecars import read_json
 
-MAX_CARD_BYTES = 16 << 20
-MAX_LABELS = 200_000
 MAX_SIDE = 4096
 
 Triple = tuple[float, float, float]
@@ -21,7 +20,6 @@ _Positive = Annotated[float, Field(ge=1e-4, le=1000)]
 _Spread = tuple[_Positive, _Positive, _Positive]
 _Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
 _Fraction = Annotated[float, Field(gt=0, le=1)]
-_Json = TypeVar("_Json", bound=BaseModel)
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,8 @@ class Card:
     metadata: Mapping[str, str] = field(default_factory=dict, repr=False)
     """What the model's own file says, such as ONNX's metadata_props."""
     folder: Path = field(default=Path(), compare=False)
-    """For a family that reads further files."""
+    labels_file: Path | None = field(default=None, compare=False)
+    """Both are for a family that reads files in a way of its own."""
 
 
 class _Timm(BaseModel):
@@ -81,19 +80,22 @@ def read_card(
     folder: Path, labels: Path | tuple[str, ...] | None, model: Path | None = None
 ) -> Card:
     """Understands the conventions of transformers and timm. `labels` overrides the folder's."""
-    config = _json(folder / "config.json", _Config) or _Config()
+    config = read_json(folder / "config.json", _Config) or _Config()
     if labels is None and (folder / "labels.txt").is_file():
         labels = folder / "labels.txt"
+    file = labels if isinstance(labels, Path) else None
     if isinstance(labels, Path):
-        labels = _label_file(labels)
+        labels = read_labels(labels)
     if labels is None and (names := config.id2label):
         labels = tuple(names.get(index, str(index)) for index in range(max(names) + 1))
-    labels = labels or tuple(config.label_names or ()) or None
+    metadata = read_metadata(model, folder) if model else {}
+    labels = labels or tuple(config.label_names or ()) or exported_labels(folder, metadata)
     return replace(
         _recipe(folder, config, labels),
         architectures=tuple(config.architectures or ()),
         model_type=config.model_type,
-        metadata=read_metadata(model) if model else {},
+        metadata=metadata,
+        labels_file=file,
         folder=folder,
     )
 
@@ -103,7 +105,7 @@ def _recipe(folder: Path, config: _Config, labels: tuple[str, ...] | None) -> Ca
         _, height, width = timm.input_size
         mean, std = _scaled(timm.mean), _scaled(timm.std)
         return Card(labels, mean, std, (width, height), crop_fraction=timm.crop_pct)
-    processor = _json(folder / "preprocessor_config.json", _Processor)
+    processor = read_json(folder / "preprocessor_config.json", _Processor)
     return _processor_card(processor, labels) if processor else Card(labels)
 
 
@@ -131,36 +133,3 @@ def _pair(size: int | _Size | None) -> tuple[int, int] | None:
 
 def _scaled(values: Triple | None) -> Triple | None:
     return (255 * values[0], 255 * values[1], 255 * values[2]) if values else None
-
-
-def _label_file(path: Path) -> tuple[str, ...]:
-    lines = [line.strip() for line in _text(path).strip().splitlines()]
-    if "" in lines:
-        raise UnusableModelError(
-            f"{path}, line {lines.index('') + 1}, is blank: remove it, or name its class"
-        )
-    if not lines:
-        raise UnusableModelError(f"{path} holds no labels")
-    return tuple(lines)
-
-
-def _json(path: Path, shape: type[_Json]) -> _Json | None:
-    if not path.is_file():
-        return None
-    try:
-        return shape.model_validate_json(_text(path))
-    except ValidationError as error:
-        fault = error.errors()[0]
-        where = ".".join(str(part) for part in fault["loc"][:1])
-        raise UnusableModelError(f"{path}: {where and where + ': '}{fault['msg']}") from None
-
-
-def _text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_CARD_BYTES:
-            raise UnusableModelError(f"{path} is over the limit of {MAX_CARD_BYTES >> 20} MiB")
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise UnusableModelError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UnusableModelError(f"{path} is not UTF-8 text; save it as that") from None

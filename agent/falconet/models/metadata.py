@@ -1,21 +1,42 @@
-"""What a model's own file says about it."""
+"""What an exporter has noted about a model."""
 
 import mmap
+from contextlib import suppress
 from pathlib import Path
 
+from falconet.errors import UnusableModelError
 from falconet.models.formats import format_of
+from falconet.models.sidecars import read_yaml
 from falconet_drivers.backends.wire import Fields
 
 MAX_ENTRIES = 256
-MAX_VALUE_CHARACTERS = 4 << 20
+MAX_VALUE_CHARACTERS = 1 << 20
 
 _METADATA_PROPS, _KEY, _VALUE = 14, 1, 2  # onnx.proto: ModelProto and StringStringEntryProto
 
 
-def read_metadata(model: Path) -> dict[str, str]:
+def read_metadata(model: Path, folder: Path) -> dict[str, str]:
+    if format_of(model) == "onnx":
+        return _of_onnx(model)
+    # Ultralytics writes the same keys to this file for the formats that are folders.
+    with suppress(UnusableModelError):
+        if isinstance(notes := read_yaml(folder / "metadata.yaml"), dict):
+            entries = list(notes.items())[:MAX_ENTRIES]
+            return {str(key): str(value) for key, value in entries if _is_flat(value)}
+    return {}
+
+
+def _is_flat(value: object) -> bool:
+    """Printing anything else would spell out YAML's aliases, which can nest without end."""
+    items = list(value.values()) if isinstance(value, dict) else value
+    parts = items if isinstance(items, list) else [items]
+    if not all(isinstance(part, str | int | float) for part in parts):
+        return False
+    return sum(len(part) for part in parts if isinstance(part, str)) <= MAX_VALUE_CHARACTERS
+
+
+def _of_onnx(model: Path) -> dict[str, str]:
     """Empty for a damaged file, which its backend describes better."""
-    if format_of(model) != "onnx":
-        return {}
     try:
         with model.open("rb") as file:
             # Mapped, so the weights are skipped unread. It closes with the last view of it.

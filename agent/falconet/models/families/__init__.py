@@ -10,11 +10,15 @@ from falconet.models.families.embedding import Embedding
 from falconet.models.families.end2end import EndToEnd
 from falconet.models.families.entities import Entities
 from falconet.models.families.fastestdet import FastestDet
+from falconet.models.families.matting import Matting
+from falconet.models.families.ocr_detection import OcrDetection
+from falconet.models.families.ocr_lines import OcrDirection, OcrRecognition
 from falconet.models.families.paddle import PaddleDetection
 from falconet.models.families.picodet import PicoDet
 from falconet.models.families.plugins import installed, load_plugin
 from falconet.models.families.raw import Raw
 from falconet.models.families.rtdetr import RtDetr
+from falconet.models.families.segmentation import Segmentation
 from falconet.models.families.ssd import Ssd
 from falconet.models.families.text_classifier import TextClassifier
 from falconet.models.families.text_embedding import TextEmbedding
@@ -33,10 +37,15 @@ FAMILIES: dict[str, type[Family[Any, Any]]] = {
     "entities": Entities,
     "embedding": Embedding,
     "fastestdet": FastestDet,
+    "matting": Matting,
+    "ocr_detection": OcrDetection,
+    "ocr_direction": OcrDirection,
+    "ocr_recognition": OcrRecognition,
     "paddle": PaddleDetection,
     "picodet": PicoDet,
     "raw": Raw,
     "rtdetr": RtDetr,
+    "segmentation": Segmentation,
     "ssd": Ssd,
     "text_classifier": TextClassifier,
     "text_embedding": TextEmbedding,

@@ -20,7 +20,21 @@ from falconet.preprocess import Preprocessor
 CROP_FRACTION = 0.875  # ImageNet's custom: resize to 256, take the middle 224
 
 
-class Classifier(PictureFamily):
+class WholePicture(PictureFamily):
+    """Prepares a picture as ImageNet models are used to."""
+
+    def recipe(self) -> Preprocessor:
+        card = self.card
+        edge = card.shortest_edge
+        size = self.settings.size or card.size or ((edge, edge) if edge else self.default_size)
+        mean, std = card.mean or IMAGENET_MEAN, card.std or IMAGENET_STD
+        if card.stretch:
+            return self.preparing(size, "rgb", mean, std, fit="stretch")
+        fraction = card.crop_fraction or CROP_FRACTION
+        return self.preparing(size, "rgb", mean, std, fit="crop", crop_fraction=fraction)
+
+
+class Classifier(WholePicture):
     kind = "classes"
     expects = "one output [1,classes]"
     default_max_results = 5
@@ -35,16 +49,6 @@ class Classifier(PictureFamily):
             case [(1, classes, *ones)] if classes > 1 and math.prod(ones) == 1:
                 return classes
         return None
-
-    def recipe(self) -> Preprocessor:
-        card = self.card
-        edge = card.shortest_edge
-        size = self.settings.size or card.size or ((edge, edge) if edge else self.default_size)
-        mean, std = card.mean or IMAGENET_MEAN, card.std or IMAGENET_STD
-        if card.stretch:
-            return self.preparing(size, "rgb", mean, std, fit="stretch")
-        fraction = card.crop_fraction or CROP_FRACTION
-        return self.preparing(size, "rgb", mean, std, fit="crop", crop_fraction=fraction)
 
     def read(self, outputs: Outputs, view: View) -> dict[str, Any]:
         (values,) = (output.ravel().astype(np.float32, copy=False) for output in outputs.values())

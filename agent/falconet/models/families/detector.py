@@ -7,9 +7,10 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from falconet.models.card import MAX_LABELS, Triple
+from falconet.models.card import Triple
 from falconet.models.families.base import Fit, Floats, Outputs, PictureFamily, Probe
 from falconet.models.families.coco import COCO_LABELS
+from falconet.models.labels import MAX_LABELS
 from falconet.models.subject import View
 from falconet.preprocess import nms
 

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from falconet.errors import UnusableModelError
-from falconet.models.card import MAX_CARD_BYTES, MAX_SIDE, Triple
+from falconet.models.card import MAX_SIDE, Triple
 from falconet.models.families.base import IMAGENET_MEAN, IMAGENET_STD
+from falconet.models.sidecars import read_yaml
 
 FILES = ("infer_cfg.yml", "inference.yml")  # PaddleDetection's name, and PaddleX's
 
@@ -106,15 +106,6 @@ def read_steps(folder: Path) -> Steps:
     for step in listed:
         steps = step.after(steps)
     return steps
-
-
-def read_yaml(path: Path) -> object:
-    try:
-        if path.stat().st_size > MAX_CARD_BYTES:
-            raise UnusableModelError(f"{path} is over the limit of {MAX_CARD_BYTES >> 20} MiB")
-        return yaml.safe_load(path.read_bytes())
-    except (OSError, yaml.YAMLError) as error:
-        raise UnusableModelError(f"cannot read {path}: {error}") from None
 
 
 def _width_first(size: int | tuple[int, int]) -> tuple[int, int]:

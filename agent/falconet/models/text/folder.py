@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from falconet.models.card import _json as read_json
+from falconet.models.sidecars import read_json
 
 # These number their positions from 2, after that of their padding token.
 _LATE_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")

@@ -1,0 +1,86 @@
+"""The `after` key: which model runs on whose detections."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Annotated, Protocol
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
+from pydantic_core import InitErrorDetails
+
+from falconet.config.scene import DAY, model_name
+from falconet.config.section import Section
+from falconet.config.values import Several, number
+from falconet.models.families import FAMILIES
+
+MAX_DEPTH = 6
+MAX_CROPS = 256
+
+Fault = tuple[tuple[str, ...], str]
+
+
+class AfterConfig(Section):
+    model: Annotated[str, AfterValidator(model_name)]
+    labels: Several[Annotated[str, Field(max_length=256)]] | None = Field(
+        None, min_length=1, max_length=1000
+    )
+    max_crops: int = Field(32, ge=1, le=MAX_CROPS)
+    refresh: float = number(default=10.0, ge=0, le=DAY)
+
+
+After = Annotated[
+    AfterConfig | None, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)
+]
+
+
+class Staged(Protocol):
+    @property
+    def family(self) -> str | None: ...
+    @property
+    def after(self) -> AfterConfig | None: ...
+
+
+def takes_text(model: Staged) -> bool:
+    """As far as the config tells: a family that is left out or added shows only at load."""
+    family = FAMILIES.get(model.family or "")
+    return family is not None and "picture" not in family.takes
+
+
+def chain(name: str, models: Mapping[str, Staged]) -> list[str]:
+    """From this model back to the first stage, or to where a circle closes."""
+    names = [name]
+    while (after := models[names[-1]].after) and names[-1] not in names[:-1]:
+        names.append(after.model)
+    return names
+
+
+def stage_faults(models: Mapping[str, Staged]) -> Iterator[Fault]:
+    for name, model in models.items():
+        names, key = chain(name, models), (name, "after")
+        if model.after is None or names[-1] in names[1:-1]:  # a circle is its members' fault
+            continue
+        first = FAMILIES.get(models[names[-1]].family or "")
+        if names[-1] == name:
+            yield key, f"goes round in a circle: {' after '.join(names)}"
+        elif len(names) > MAX_DEPTH:
+            yield key, f"makes a chain of {len(names)} models; the limit is {MAX_DEPTH}"
+        elif takes_text(model):
+            yield key, f"is for models of pictures, and the family {model.family} takes text"
+        elif len(names) == 2 and first and first.kind != "detections":
+            yield key, f"needs detections to crop, and {names[1]} gives {first.kind}"
+
+
+def camera_faults(listed: Sequence[str], models: Mapping[str, Staged]) -> Iterator[str]:
+    for name in listed:
+        if takes_text(models[name]):
+            yield f"{name} takes text, not pictures"
+        elif (first := chain(name, models)[-1]) not in listed:
+            yield f"{name} runs on what {first} finds; list {first}, and {name} follows by itself"
+
+
+def refuse(faults: Sequence[Fault]) -> None:
+    """From a validator, so that each fault gets the line of its own key."""
+    details = [
+        InitErrorDetails(type="value_error", loc=key, input=None, ctx={"error": ValueError(text)})
+        for key, text in faults
+    ]
+    if details:
+        raise ValidationError.from_exception_data("config", details)

@@ -1,0 +1,19 @@
+"""For a family of your own, added through the entry-point group `falconet.families`."""
+
+from falconet.errors import SubjectError, UnusableModelError
+from falconet.models.families.base import Family, Fit, Outputs, PictureFamily, Probe, Settings
+from falconet.models.subject import Feed, Region, View
+
+__all__ = [
+    "Family",
+    "Feed",
+    "Fit",
+    "Outputs",
+    "PictureFamily",
+    "Probe",
+    "Region",
+    "Settings",
+    "SubjectError",
+    "UnusableModelError",
+    "View",
+]

@@ -1,0 +1,51 @@
+"""A picture as a vector of unit length, so that a dot product is a cosine similarity."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from falconet.models.families.base import Fit, Outputs, Probe, Shapes
+from falconet.models.families.classifier import WholePicture
+from falconet.models.subject import View
+
+MAX_DIMENSIONS = 16384
+# transformers' names, the best first: CLIP's projection, then the first token of a ViT. A ViT's
+# `pooler_output` comes last, as a classifier's checkpoint holds no weights for that layer.
+_NAMES = ("image_embeds", "last_hidden_state", "pooler_output")
+
+
+def _output(shapes: Shapes) -> str | None:
+    def is_vector(name: str) -> bool:
+        match shapes[name]:
+            case (1, length, *ones) if math.prod(ones) == 1:
+                return 1 < length <= MAX_DIMENSIONS
+            case (1, _, length):
+                return name in _NAMES and 1 < length <= MAX_DIMENSIONS
+        return False
+
+    vectors = [name for name in shapes if is_vector(name)]
+    return next((n for n in _NAMES if n in vectors), vectors[0] if len(vectors) == 1 else None)
+
+
+class Embedding(WholePicture):
+    kind = "embedding"
+    expects = f"one output [1,dimensions], or one named {' or '.join(_NAMES)}"
+
+    @classmethod
+    def fit(cls, probe: Probe) -> Fit:
+        name = _output(probe.shapes)
+        if name is None:
+            return Fit.NO
+        if name == "image_embeds" and probe.card.model_type in ("dinov2", "vit"):
+            return Fit.DECLARED  # as falconet converts them
+        # Otherwise a model with one vector for its only output is taken for a classifier.
+        return Fit.SHAPES if name in _NAMES and "logits" not in probe.shapes else Fit.IF_NAMED
+
+    def read(self, outputs: Outputs, view: View) -> dict[str, Any]:
+        values = outputs[_output(self.probe.shapes) or ""][0].astype(float)
+        vector = values[0] if values.ndim == 2 and values.shape[1] > 1 else values.ravel()
+        length = np.linalg.norm(vector)
+        if not np.isfinite(length):
+            return {"embedding": []}
+        return {"embedding": (vector / (length or 1)).round(6).tolist()}

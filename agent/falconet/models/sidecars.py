@@ -1,0 +1,53 @@
+"""Reading the small files that lie beside a model, within limits."""
+
+from pathlib import Path
+from typing import TypeVar
+
+import yaml
+from pydantic import BaseModel, ValidationError
+
+from falconet.errors import UnusableModelError
+
+MAX_FILE_BYTES = 16 << 20
+MAX_PARSED_CHARACTERS = 1 << 20  # of YAML or Python, whose parsers need seconds for each MiB
+
+_Json = TypeVar("_Json", bound=BaseModel)
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.exists() and not path.is_file():
+            raise UnusableModelError(f"{path} is not a regular file")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise UnusableModelError(f"{path} is over the limit of {MAX_FILE_BYTES >> 20} MiB")
+        text = path.read_text("utf-8-sig")
+    except OSError as error:
+        raise UnusableModelError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:  # UTF-16 without a mark passes for UTF-8
+        raise UnusableModelError(f"{path} is not UTF-8 text; save it as that")
+    return text
+
+
+def read_json(path: Path, shape: type[_Json]) -> _Json | None:
+    if not path.is_file():
+        return None
+    try:
+        return shape.model_validate_json(read_text(path))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(str(part) for part in fault["loc"][:1])
+        raise UnusableModelError(f"{path}: {where and where + ': '}{fault['msg']}") from None
+
+
+def read_yaml(path: Path) -> object:
+    text = read_text(path)
+    if len(text) > MAX_PARSED_CHARACTERS:
+        raise UnusableModelError(f"{path} is over the limit of {MAX_PARSED_CHARACTERS} characters")
+    try:
+        return yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}," if mark else ""
+        raise UnusableModelError(f"{path}{where} is not valid YAML") from None
