@@ -1,0 +1,50 @@
+"""A config's models, running in this process, for cascades and tiles without the service."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+from falconet.config.load import load
+from falconet.inference.cascade import Cascade
+from falconet.inference.runner import Runner, open_box
+from falconet.inference.scheduler import Share
+from falconet.tasks import background
+from rig.agents import write_config
+
+SHARE = Share("cam")
+
+
+class Models:
+    def __init__(self, config):
+        self.config = config
+        self.box = open_box(config)
+        self.runners = {
+            name: Runner(name, model, config.agent.state_dir, self.box, lambda _: None)
+            for name, model in config.models.items()
+        }
+
+    def cascade(self, model, lossless=False):
+        return Cascade(self.config, model, self.runners, SHARE, lossless)
+
+    async def answer(self, model, frame):
+        """The fields of a first stage, with those of all later ones."""
+        runner = self.runners[model]
+        first = await runner.predict(await runner.turn(SHARE), frame)
+        return await self.cascade(model, lossless=True).extend(frame, first.fields, 0, 0)
+
+    async def until(self, condition):
+        async with asyncio.timeout(120):  # it only ends a test that has failed
+            while not condition():  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+
+    async def ready(self, *names):
+        await self.until(lambda: all(self.runners[name].serving for name in names))
+
+
+@asynccontextmanager
+async def running(folder, models, idle=(), patient=False):
+    """`models` is that section of a config. Those in `idle` are never started."""
+    plain = {"backend": "onnxruntime", "devices": ["cpu"]}
+    live = Models(load(write_config(folder, {n: plain | m for n, m in models.items()}, {})))
+    lives = [runner.run(patient) for name, runner in live.runners.items() if name not in idle]
+    async with background(live.box.inventory.run(), *lives):
+        yield live
