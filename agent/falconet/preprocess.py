@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from falconet import _core
 from falconet._core import Placement
 
-__all__ = ["Frame", "Placement", "Preprocessor", "crop_size", "nms", "simd_target"]
+__all__ = ["Frame", "Placement", "Preprocessor", "best_classes", "crop_size", "nms", "simd_target"]
 
 Plane: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Literal["bt601", "bt709", "bt2020"]
@@ -219,6 +219,16 @@ def nms(
     finite drops its candidate.
     """
     return _core.nms(boxes, scores, iou, classes, limit)
+
+
+def best_classes(
+    scores: ArrayLike, width: int, height: int, layout: Literal["nchw", "nhwc"] = "nchw"
+) -> NDArray[np.int32]:
+    """The best class at each pixel, had the scores been resized bilinearly to this size.
+
+    They are (classes, h, w), or (h, w, classes) for "nhwc". Ties go to the lower class.
+    """
+    return _core.best_classes(scores, width, height, layout)
 
 
 def simd_target() -> str:

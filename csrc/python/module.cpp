@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "falconet/classes.hpp"
 #include "falconet/nms.hpp"
 #include "falconet/preprocess.hpp"
 #include "falconet/simd.hpp"
@@ -115,6 +116,10 @@ Crop as_crop(const py::handle& value) {
     fail("crop: found {!r:.80}, expected x1, y1, x2, y2 or four corners", value);
   }
   return {{}, Quad{{{at[0], at[1]}, {at[2], at[3]}, {at[4], at[5]}, {at[6], at[7]}}}};
+}
+
+Layout as_layout(const py::handle& value) {
+  return choose<Layout>("layout", value, {{"nchw", Layout::kNchw}, {"nhwc", Layout::kNhwc}});
 }
 
 std::array<double, 3> per_channel(const char* name, const py::handle& value, Order order) {
@@ -227,8 +232,7 @@ Preprocessor make_preprocessor(const py::kwargs& given) {
   options.order =
       choose<Order>("order", given["order"],
                     {{"rgb", Order::kRgb}, {"bgr", Order::kBgr}, {"gray", Order::kGray}});
-  options.layout =
-      choose<Layout>("layout", given["layout"], {{"nchw", Layout::kNchw}, {"nhwc", Layout::kNhwc}});
+  options.layout = as_layout(given["layout"]);
   options.dtype = choose<DType>(
       "dtype", given["dtype"],
       {{"float32", DType::kFloat32}, {"float16", DType::kFloat16}, {"uint8", DType::kUint8}});
@@ -342,6 +346,29 @@ py::array_t<std::int64_t> suppress(const py::object& given_boxes, const py::obje
   return py::array_t<std::int64_t>(static_cast<py::ssize_t>(kept.size()), kept.data());
 }
 
+// Masks
+
+py::array_t<std::int32_t> classify(const py::object& given, const py::object& given_width,
+                                   const py::object& given_height, const py::object& layout) {
+  const auto array = as_numbers<float>("scores", given);
+  if (array.ndim() != 3 || array.size() == 0 || array.size() > std::numeric_limits<int>::max()) {
+    fail("scores: found shape {}, expected three dimensions and 1 to 2^31 values",
+         as_tuple(shape_of(array)));
+  }
+  const auto side = [&](int axis) { return static_cast<int>(array.shape(axis)); };
+  const Scores scores = as_layout(layout) == Layout::kNchw
+                            ? Scores{array.data(), side(0), side(2), side(1), Layout::kNchw}
+                            : Scores{array.data(), side(2), side(1), side(0), Layout::kNhwc};
+  const int width = as_int("width", given_width);
+  const int height = as_int("height", given_height);
+  std::vector<std::int32_t> found;
+  {
+    const py::gil_scoped_release released;
+    found = best_classes(scores, width, height);
+  }
+  return py::array_t<std::int32_t>(Shape{height, width}, found.data());
+}
+
 void define(py::module_& module) {
   py::class_<HeldFrame>(module, "Frame")
       .def(py::init(&make_frame))
@@ -373,6 +400,7 @@ void define(py::module_& module) {
       .def("placement", &place);
 
   module.def("crop_size", &size_of);
+  module.def("best_classes", &classify);
   module.def("nms", &suppress);
   module.def("simd_target", &simd_target);
   module.def("simd_targets", &simd_targets);
