@@ -46,6 +46,17 @@ def encode(grid: Grid, box: ArrayLike) -> Mask:
     }
 
 
+def trimmed(grid: Grid, box: ArrayLike) -> tuple[Grid, NDArray[np.float64]]:
+    """The smallest part of a grid that holds all its set cells, and that part's box."""
+    rows, columns = np.flatnonzero(grid.any(axis=1)), np.flatnonzero(grid.any(axis=0))
+    low, high = np.asarray(box, float).reshape(2, 2)
+    if not rows.size:
+        return grid, np.concatenate([low, high])
+    edges = np.array([[columns[0], rows[0]], [columns[-1] + 1, rows[-1] + 1]])
+    part = grid[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
+    return part, (low + edges * (high - low) / grid.shape[::-1]).ravel()
+
+
 def decode(mask: Mapping[str, Any]) -> Grid:
     """The grid, at its own resolution."""
     rows, columns = mask["size"]
