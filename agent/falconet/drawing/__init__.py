@@ -1,0 +1,124 @@
+"""A result drawn on its frame, as a JPEG. OpenCV is large, so it is imported at the first call."""
+
+from base64 import b64decode
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from falconet.models import masks
+from falconet.preprocess import Frame
+
+if TYPE_CHECKING:
+    from falconet.drawing.sketch import Caption, Colour, Sketch
+
+Fields = Mapping[str, Any]
+Shapes = Mapping[str, ArrayLike]
+
+MAX_SIDE = 4096
+LEAST_KEYPOINT_SCORE = 0.5
+# Blue, green, red. All are light enough for black lettering.
+WHITE = (255, 255, 255)
+PALETTE = (
+    *((80, 220, 80), (255, 180, 70), (60, 170, 255), (230, 130, 255), (70, 235, 245)),
+    *((220, 230, 60), (125, 125, 255), (255, 150, 170), (150, 255, 195), (170, 195, 225)),
+)
+# COCO's 17 keypoints, joined: the face, from wrist to wrist, and from each shoulder to its ankle.
+COCO_KEYPOINTS = 17
+LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (5, 11, 13, 15), (6, 12, 14, 16), (11, 12))
+
+
+def draw(
+    frame: Frame,
+    *results: Fields,
+    longest: int | None = None,
+    zones: Shapes | None = None,
+    lines: Shapes | None = None,
+    quality: int = 85,
+) -> bytes:
+    """`zones` and `lines` are points by name, in fractions of the frame.
+
+    The picture is scaled down to `longest` pixels, and never up. Fields that it does not know are
+    left out. It blocks, so call it off the event loop.
+    """
+    from falconet.drawing.sketch import Sketch
+
+    if longest is not None and longest < 1:
+        raise ValueError(f"longest: found {longest}, expected 1 or more")
+    sketch = Sketch(frame, min(longest or MAX_SIDE, MAX_SIDE))
+    for shapes, closed in (zones, True), (lines, False):
+        for name, fractions in (shapes or {}).items():
+            points = np.multiply(fractions, (frame.width, frame.height))
+            sketch.outline(points, WHITE, closed)
+            sketch.caption([(name, WHITE)], points[0])
+    for result in results:
+        _shapes(sketch, result)
+    sketch.caption([caption for result in results for caption in _captions(result)], (0, 0))
+    return sketch.jpeg(quality)
+
+
+def _shapes(sketch: "Sketch", fields: Fields) -> None:
+    for segment in fields.get("segments", ()):
+        if segment["label"].casefold() != "background":
+            sketch.tint(masks.decode(segment["mask"]), segment["mask"]["box"], _colour(segment))
+    if matte := fields.get("matte"):
+        sketch.fade_around(b64decode(matte["alpha"]), matte["mask"]["box"])
+    for detection in fields.get("detections", ()):
+        _detection(sketch, detection)
+    for answer in fields.get("answers", {}).values():
+        _shapes(sketch, answer)
+
+
+def _detection(sketch: "Sketch", detection: Fields) -> None:
+    colour = _colour(detection)
+    if mask := detection.get("mask"):
+        sketch.tint(masks.decode(mask), mask["box"], colour)
+    x1, y1, x2, y2 = detection["box"]
+    corners = detection.get("quad") or [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
+    sketch.outline(corners, colour, closed=True)
+    sketch.dots(detection.get("landmarks", ()), colour)
+    keypoints = detection.get("keypoints", ())
+    seen = {n: (x, y) for n, (x, y, score) in enumerate(keypoints) if score >= LEAST_KEYPOINT_SCORE}
+    for limb in LIMBS if len(keypoints) == COCO_KEYPOINTS else ():
+        for start, end in pairwise(limb):
+            if start in seen and end in seen:
+                sketch.outline([seen[start], seen[end]], colour, closed=False)
+    sketch.dots(list(seen.values()), WHITE)
+    _shapes(sketch, {"answers": detection.get("answers", {})})
+    track = detection.get("track_id")
+    title = _scored(detection) if track is None else f"#{track} {_scored(detection)}"
+    sketch.caption([(title, colour), *_answers(detection)], min(corners, key=sum))
+
+
+def _captions(fields: Fields, most_classes: int = 5) -> Iterator["Caption"]:
+    """The words of a result that belong to no box of its own."""
+    for found in fields.get("classes", ())[:most_classes]:
+        yield _scored(found), WHITE
+    for segment in fields.get("segments", ()):
+        if segment["label"].casefold() != "background":
+            yield f"{segment['label']} {segment['area']:.0%}", _colour(segment)
+    if fields.get("angle"):
+        yield f"turned {fields['angle']}", WHITE
+    if fields.get("text"):
+        yield fields["text"], WHITE
+    yield from _answers(fields)
+
+
+def _answers(fields: Fields) -> Iterator["Caption"]:
+    for answer in fields.get("answers", {}).values():
+        yield from _captions(answer, most_classes=1)
+
+
+def _scored(found: Fields) -> str:
+    score = found.get("score")
+    return str(found["label"]) if score is None else f"{found['label']} {score:.2f}"
+
+
+def _colour(found: Fields) -> "Colour":
+    """A track keeps its colour, and otherwise a class does."""
+    number = found.get("track_id")
+    if number is None:
+        number = found.get("class_id", 0)
+    return PALETTE[int(number) % len(PALETTE)]
