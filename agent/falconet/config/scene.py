@@ -51,7 +51,7 @@ class TrackConfig(Section):
 
 
 class FilterConfig(Section):
-    labels: Several[Annotated[str, Field(max_length=256)]] | None = Field(
+    labels: Several[Annotated[str, Field(min_length=1, max_length=256)]] | None = Field(
         None, min_length=1, max_length=100
     )
     models: Several[Annotated[str, AfterValidator(model_name)]] | None = Field(

@@ -1,0 +1,25 @@
+"""How far, and for how long, a track must be somewhere before that is believed."""
+
+from dataclasses import dataclass
+
+from falconet.scene.track import Track
+
+MARGIN = 0.2  # in sizes of the box: about 20 cm for a person, and three times a detector's error
+_ROUNDING = 1e-6
+
+
+def margin(track: Track) -> float:
+    return MARGIN * track.motion.size
+
+
+@dataclass
+class Evidence:
+    """Time in which a track was really seen. A gap between two blips adds nothing."""
+
+    since: float
+    seconds: float = 0.0
+
+    def add(self, step: float, needed: float, sure: bool = False) -> bool:
+        """Whether it is enough. However slow the camera, one sighting is not, unless `sure`."""
+        self.seconds += step if sure else min(step, needed / 2)
+        return self.seconds >= needed - _ROUNDING

@@ -1,0 +1,108 @@
+"""Where a box is heading, and how well a new box fits that.
+
+A Kalman filter in continuous time: the centre keeps its velocity, and the logarithms of width and
+height wander. Errors are in proportion to the box, so near and far objects share the constants.
+Boxes are compared by likelihood, not by overlap: at one frame a second a walker's boxes do not
+overlap at all, and after an occlusion the filter knows how far it may be wrong.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Box = tuple[float, float, float, float]
+Array = NDArray[np.float64]
+
+# Standard deviations. A length is in sizes: the square root of the box's area. The detector's
+# errors are those of Faster R-CNN on the TUD sequences of MOT15.
+CENTRE_ERROR = 0.06  # of a detector
+SIDE_ERROR = 0.09  # of a detector, as a fraction of the height
+WIDTH_SLACK = 2.0  # widths err and change this much more: limbs swing, and things turn
+FIRST_SPEED = 1.5  # in a second; a walker's pace
+SPEED_DRIFT = 0.25  # after one second
+SIDE_DRIFT = 0.2  # after one second
+# Student's t with this many degrees of freedom: a half-hidden object's box errs far more often
+# than a normal distribution allows.
+TAILS = 6.0
+WIDEST_SEARCH = 1.5  # a wider one would explain nothing well, not even a box that has not moved
+LONGEST_GUESS = 3.0  # seconds; a velocity says nothing about what comes later
+
+
+def measure(box: Box) -> Box:
+    """The centre, and the logarithms of the sides."""
+    x1, y1, x2, y2 = box
+    return (x1 + x2) / 2, (y1 + y2) / 2, math.log(x2 - x1), math.log(y2 - y1)
+
+
+class Motion:
+    def __init__(self, box: Box) -> None:
+        self._x, self._y, self._log_width, self._log_height = measure(box)
+        self._vx = self._vy = 0.0
+        # The axes are independent and alike, so they share one covariance.
+        self._place, self._both, self._speed = CENTRE_ERROR**2, 0.0, FIRST_SPEED**2
+        self._side = SIDE_ERROR**2
+
+    @property
+    def size(self) -> float:
+        return math.exp((self._log_width + self._log_height) / 2)
+
+    @property
+    def centre(self) -> tuple[float, float]:
+        return self._x, self._y
+
+    def expect(self, seconds: float) -> tuple[float, ...]:
+        """The measurement after this long, the box's size, and the two variances of the error."""
+        x, y, place, _, _, side = self._after(seconds)
+        place = min(place + CENTRE_ERROR**2, WIDEST_SEARCH**2)
+        sides = self._log_width, self._log_height
+        return x, y, *sides, self.size, place, side + SIDE_ERROR**2
+
+    def correct(self, box: Box, seconds: float) -> None:
+        x, y, place, both, speed, side = self._after(seconds)
+        seen_x, seen_y, log_width, log_height = measure(box)
+        wider, taller = log_width - self._log_width, log_height - self._log_height
+        # A box of quite another shape is of a part, or of two objects, and is believed less.
+        blur = 1 + ((wider / WIDTH_SLACK) ** 2 + taller**2) / (side + SIDE_ERROR**2)
+        total = place + blur * CENTRE_ERROR**2
+        gain, speed_gain = place / total, both / total
+        side_gain = side / (side + blur * SIDE_ERROR**2)
+        self._x, self._y = x + gain * (seen_x - x), y + gain * (seen_y - y)
+        self._vx += speed_gain * (seen_x - x)
+        self._vy += speed_gain * (seen_y - y)
+        self._log_width += side_gain * wider
+        self._log_height += side_gain * taller
+        self._place, self._both = place * (1 - gain), both * (1 - gain)
+        self._speed, self._side = speed - speed_gain * both, side * (1 - side_gain)
+
+    def _after(self, seconds: float) -> tuple[float, ...]:
+        t, drift = min(seconds, LONGEST_GUESS), SPEED_DRIFT**2
+        return (
+            self._x + self._vx * t,
+            self._y + self._vy * t,
+            self._place + 2 * t * self._both + t**2 * self._speed + drift * t**3 / 3,
+            self._both + t * self._speed + drift * t**2 / 2,
+            self._speed + drift * t,
+            self._side + SIDE_DRIFT**2 * t,
+        )
+
+
+def surprise(expected: Sequence[Sequence[float]], boxes: Sequence[Box]) -> Array:
+    """The negative log-likelihood, less a constant, of each box (column) for each track (row)."""
+    rows = np.array(expected)
+    size, place, side = rows[:, 4:5], rows[:, 5:6], rows[:, 6:7]
+    errors = (rows[:, None, :4] - np.array([measure(box) for box in boxes])) ** 2
+    distance = (errors[..., 0] + errors[..., 1]) / (place * size**2)
+    distance += (errors[..., 2] / WIDTH_SLACK**2 + errors[..., 3]) / side
+    result: Array = (TAILS + 4) / 2 * np.log1p(distance / TAILS) + np.log(place * side)
+    return result
+
+
+def overlaps(some: Sequence[Box], others: Sequence[Box]) -> Array:
+    """Intersection over union, of each with each."""
+    a, b = np.array(some)[:, None], np.array(others)[None]
+    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0)
+    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
+    result: Array = shared.prod(-1) / (areas - shared.prod(-1))
+    return result

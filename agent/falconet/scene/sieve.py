@@ -1,0 +1,42 @@
+"""Drops the detections that a camera's filters and masks rule out."""
+
+from falconet.config.schema import CameraConfig
+from falconet.scene.events import Detection, Result
+from falconet.scene.motion import Box
+from falconet.scene.regions import Filter, anchor_of, area_of, distance_outside
+
+
+def box_of(detection: Detection, result: Result) -> Box:
+    """In heights of the frame, and at least a pixel each way: clipping may leave a box no area."""
+    x1, y1, x2, y2 = detection["box"]
+    unit = result.height
+    return x1 / unit, y1 / unit, max(x2, x1 + 1) / unit, max(y2, y1 + 1) / unit
+
+
+class Sieve:
+    def __init__(self, config: CameraConfig) -> None:
+        self._filters = [Filter(entry) for entry in config.filters]
+        self._masks = [(mask, Filter(mask)) for mask in config.masks.values()]
+
+    def sift(self, result: Result) -> list[Detection]:
+        kept = [
+            found
+            for found in result.detections
+            if not self._filters or any(_takes(each, found, result) for each in self._filters)
+        ]
+        for mask, subject in self._masks:
+            if not kept:
+                break
+            anchors = [anchor_of(box_of(d, result), mask.anchor, result.aspect) for d in kept]
+            distances = distance_outside(mask.points, anchors, result.aspect)
+            kept = [
+                found
+                for found, distance in zip(kept, distances, strict=True)
+                if distance or not _takes(subject, found, result)
+            ]
+        return kept
+
+
+def _takes(rule: Filter, found: Detection, result: Result) -> bool:
+    area = area_of(box_of(found, result), result.aspect)
+    return rule.takes(result.model, found["label"], found["score"], area)

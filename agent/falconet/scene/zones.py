@@ -1,0 +1,93 @@
+"""When a track has entered a zone, dwells in it, and has left.
+
+Two things keep it calm. A change must be seen for a while. And a track leaves only when it is well
+outside, so somebody who stands on the edge enters once.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from falconet.config.scene import ZoneConfig
+from falconet.scene.events import Event, Result, event
+from falconet.scene.evidence import Evidence, margin
+from falconet.scene.regions import Filter, anchor_of, area_of, distance_outside
+from falconet.scene.track import Track
+
+
+@dataclass
+class _Visit:
+    key: str
+    label: str
+    """The track's may change; a visit's does not, so that a subscriber's counts add up."""
+    began: float
+    last_inside: float
+    dwells: bool = False
+
+
+class Zone:
+    def __init__(self, camera: str, name: str, config: ZoneConfig) -> None:
+        self.name = name
+        self.config = config
+        self._camera = camera
+        self._filter = Filter(config)
+        self._visits: dict[Track, _Visit] = {}
+        self._changing: dict[Track, Evidence] = {}
+
+    def count(self) -> Counter[str]:
+        return Counter(visit.label for visit in self._visits.values())
+
+    def see(self, tracks: Sequence[Track], result: Result, step: float) -> Iterator[Event]:
+        """`tracks` are those seen in this result, which came `step` seconds after the last."""
+        tracks = [
+            t for t in tracks if t in self._visits or self._filter.covers(result.model, t.label)
+        ]
+        if not tracks:
+            return
+        anchors = [anchor_of(t.last.box, self.config.anchor, result.aspect) for t in tracks]
+        distances = distance_outside(self.config.points, anchors, result.aspect).tolist()
+        for track, distance in zip(tracks, distances, strict=True):
+            if track in self._visits:
+                yield from self._stay(track, distance, result, step)
+            elif distance:
+                self._changing.pop(track, None)
+            else:
+                yield from self._arrive(track, result, step)
+
+    def end(self, track: Track, result: Result, reason: str) -> Iterator[Event]:
+        self._changing.pop(track, None)
+        if visit := self._visits.get(track):
+            duration = round(visit.last_inside - visit.began, 3)
+            yield self._event("left", track, result, reason=reason, duration=duration)
+            del self._visits[track]
+
+    def _arrive(self, track: Track, result: Result, step: float) -> Iterator[Event]:
+        """Score and size decide only the entry, so that their flicker ends no visit."""
+        area = area_of(track.last.box, result.aspect)
+        if not self._filter.takes(result.model, track.label, track.last.score, area):
+            return
+        evidence = self._changing.setdefault(track, Evidence(result.moment))
+        if evidence.add(step, self.config.enter_after) and track.id is not None:
+            del self._changing[track]
+            key = f"{self._camera}/{self.name}/{track.id}/{result.frame}"
+            self._visits[track] = _Visit(key, track.label, evidence.since, result.moment)
+            yield self._event("entered", track, result)
+
+    def _stay(self, track: Track, distance: float, result: Result, step: float) -> Iterator[Event]:
+        visit = self._visits[track]
+        if distance > margin(track):
+            evidence = self._changing.setdefault(track, Evidence(result.moment))
+            if evidence.add(step, self.config.leave_after):
+                yield from self.end(track, result, "moved")
+            return
+        self._changing.pop(track, None)
+        visit.last_inside = result.moment
+        duration = round(result.moment - visit.began, 3)
+        if not visit.dwells and 0 < self.config.dwell_after <= duration:
+            visit.dwells = True
+            yield self._event("dwelling", track, result, duration=duration)
+
+    def _event(self, kind: str, track: Track, result: Result, **more: object) -> Event:
+        visit = self._visits[track]
+        fields = event(kind, result, track, zone=self.name, visit=visit.key, **more)
+        return fields | {"label": visit.label}

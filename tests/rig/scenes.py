@@ -1,0 +1,60 @@
+"""A camera's scene, fed with made-up detections."""
+
+import itertools
+
+from falconet.config.schema import CameraConfig
+from falconet.config.values import Context
+from falconet.scene.events import Result
+from falconet.scene.scene import Scene
+from rig import ROOT
+
+WIDTH, HEIGHT = 1000, 500
+MIDDLE = [[0.4, 0.2], [0.6, 0.2], [0.6, 1], [0.4, 1]]
+UPWARDS = [[0.5, 0.9], [0.5, 0.5]]
+
+
+def thing(x, y=400, label="person", score=0.9, size=(40, 100)):
+    """A detection that stands at x, y."""
+    box = [x - size[0] / 2, y - size[1], x + size[0] / 2, y]
+    return {"label": label, "class_id": 0, "score": score, "box": box}
+
+
+def shaken(found, chance, pixels):
+    x1, y1, x2, y2 = (edge + chance.gauss(0, pixels) for edge in found["box"])
+    return found | {"box": [min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)]}
+
+
+class Film:
+    def __init__(self, fps=10, ids=None, earlier=None, **keys):
+        context = Context(ROOT, ["m", "other"])
+        config = CameraConfig.model_validate({"url": "clip.mp4", **keys}, context=context)
+        self.scene = Scene("yard", config, ids or itertools.count(1), earlier)
+        self.fps = fps
+        self.now = 0.0
+        self.frame = 0
+        self.events = []
+        self.ids = set()
+
+    def show(self, *detections, model="m", size=(WIDTH, HEIGHT)):
+        time = "2026-01-01T10:00:00.000Z"
+        outcome = self.scene.update(Result(model, self.now, time, self.frame, *size, detections))
+        self.now += 1 / self.fps
+        self.frame += 1
+        self.events += outcome.events
+        self.ids |= {found.get("track_id") for found in outcome.detections} - {None}
+        return outcome
+
+    def play(self, seconds, scenery=lambda _: []):
+        """`scenery` gives the detections for the seconds since this call."""
+        return [self.show(*scenery(n / self.fps)) for n in range(round(seconds * self.fps))]
+
+    def walk(self, *stops, speed=80, **looks):
+        for start, end in itertools.pairwise(complex(*stop) for stop in stops):
+            steps = max(1, round(abs(end - start) / speed * self.fps))
+            for step in range(1, steps + 1):
+                spot = start + (end - start) * step / steps
+                self.show(thing(spot.real, spot.imag, **looks))
+
+    @property
+    def story(self):
+        return [event.get("direction", event["type"]) for event in self.events]

@@ -1,0 +1,92 @@
+import random
+
+import pytest
+
+from rig.scenes import UPWARDS, Film, shaken, thing
+
+
+def watch(fps=10, points=UPWARDS, earlier=None, **keys):
+    return Film(fps, earlier=earlier, lines={"gate": {"points": points, **keys}})
+
+
+@pytest.mark.parametrize("fps", [1, 5, 30])
+def test_there_and_back(fps):
+    film = watch(fps)
+    film.walk((300, 400), (660, 400))
+    film.play(2, lambda _: [thing(660)])
+    film.walk((660, 400), (300, 400))
+    assert [(e["type"], e["line"], e["direction"]) for e in film.events] == [
+        ("crossed", "gate", "in"),
+        ("crossed", "gate", "out"),
+    ]
+    one = {"total": 1, "labels": {"person": 1}}
+    assert film.scene.occupancy == {"zones": {}, "lines": {"gate": {"in": one, "out": one}}}
+
+
+@pytest.mark.parametrize(
+    ("points", "stops", "story"),
+    [
+        ([[0.2, 0.6], [0.8, 0.6]], [(500, 200), (500, 400)], ["in"]),
+        ([[0.8, 0.6], [0.2, 0.6]], [(500, 200), (500, 400)], ["out"]),
+        ([[0, 0.98], [1, 0.98]], [(500, 400), (500, 500), (540, 500)], ["in"]),
+        (UPWARDS, [(400, 200), (600, 200)], []),  # past its end
+        (UPWARDS, [(400, 200), (600, 200), (600, 400), (400, 400)], ["out"]),
+        (UPWARDS, [(400, 400), (505, 400), (400, 400)], []),  # a toe over it
+    ],
+)
+def test_paths(points, stops, story):
+    film = watch(points=points)
+    film.walk(*stops, speed=40)
+    film.play(3)
+    assert (film.story, film.ids) == (story, {1})
+
+
+@pytest.mark.parametrize("fps", [1, 5, 30])
+def test_standing_on_the_line_on_the_way_over_is_one_crossing(fps):
+    film, chance = watch(fps), random.Random(fps)
+    film.walk((300, 400), (500, 400))
+    film.play(40, lambda _: [shaken(thing(500), chance, 5)])
+    assert film.story == []
+    film.walk((500, 400), (700, 400))
+    assert film.story == ["in"]
+
+
+def test_legs_that_are_hidden_for_a_frame_cross_nothing():
+    film = watch(points=[[0, 0.76], [1, 0.76]])
+    for found in ([thing(500)] * 5 + [thing(500, 360, size=(40, 60))]) * 5 + [thing(500)]:
+        film.show(found)
+    assert (film.story, film.ids) == ([], {1})
+
+
+def test_one_sighting_beyond_it_counts_when_the_track_ends():
+    film = watch(1)
+    film.play(3, lambda t: [thing(400 + 60 * t)])
+    assert film.story == []
+    film.play(4)
+    assert film.story == ["in"]
+
+
+@pytest.mark.parametrize("fps", [2, 5, 30])
+def test_fast_cars_are_each_counted(fps):
+    film = watch(fps, labels="car")
+    spots = lambda t: [(t - start) * 350 for start in range(0, 15, 3)]  # noqa: E731
+    film.play(
+        16, lambda t: [thing(x, label="car", size=(120, 60)) for x in spots(t) if 0 < x < 1000]
+    )
+    assert film.story == ["in"] * 5
+
+
+@pytest.mark.parametrize("keys", [{"labels": "car"}, {"min_score": 0.95}, {"min_area": 0.1}])
+def test_filters(keys):
+    film = watch(**keys)
+    film.walk((400, 400), (600, 400))
+    assert film.story == []
+
+
+def test_counts_go_on_through_a_close_and_into_a_new_config():
+    first = watch()
+    first.walk((400, 400), (600, 400))
+    first.scene.close("config")
+    second = watch(earlier=first.scene.occupancy)
+    second.walk((400, 400), (600, 400))
+    assert second.scene.occupancy["lines"]["gate"]["in"] == {"total": 2, "labels": {"person": 2}}

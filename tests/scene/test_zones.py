@@ -1,0 +1,177 @@
+import random
+
+import cv2
+import numpy as np
+import pytest
+
+from falconet.scene.events import left_for
+from falconet.scene.regions import distance_outside
+from rig.scenes import MIDDLE, Film, shaken, thing
+
+RATES = [1, 5, 30]
+
+
+def watch(fps=10, track=False, **keys):
+    return Film(fps, track=track, zones={"door": {"points": MIDDLE, **keys}})
+
+
+@pytest.mark.parametrize("fps", RATES)
+def test_a_walk_through(fps):
+    film = watch(fps)
+    film.walk((250, 400), (900, 400))
+    entered, left = film.events
+    assert (entered["type"], entered["zone"], entered["label"]) == ("entered", "door", "person")
+    assert (left["type"], left["reason"], left["visit"]) == ("left", "moved", entered["visit"])
+    assert 400 < entered["box"][0] + 20 < 600 < left["box"][0]
+    assert left["duration"] == pytest.approx(200 / 80, abs=0.3 + 1 / fps)
+
+
+def test_counts_are_given_only_when_they_change():
+    film = watch(labels=["Person", "dog"])
+    outcomes = film.play(5, lambda t: [thing(500)] * (t < 2) + [thing(450, label="cat")])
+    assert [o.occupancy["zones"]["door"] for o in outcomes if o.occupancy] == [
+        {"total": 1, "labels": {"Person": 1, "dog": 0}},
+        {"total": 0, "labels": {"Person": 0, "dog": 0}},
+    ]
+
+
+@pytest.mark.parametrize("fps", RATES)
+def test_standing_on_the_edge_is_one_visit(fps):
+    film, chance = watch(fps), random.Random(fps)
+    film.play(40, lambda _: [shaken(thing(400), chance, 4)])
+    assert film.story == ["entered", "dwelling"]
+
+
+@pytest.mark.parametrize("fps", RATES)
+def test_a_flickering_box_is_one_visit(fps):
+    film, chance = watch(fps, dwell_after=0), random.Random(fps)
+    film.play(30, lambda _: [thing(500)] * (chance.random() < 0.6))
+    assert film.story == ["entered"]
+
+
+@pytest.mark.parametrize("fps", RATES)
+def test_one_stray_box_is_no_visit(fps):
+    film = watch(fps)
+    film.show()
+    film.show(thing(500))
+    film.play(4)
+    assert film.story == []
+
+
+def test_a_parked_car_that_is_seldom_seen_soon_stops_coming_and_going():
+    film, chance = watch(2, dwell_after=0), random.Random(0)
+    for _ in range(60):
+        film.play(1.5, lambda _: [thing(500, label="car", size=(120, 60))])
+        film.play(chance.uniform(3, 20))
+    assert film.story.count("entered") <= 3
+    assert film.story[-1] == "entered"
+    film.play(62)
+    assert (film.story[-1], film.events[-1]["reason"]) == ("left", "lost")
+
+
+@pytest.mark.parametrize(
+    ("track", "story"),
+    [(True, ["entered"]), ({"still_lost_after": 0}, ["entered", "left", "entered"])],
+)
+def test_a_parked_car_outlasts_a_lorry_before_it(track, story):
+    film = watch(2, track, dwell_after=0)
+    film.play(150, lambda t: [] if 120 < t < 140 else [thing(500, label="car")])
+    assert film.story == story
+
+
+def test_dwelling_comes_once_a_visit():
+    film = watch(dwell_after=2)
+    for _ in range(2):
+        film.walk((700, 400), (500, 400))
+        film.play(5, lambda _: [thing(500)])
+        film.walk((500, 400), (800, 400))
+        film.walk((800, 400), (700, 400))
+    assert film.story == ["entered", "dwelling", "left"] * 2
+    assert film.events[1]["duration"] == pytest.approx(2, abs=0.11)
+    assert film.events[0]["visit"] != film.events[3]["visit"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "found", "enters"),
+    [
+        ({}, thing(500, 500), True),  # cut off by the frame, on the polygon's edge
+        ({}, thing(500, 120), True),
+        ({"anchor": "center"}, thing(500, 120), False),
+        ({"labels": "PERSON"}, thing(500), True),
+        ({"labels": "car"}, thing(500), False),
+        ({"models": "other"}, thing(500), False),
+        ({"min_score": 0.95}, thing(500), False),
+        ({"min_area": 0.007, "max_area": 0.009}, thing(500), True),
+        ({"min_area": 0.009}, thing(500), False),
+        ({"max_area": 0.007}, thing(500), False),
+        ({"enter_after": 2}, thing(500), False),
+    ],
+)
+def test_who_enters(keys, found, enters):
+    film = watch(**keys)
+    film.play(1, lambda _: [found])
+    assert film.story == ["entered"] * enters
+
+
+def test_a_falling_score_ends_no_visit():
+    film = watch(min_score=0.8)
+    film.play(6, lambda t: [thing(500, score=0.9 if t < 1 else 0.5)])
+    assert film.story == ["entered"]
+
+
+def test_when_results_stop_only_that_model_s_visits_end():
+    film = watch()
+    for model in ["m", "other"] * 5:
+        film.show(thing(500), model=model)
+    assert film.scene.tick(film.now + 5).events == []
+    film.now += 5
+    film.show(thing(500), model="other")
+    outcome = film.scene.tick(film.now + 6)
+    assert [(e["type"], e["model"], e["reason"]) for e in outcome.events] == [
+        ("left", "m", "stalled")
+    ]
+    assert outcome.occupancy["zones"]["door"]["total"] == 1
+
+
+def test_a_slow_model_has_not_stalled():
+    film = watch(0.05)
+    film.play(100, lambda _: [thing(500)])
+    assert film.scene.tick(film.now + 5).events == []
+    assert film.scene.occupancy["zones"]["door"]["total"] == 1
+
+
+def test_closing_and_restarting_give_the_same_left():
+    film = watch()
+    film.play(1, lambda _: [thing(500)])
+    (entered,), (left,) = film.events, film.scene.close("camera").events
+    stored = left_for(entered | {"seq": 5})
+    assert (left["reason"], stored["reason"], stored["duration"]) == ("camera", "restart", None)
+    assert stored.keys() == left.keys()
+    assert all(stored[key] == left[key] for key in ("type", "zone", "visit", "track_id", "label"))
+    assert film.scene.close("again").events == []
+
+
+def test_filters_and_masks_drop_detections_without_tracking():
+    film = Film(
+        filters=[{"labels": "person", "min_score": 0.7}, {"labels": "car"}],
+        masks={"poster": {"points": MIDDLE, "labels": "person"}},
+    )
+    kept = [thing(100), thing(500, label="car", score=0.3)]
+    assert (
+        film.show(thing(200, score=0.6), thing(500), *kept, thing(300, label="dog")).detections
+        == kept
+    )
+
+
+def test_distances_agree_with_opencv_on_concave_polygons():
+    chance = np.random.default_rng(0)
+    for _ in range(30):
+        spokes = np.exp(1j * np.sort(chance.uniform(0, 2 * np.pi, 9))) * chance.uniform(0.1, 0.5, 9)
+        polygon = np.c_[spokes.real, spokes.imag] + 0.5
+        points = chance.uniform(0, (2, 1), (40, 2))
+        points[:9, 1] = polygon[:, 1]  # level with a corner
+        contour = (polygon * (2, 1)).astype(np.float32)
+        expected = [
+            max(0, -cv2.pointPolygonTest(contour, point, True)) for point in points.tolist()
+        ]
+        assert distance_outside(polygon, points, 2) == pytest.approx(expected, abs=1e-5)
