@@ -54,7 +54,7 @@ class TextFamily(Family[str, Tokens]):
         self._tokenizer.enable_truncation(limit)
 
     def phrase(self, text: str) -> str:
-        """What the model is given for a text. It must end with as many characters as that has."""
+        """What the model is given for a text. It may add to its start, but not to its end."""
         return text
 
     def feed(self, subject: str) -> Tokens:

@@ -21,7 +21,7 @@ class TextEmbedding(TextFamily):
         name = _vectors_of(probe)
         if probe.shapes[name][:-1] not in ((1,), (1, probe.size[0])) or name == "logits":
             return Fit.NO
-        if "logits" in probe.shapes:
+        if "logits" in probe.shapes or (name not in VECTOR_NAMES and len(probe.shapes) > 1):
             return Fit.IF_NAMED
         return Fit.DECLARED if name in VECTOR_NAMES else fit_by_architecture(probe, "Model")
 
