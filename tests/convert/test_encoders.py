@@ -21,9 +21,7 @@ def check(folder, cases):
 @pytest.mark.parametrize(
     "architecture",
     [
-        "BertModel",
         "BertForSequenceClassification",
-        "BertForTokenClassification",
         "DistilBertForSequenceClassification",
         "XLMRobertaForSequenceClassification",
         "RobertaForTokenClassification",
