@@ -4,9 +4,12 @@ import asyncio
 from contextlib import asynccontextmanager
 
 from falconet.config.load import load
+from falconet.devices.inventory import Inventory
 from falconet.inference.cascade import Cascade
-from falconet.inference.runner import Runner, open_box
-from falconet.inference.scheduler import Share
+from falconet.inference.hosts import Hosts
+from falconet.inference.pool import Box
+from falconet.inference.runner import Runner
+from falconet.inference.scheduler import Scheduler, Share
 from falconet.tasks import background
 from rig.agents import write_config
 
@@ -16,7 +19,10 @@ SHARE = Share("cam")
 class Models:
     def __init__(self, config):
         self.config = config
-        self.box = open_box(config)
+        # Only the backends in use, as asking an SDK for its devices takes a second.
+        used = {model.backend for model in config.models.values()}
+        inventory = Inventory([driver for driver in config.all_drivers() if driver.name in used])
+        self.box = Box(inventory, Hosts(inventory, config.agent.leak_limit_mb), Scheduler())
         self.runners = {
             name: Runner(name, model, config.agent.state_dir, self.box, lambda _: None)
             for name, model in config.models.items()

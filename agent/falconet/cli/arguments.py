@@ -10,7 +10,7 @@ from typing import Any
 DEMO_MODEL = "hf://facebook/detr-resnet-50"
 _SOURCE_HELP = "a file, a folder, hf://owner/name, or an https URL with --sha256"
 _DAY_SECONDS = 86400
-_MODEL_KEYS = "sha256 family devices backend options threshold only labels size max_results"
+_MODEL_KEYS = "sha256 family devices backend options threshold only labels size max_results iou"
 
 
 def parser() -> argparse.ArgumentParser:
@@ -57,10 +57,17 @@ def parser() -> argparse.ArgumentParser:
     devices.add_argument("--json", action="store_true")
     _add_config(devices)
 
-    infer = command("infer", "run one model on pictures, with no broker", "error")
+    infer = command("infer", "run one model on pictures or text, with no broker", "error")
     infer.add_argument("model", metavar="MODEL", help=_SOURCE_HELP)
-    infer.add_argument("inputs", nargs="+", metavar="INPUT", help="pictures, folders or videos")
-    infer.add_argument("--json", action="store_true", help="one line of JSON for each picture")
+    infer.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="pictures, folders or videos; for a text model, texts, or - for lines from stdin",
+    )
+    infer.add_argument("--json", action="store_true", help="one line of JSON for each result")
+    infer.add_argument("--draw", type=Path, metavar="DIR", help="save annotated pictures there")
+    infer.add_argument("--tiles", metavar="CxR", help="also look at columns x rows of tiles")
     _add_config(infer)
     _add_model_flags(infer)
 
@@ -117,6 +124,7 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
     add("-b", "--backend", metavar="NAME")
     add("-i", "--options", metavar='"KEY|VALUE …"')
     add("--threshold", metavar="SCORE")
+    add("--iou", metavar="OVERLAP", help="of two boxes that overlap more, the weaker goes")
     add("--only", action="append", metavar="LABEL", help="may be repeated")
     add("--labels", metavar="FILE")
     add("--size", metavar="WxH", help="for a model that takes any size")

@@ -1,57 +1,104 @@
 """`falconet infer`."""
 
+import asyncio
+import os
+import re
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from falconet.cameras.address import Address
 from falconet.cameras.decoded import Damage, Picture
 from falconet.cameras.reading import read
+from falconet.cameras.stills import SUFFIXES
 from falconet.cli.arguments import model_settings
+from falconet.cli.gallery import Gallery
 from falconet.cli.signals import run_until_signalled
+from falconet.cli.wording import lines_of
 from falconet.config.load import from_flags, load_or_default
 from falconet.config.schema import CameraConfig, Config, ModelConfig
-from falconet.errors import CameraError, ConfigError
+from falconet.config.stages import takes_text
+from falconet.errors import CameraError, ConfigError, SubjectError
 from falconet.inference.loaded import Answer
 from falconet.inference.runner import Runner, open_box
 from falconet.inference.scheduler import Share
-from falconet.service.messages import SCHEMA, encode, findings
+from falconet.inference.tiling import Tiling
+from falconet.service.messages import SCHEMA, encode
 from falconet.spelling import printable
 from falconet.tasks import background, in_thread
+
+MAX_LINE_BYTES = 1 << 20
+SHOWN_CHARACTERS = 60
+
+_SHARE = Share("inputs")
+_MEDIA = re.compile(r"\w+://\S*|/dev/\S*|\S*\.(?:mp4|mkv|avi|mov|webm|ts)", re.IGNORECASE)
 
 
 def main(arguments: Namespace) -> int:
     config = load_or_default(arguments.config)
     model = from_flags(ModelConfig, model_settings(arguments), config)
-    inputs = {text: from_flags(CameraConfig, {"url": text}).address for text in arguments.inputs}
-    for text, address in inputs.items():
-        if address.is_live:
-            raise ConfigError(f"{address} is live; watch it with: falconet demo --camera")
-        if not address.exists:
-            raise ConfigError(f"{text} does not exist")
-    return run_until_signalled(_infer(config, model, inputs, arguments.json), stop_is_success=False)
+    tiling = Tiling.of(from_flags(CameraConfig, {"url": ".", "tiles": arguments.tiles}))
+    # Only the model tells text from a path, but a mistyped picture need not wait for a download.
+    for text in () if takes_text(model) else arguments.inputs:
+        if text.lower().endswith(SUFFIXES) or _MEDIA.fullmatch(text):
+            _address(text)
+    return run_until_signalled(_infer(config, model, tiling, arguments), stop_is_success=False)
 
 
-async def _infer(
-    config: Config, model: ModelConfig, inputs: dict[str, Address], as_json: bool
-) -> int:
+def _address(text: str) -> Address:
+    address = from_flags(CameraConfig, {"url": text}).address
+    if address.is_live:
+        raise ConfigError(f"{address} is live; watch it with: falconet demo --camera")
+    if not address.exists:
+        raise ConfigError(f"{text} does not exist")
+    return address
+
+
+async def _infer(config: Config, model: ModelConfig, tiling: Tiling, arguments: Namespace) -> int:
     """An unreadable input is named and fails the command, but does not stop the others."""
-    box, share = open_box(config), Share("inputs")
-    runner = Runner("model", model, config.agent.state_dir, box, lambda _: None)
-    faults = 0
+    box, news, status = open_box(config), asyncio.Event(), 0
+    runner = Runner("model", model, config.agent.state_dir, box, lambda _: news.set())
     async with background(box.inventory.run(), runner.run(patient=False)):
-        for text, address in inputs.items():
-            items, number = read(address), 0
-            while item := await in_thread("reader", partial(_next, items)):
-                if isinstance(item, Damage):
-                    print(f"falconet: {item.reason}", file=sys.stderr)
-                    faults += 1
-                    continue
-                answer = await runner.insist(await runner.turn(share), item.frame, share)
-                print((_as_json if as_json else _as_text)(text, number, item, answer), flush=True)
-                number += 1
-    return 2 if faults else 0
+        while not runner.status.serving:
+            news.clear()
+            await news.wait()
+        is_text = runner.status.serving[0].takes == "text"
+        outcomes = _texts(runner, arguments) if is_text else _pictures(runner, tiling, arguments)
+        async for outcome in outcomes:
+            if isinstance(outcome, Damage):
+                print(f"falconet: {outcome.reason}", file=sys.stderr)
+                status = 2
+            else:
+                print(outcome, flush=True)
+    return status
+
+
+async def _pictures(
+    runner: Runner, tiling: Tiling, arguments: Namespace
+) -> AsyncIterator[str | Damage]:
+    inputs = {text: _address(text) for text in arguments.inputs}
+    places = [Path(str(address.place)) for address in inputs.values()]
+    gallery = Gallery(arguments.draw, places) if arguments.draw else None
+    for (text, address), place in zip(inputs.items(), places, strict=True):
+        items, number = read(address), 0
+        while item := await in_thread("reader", partial(_next, items)):
+            if isinstance(item, Damage):
+                yield item
+                continue
+            frame = item.frame
+            answer = await tiling.insist(runner, await runner.turn(_SHARE), frame, _SHARE)
+            if gallery:
+                await in_thread("drawing", partial(gallery.add, place, number, item, answer.fields))
+            origin = {"file": item.file} if item.file else {"pts": item.pts}
+            head = {"input": printable(text), **origin, "frame": number}
+            size = {"width": frame.width, "height": frame.height}
+            name = item.file or f"{printable(text)}, frame {number}"
+            title = f"{name} ({frame.width}x{frame.height})"
+            yield _as_json(head, answer, size) if arguments.json else _as_text(title, answer)
+            number += 1
 
 
 def _next(items: Iterator[Picture | Damage]) -> Picture | Damage | None:
@@ -61,26 +108,53 @@ def _next(items: Iterator[Picture | Damage]) -> Picture | Damage | None:
         return Damage(str(error))
 
 
-def _as_json(given: str, number: int, picture: Picture, answer: Answer) -> str:
-    result = {
-        "schema": SCHEMA,
-        "input": printable(given),
-        **({"file": picture.file} if picture.file else {"pts": picture.pts}),
-        "frame": number,
-        "device": answer.identity.device,
-        "backend": answer.identity.backend,
-        "width": picture.frame.width,
-        "height": picture.frame.height,
-    }
-    return encode(result | answer.fields).decode()
+async def _texts(runner: Runner, arguments: Namespace) -> AsyncIterator[str | Damage]:
+    if arguments.draw or arguments.tiles:
+        raise ConfigError("--draw and --tiles are for pictures, and this model takes text")
+    texts = _each_text(arguments.inputs)
+    while (text := await in_thread("reader", partial(next, texts, None))) is not None:
+        if isinstance(text, Damage):
+            yield text
+            continue
+        title = repr(text[:SHOWN_CHARACTERS] + "…" * (len(text) > SHOWN_CHARACTERS))
+        try:
+            answer = await runner.insist(await runner.turn(_SHARE), text, _SHARE)
+        except SubjectError as error:
+            yield Damage(f"{title}: {error}")
+        else:
+            yield (
+                _as_json({"input": text}, answer, {}) if arguments.json else _as_text(title, answer)
+            )
 
 
-def _as_text(given: str, number: int, picture: Picture, answer: Answer) -> str:
-    name = picture.file or f"{printable(given)}, frame {number}"
-    size, where = f"{picture.frame.width}x{picture.frame.height}", answer.identity
-    lines = [
-        f"  {found['score']:.3f}  {found['label']}  {found.get('box', '')}".rstrip()
-        for found in findings(answer.fields)
-    ]
-    heading = f"{name} ({size}) on {where.device} by {where.backend}"
-    return "\n".join([heading, *(lines or ["  nothing over the threshold"])])
+def _each_text(inputs: Sequence[str]) -> Iterator[str | Damage]:
+    for text in inputs:
+        if text == "-":
+            yield from _standard_input()
+        elif re.fullmatch(r".{1,250}\.\w{1,5}", text) and os.path.isfile(text):  # noqa: PTH113
+            yield Damage(f"{text} is a file, and this model takes text; for its lines: - < {text}")
+        else:
+            yield text
+
+
+def _standard_input() -> Iterator[str | Damage]:
+    lines = iter(partial(sys.stdin.buffer.readline, MAX_LINE_BYTES + 1), b"")
+    for number, line in enumerate(lines, 1):
+        if len(line) > MAX_LINE_BYTES:
+            raise ConfigError(f"line {number} is over the limit of {MAX_LINE_BYTES >> 20} MiB")
+        try:
+            if (text := line.decode("utf-8-sig").rstrip("\r\n")).strip():
+                yield text
+        except UnicodeDecodeError:
+            yield Damage(f"line {number} is not UTF-8 text")
+
+
+def _as_json(head: dict[str, Any], answer: Answer, size: dict[str, int]) -> str:
+    where = {"device": answer.identity.device, "backend": answer.identity.backend}
+    return encode({"schema": SCHEMA} | head | where | size | answer.fields).decode()
+
+
+def _as_text(title: str, answer: Answer) -> str:
+    where = answer.identity
+    lines = [f"  {line}" for line in lines_of(answer.fields)]
+    return "\n".join([f"{title} on {where.device} by {where.backend}", *lines])

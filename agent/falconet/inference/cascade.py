@@ -10,6 +10,7 @@ have no tracks of their own, and one look at a plate is only as good as the text
 
 import asyncio
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -96,10 +97,12 @@ class Cascade:
     ) -> dict[int, Answers]:
         self._check_labels(stage)
         recall = stage.recall
-        tracks = {n: d.get("track_id") for n, d in enumerate(found) if stage.wants(d["label"])}
+        wanted = [n for n, detection in enumerate(found) if stage.wants(detection["label"])]
+        tracks = {n: found[n].get("track_id") if stage.after.refresh else None for n in wanted}
         areas = {n: _area(found[n]["box"]) for n in tracks}
         # One frame at a time, or those behind the first would look at a new track again.
-        async with stage.in_order:
+        remembers = any(track is not None for track in tracks.values())
+        async with stage.in_order if remembers else nullcontext():
             due = [n for n, t in tracks.items() if t is None or recall.is_due(t, now, areas[n])]
             # Beyond `max_crops`, tracks take turns.
             due.sort(key=lambda n: (recall.last_tried(tracks[n]), tracks[n] is None))

@@ -1,9 +1,10 @@
 """Class names, in the forms in which people and exporters save them."""
 
 import ast
+import csv
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import yaml
@@ -27,7 +28,7 @@ def read_labels(path: Path) -> Labels:
     try:
         if bracketed or path.suffix.lower() in (".json", ".yaml", ".yml"):
             return _from_data(_parse(text))
-        return _from_lines(text)
+        return _from_lines(_untabled(text) if path.suffix.lower() == ".csv" else text)
     except ValueError as error:
         raise UnusableModelError(f"{path}{error}") from None
 
@@ -76,22 +77,38 @@ def _from_data(data: object) -> Labels:
     )
 
 
+def _untabled(text: str) -> str:
+    """A spreadsheet's rows without its quotes and empty cells."""
+    delimiter = ";" if text.count(";") > text.count(",") else ","
+    try:
+        rows = list(csv.reader(text.splitlines(), delimiter=delimiter))
+    except csv.Error as error:
+        raise ValueError(f" is not valid CSV: {error}") from None
+    return "\n".join(",".join(filter(None, row)) for row in rows).strip()
+
+
 def _from_lines(text: str) -> Labels:
     lines = [line.strip() for line in text.splitlines()]
-    matches = [_NUMBERED.fullmatch(line) for line in lines if line]
-    numbered = [match for match in matches if match]
-    # "20 km/h" and "1 euro" are labels, so a list counts as numbered only if it has a class 0, or
-    # a mark after each number and a class 1.
-    if len(numbered) == len(matches) > 0:
-        first = min(int(match[1]) for match in numbered)
-        marked = all(re.search(r"[:,;=\t]\s*[^0-9]", match[2] + match[3][0]) for match in numbered)
-        if first == 0 or (first == 1 and marked):
-            return _by_number((int(match[1]), _unquoted(match[3])) for match in numbered)
+    matches = {at: _NUMBERED.fullmatch(line) for at, line in enumerate(lines, 1) if line}
+    numbered = [match for match in matches.values() if match]
+    if 2 * len(numbered) > len(matches) and _are_classes(numbered):
+        if stray := next((at for at, match in matches.items() if not match), None):
+            raise ValueError(f", line {stray}, has no number and name, as the others have")
+        return _by_number((int(match[1]), _unquoted(match[3])) for match in numbered)
     if 2 * sum(len(line) == 1 for line in lines) > len(lines):  # an alphabet may hold a space
         lines = [line.strip() or line for line in text.splitlines()]
     if "" in lines:
         raise ValueError(f", line {lines.index('') + 1}, is blank: remove it, or name its class")
     return _by_number(enumerate(lines))
+
+
+def _are_classes(numbered: Sequence[re.Match[str]]) -> bool:
+    """Whether leading numbers count classes: "20 km/h", "1 euro" and "0,5 l" are labels."""
+    numbers = {int(match[1]) for match in numbered}
+    if all(re.match(r"\s*[:,;=\t]\s*[^0-9\s]", match[2] + match[3]) for match in numbered):
+        return min(numbers) <= 1
+    # Units repeat ("0 mm", "1 mm"); names seldom do.
+    return {0, 1} <= numbers and 2 * len({match[3] for match in numbered}) > len(numbered)
 
 
 def _unquoted(name: str) -> str:
