@@ -1,8 +1,8 @@
-"""A camera's scene, fed with made-up detections."""
+"""Configs with zones and lines, and a camera's scene that is fed with made-up detections."""
 
 import itertools
 
-from falconet.config.schema import CameraConfig
+from falconet.config.schema import CameraConfig, Config
 from falconet.config.values import Context
 from falconet.scene.events import Result
 from falconet.scene.scene import Scene
@@ -22,6 +22,17 @@ def thing(x, y=400, label="person", score=0.9, size=(40, 100)):
 def shaken(found, chance, pixels):
     x1, y1, x2, y2 = (edge + chance.gauss(0, pixels) for edge in found["box"])
     return found | {"box": [min(x1, x2), min(y1, y2), max(x1, x2), max(y1, y2)]}
+
+
+def house(cameras, **homeassistant):
+    """A whole config, with one model and Home Assistant on."""
+    data = {
+        "agent": {"id": "box"},
+        "models": {"m": {"source": "m.onnx"}},
+        "cameras": {name: {"url": "clip.mp4", **keys} for name, keys in cameras.items()},
+        "homeassistant": {"enabled": True, **homeassistant},
+    }
+    return Config.model_validate(data, context=Context(ROOT, ["m"]))
 
 
 class Film:

@@ -1,0 +1,106 @@
+"""The entities of an agent and of a camera, each under the words that identify it."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from falconet.config.schema import Config
+
+Entity = dict[str, Any]
+Entities = Iterator[tuple[tuple[str, ...], Entity]]
+
+# A cleared topic gives no `value_json`, and counts may lag behind a new config.
+_MESSAGE = "(value_json | default({}))"
+
+
+def of_agent(config: Config, root: str, devices: Iterable[str]) -> Entities:
+    for model in config.models:
+        yield ("model", model), _health(f"Model {model}", f"{root}/models/{model}", _MESSAGE)
+    for device in devices:
+        found = f"{_MESSAGE} | selectattr('id', 'eq', {_quoted(device)}) | first"
+        entry = f"({found} | default({{'state': 'absent'}}))"
+        yield ("device", device), _health(f"Device {device}", f"{root}/devices", entry)
+
+
+def of_camera(config: Config, root: str, name: str) -> Entities:
+    camera, topic = config.cameras[name], f"{root}/occupancy/{name}"
+    yield ("state",), _health("State", f"{root}/cameras/{name}", _MESSAGE)
+    if camera.snapshots:
+        picture = {"image_topic": f"{root}/snapshots/{name}", "content_type": "image/jpeg"}
+        yield ("snapshot",), {"platform": "image", "name": "Snapshot", **picture}
+    for zone, settings in camera.zones.items():
+        # A zone that nobody watches is not known to be empty.
+        watching = [m for m in config.models_of(name) if m in (settings.models or [m])]
+        availability = [
+            {"topic": f"{root}/status"},
+            _available(f"{root}/cameras/{name}", "streaming"),
+            *(_available(f"{root}/models/{model}", "ready") for model in watching),
+        ]
+        shared = {"availability": availability, "availability_mode": "all"}
+        total = _lookup("zones", zone, "total")
+        occupied = {
+            "platform": "binary_sensor",
+            "name": f"{zone} occupancy",
+            "device_class": "occupancy",
+            "state_topic": topic,
+            "value_template": _template(f"none if {total} is none else 'ON' if {total} else 'OFF'"),
+        }
+        yield ("occupied", zone), occupied | shared
+        for key, count in _counts(topic, ("zones", zone), settings.labels):
+            yield key, count | shared | {"state_class": "measurement"}
+    for line, line_settings in camera.lines.items():
+        for way in ("in", "out"):
+            for key, count in _counts(topic, ("lines", line, way), line_settings.labels):
+                # This class takes the drop to 0 at a restart for a new cycle.
+                yield key, count | {"state_class": "total_increasing"}
+
+
+def _counts(topic: str, path: tuple[str, ...], labels: tuple[str, ...] | None) -> Entities:
+    """The total, and where the config lists several labels, each of them."""
+    name, sensor = " ".join(path[1:]), {"platform": "sensor", "state_topic": topic}
+    total = {
+        "name": f"{name} count",
+        "value_template": _template(_lookup(*path, "total")),
+        **_attributes(topic, "labels", _lookup(*path, "labels")),
+    }
+    yield path, sensor | total
+    spelled = {label.casefold(): label for label in labels or ()}
+    for label in spelled.values() if len(spelled) > 1 else ():
+        value = _template(_lookup(*path, "labels", label))
+        yield (*path, label), sensor | {"name": f"{name} {label} count", "value_template": value}
+
+
+def _health(name: str, topic: str, entry: str) -> Entity:
+    return {
+        "platform": "sensor",
+        "name": name,
+        "entity_category": "diagnostic",
+        "state_topic": topic,
+        "value_template": _template(f"{entry}.get('state')"),
+        **_attributes(topic, "reason", f"{entry}.get('reason')"),
+    }
+
+
+def _attributes(topic: str, name: str, value: str) -> Entity:
+    template = _template(f"{{'{name}': {value}}} | to_json")
+    return {"json_attributes_topic": topic, "json_attributes_template": template}
+
+
+def _available(topic: str, state: str) -> Entity:
+    test = f"'online' if {_MESSAGE}.get('state') == '{state}' else 'offline'"
+    return {"topic": topic, "value_template": _template(test)}
+
+
+def _lookup(*keys: str) -> str:
+    """By `get`: with a dot or brackets, a zone called `items` might be a method."""
+    *outer, last = map(_quoted, keys)
+    return _MESSAGE + "".join(f".get({key}, {{}})" for key in outer) + f".get({last})"
+
+
+def _quoted(text: str) -> str:
+    # Jinja reads JSON's escapes, except for its pairs of surrogates.
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _template(expression: str) -> str:
+    return "{{ " + expression + " }}"
