@@ -23,66 +23,25 @@ from pathlib import Path
 import numpy as np
 import supervision
 from cjm_byte_track.core import BYTETracker
+from sequences import HEIGHT, RATE, WIDTH, Frames, invent, read, table
 from trackers import ByteTrackTracker
 from trackeval import metrics
 
 from falconet.config.load import from_flags
+from falconet.config.scene import TrackConfig
 from falconet.config.schema import CameraConfig
 from falconet.scene.events import Result
 from falconet.scene.motion import overlaps
 from falconet.scene.scene import Scene
+from falconet.scene.track import Sighting
+from falconet.scene.tracker import Tracker
 
-RATE, WIDTH, HEIGHT = 25, 640, 480
 STRIDES = (1, 5, 12, 25)
 STARTS = 5
-THRESHOLDS = (0.5, 0.7, 0.9)  # the detections have no score under 0.5
+THRESHOLDS = (0.5, 0.7)  # the detections have no score under 0.5
 MEASURES = ("HOTA", "MOTA", "IDF1")
 
-Frames = list[np.ndarray]
-"""For each frame, rows of x1, y1, x2, y2, and a score or an ID."""
 Run = Callable[[Frames, float], Frames]
-
-
-def read(folder: Path) -> tuple[Frames, Frames]:
-    found, truth = (np.loadtxt(folder / name, delimiter=",") for name in ("det.txt", "gt.txt"))
-    numbers = range(1, int(truth[:, 0].max()) + 1)
-    for rows in (found, truth):
-        rows[:, 4:6] += rows[:, 2:4]
-    return (
-        [found[found[:, 0] == n][:, [2, 3, 4, 5, 6]] for n in numbers],
-        [truth[truth[:, 0] == n][:, [2, 3, 4, 5, 1]] for n in numbers],
-    )
-
-
-def invent(
-    seed: int, shape: tuple[int, int], speed: float, turning: float
-) -> tuple[Frames, Frames]:
-    """Eight seconds of things that pass in all directions. `speed` is in sizes a second."""
-    chance, count = np.random.default_rng(seed), 8 * RATE
-    found, truth = [[] for _ in range(count)], [[] for _ in range(count)]
-    for number in range(round(8 * speed)):
-        sides = np.array(shape) * chance.uniform(0.7, 1.3)
-        size, heading = np.sqrt(sides.prod()), chance.uniform(0, 2 * np.pi)
-        headings = heading + np.cumsum(chance.normal(0, turning / RATE**0.5, count))
-        pace = speed * chance.uniform(0.5, 1.5) * size / RATE
-        path = np.cumsum(np.c_[np.cos(headings), np.sin(headings)] * pace, axis=0)
-        path += chance.uniform(0, (WIDTH, HEIGHT)) - path[chance.integers(count)]
-        hidden = range(start := chance.integers(count), start + chance.integers(RATE))
-        for frame in np.flatnonzero(((path > 0) & (path < (WIDTH, HEIGHT))).all(axis=1)):
-            box = np.r_[path[frame] - sides / 2, path[frame] + sides / 2]
-            truth[frame].append([*box, number])
-            if frame not in hidden and chance.random() > 0.1:
-                seen = box + chance.normal(0, 0.04 * size, 4)
-                found[frame].append([*seen, chance.uniform(0.7, 1)])
-    for rows in found:
-        if chance.random() < 0.2:
-            corner = chance.uniform(0, (WIDTH, HEIGHT))
-            rows.append([*corner, *(corner + shape), chance.uniform(0.5, 0.8)])
-    return list(map(table, found)), list(map(table, truth))
-
-
-def table(rows: list) -> np.ndarray:
-    return np.array(rows, float).reshape(-1, 5)
 
 
 def falconet(frames: Frames, fps: float, threshold: float) -> Frames:
@@ -98,6 +57,20 @@ def falconet(frames: Frames, fps: float, threshold: float) -> Frames:
         tracked.append(
             table([[*d["box"], d["track_id"]] for d in outcome.detections if d["track_id"]])
         )
+    return tracked
+
+
+def smoothed(frames: Frames, fps: float) -> Frames:
+    """With the filter's boxes in place of the detector's, as the authors' ByteTrack gives them."""
+    tracker, tracked = Tracker(TrackConfig(), itertools.count(1)), []
+    for number, rows in enumerate(frames):
+        best = sorted(rows.tolist(), key=lambda row: -row[4])
+        tracker.update([Sighting("person", s, box, box) for *box, s in best], number / fps)
+        seen = table(
+            [[*t.motion.expect(0)[:4], t.id] for t in tracker.tracks if t.id and not t.misses]
+        )
+        half = np.exp(seen[:, 2:4]) / 2
+        tracked.append(np.c_[seen[:, :2] - half, seen[:, :2] + half, seen[:, 4]])
     return tracked
 
 
@@ -182,8 +155,9 @@ def main() -> None:
     if arguments.folder:
         sequences = [read(file.parent) for file in sorted(arguments.folder.glob("**/gt.txt"))]
     else:
-        sequences = [invent(1, (40, 90), 1.2, 0.6), invent(2, (80, 45), 4, 0.15)]
+        sequences = [invent(3, (40, 90), 1.2, 0.6), invent(4, (80, 45), 4, 0.15)]
     ours = {f"falconet, threshold {t}": [partial(falconet, threshold=t)] for t in THRESHOLDS}
+    ours["falconet, smoothed"] = [smoothed]
     peers = {"authors' best": list(grid(authors)), "Roboflow's best": list(grid(roboflow))}
     entrants = ours if arguments.alone else ours | peers
     print(f"{' / '.join(MEASURES)}\n\n| fps | {' | '.join(entrants)} |")

@@ -45,7 +45,7 @@ def test_paths(points, stops, story):
 def test_standing_on_the_line_on_the_way_over_is_one_crossing(fps):
     film, chance = watch(fps), random.Random(fps)
     film.walk((300, 400), (500, 400))
-    film.play(40, lambda _: [shaken(thing(500), chance, 5)])
+    film.play(200 / fps, lambda _: [shaken(thing(500), chance, 5)])
     assert film.story == []
     film.walk((500, 400), (700, 400))
     assert film.story == ["in"]

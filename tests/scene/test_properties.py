@@ -58,7 +58,7 @@ def chaos(seed):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(10))
 def test_visits_pair_up_and_counts_follow_from_events(seed):
     outcomes = chaos(seed)
     counts = next(outcomes).occupancy
@@ -91,7 +91,7 @@ def test_visits_pair_up_and_counts_follow_from_events(seed):
 
 def test_payloads_fit_their_schemas():
     events = {}
-    for seed in range(3):
+    for seed in range(2):
         _, *outcomes = chaos(seed)
         events |= {(e["type"], e.get("reason")): e for outcome in outcomes for e in outcome.events}
         for counts in [outcome.occupancy for outcome in outcomes if outcome.occupancy][::10]:

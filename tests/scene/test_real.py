@@ -25,9 +25,14 @@ def results(data, tmp_path_factory):
         for packet in itertools.islice(source.demux(video=0), 500):
             packet.stream = stream
             target.mux(packet)
-    model = {"source": data / "models/FastestDet.onnx", "only": "person", "backend": "onnxruntime"}
+    model = {
+        "source": data / "models/picodet_xs_320_processed.onnx",
+        "only": "person",
+        "backend": "onnxruntime",
+    }
+    model["options"] = {"num_of_threads": 1}
     agent = {"state_dir": folder}
-    config = write_config(folder, {"m": model}, {"c": {"url": start, "fps": 5}}, agent=agent)
+    config = write_config(folder, {"m": model}, {"c": {"url": start, "fps": 2}}, agent=agent)
     return json_lines(falconet("run", "-c", config, "--once", "--jsonl", "-").stdout)
 
 
@@ -44,13 +49,10 @@ def story(results):
     return [[event.get("direction", event["type"]) for event in group] for _, group in by_track]
 
 
-def test_the_example_counts_each_person_once(results):
-    assert story(results) == [["entered", "in", "left"], ["entered", "dwelling", "in", "left"]]
-
-
-def test_visits_are_the_same_at_one_frame_a_second(results):
-    visits = [[word for word in track if word != "in"] for track in story(results[::5])]
-    assert visits == [["entered", "left"], ["entered", "dwelling", "left"]]
+@pytest.mark.parametrize("every", [1, 2])
+def test_the_example_s_line_and_zone_count_each_person_once(results, every):
+    expected = [["entered", "in", "left"], ["entered", "dwelling", "in", "left"]]
+    assert story(results[::every]) == expected
 
 
 @pytest.mark.parity

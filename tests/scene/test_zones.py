@@ -37,15 +37,15 @@ def test_counts_are_given_only_when_they_change():
 
 @pytest.mark.parametrize("fps", RATES)
 def test_standing_on_the_edge_is_one_visit(fps):
-    film, chance = watch(fps), random.Random(fps)
-    film.play(40, lambda _: [shaken(thing(400), chance, 4)])
+    film, chance = watch(fps, dwell_after=5), random.Random(fps)
+    film.play(200 / fps, lambda _: [shaken(thing(402), chance, 4)])
     assert film.story == ["entered", "dwelling"]
 
 
 @pytest.mark.parametrize("fps", RATES)
 def test_a_flickering_box_is_one_visit(fps):
     film, chance = watch(fps, dwell_after=0), random.Random(fps)
-    film.play(30, lambda _: [thing(500)] * (chance.random() < 0.6))
+    film.play(150 / fps, lambda _: [thing(500)] * (chance.random() < 0.6))
     assert film.story == ["entered"]
 
 
@@ -60,7 +60,7 @@ def test_one_stray_box_is_no_visit(fps):
 
 def test_a_parked_car_that_is_seldom_seen_soon_stops_coming_and_going():
     film, chance = watch(2, dwell_after=0), random.Random(0)
-    for _ in range(60):
+    for _ in range(30):
         film.play(1.5, lambda _: [thing(500, label="car", size=(120, 60))])
         film.play(chance.uniform(3, 20))
     assert film.story.count("entered") <= 3

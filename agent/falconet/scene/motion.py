@@ -8,6 +8,7 @@ overlap at all, and after an occlusion the filter knows how far it may be wrong.
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +27,7 @@ SIDE_DRIFT = 0.2  # after one second
 # Student's t with this many degrees of freedom: a half-hidden object's box errs far more often
 # than a normal distribution allows.
 TAILS = 6.0
+SWERVE_SURPRISE = 2.0  # of a sudden start, stop or turn, which no drift accounts for
 WIDEST_SEARCH = 1.5  # a wider one would explain nothing well, not even a box that has not moved
 LONGEST_GUESS = 3.0  # seconds; a velocity says nothing about what comes later
 
@@ -53,15 +55,21 @@ class Motion:
         return self._x, self._y
 
     def expect(self, seconds: float) -> tuple[float, ...]:
-        """The measurement after this long, the box's size, and the two variances of the error."""
+        """The measurement after this long, the box's size, and the variances of the error: of the
+        centre if it went on as before, of the centre if it swerved, and of the sides."""
         x, y, place, _, _, side = self._after(seconds)
         place = min(place + CENTRE_ERROR**2, WIDEST_SEARCH**2)
+        swerved = min(place + (FIRST_SPEED * seconds) ** 2, WIDEST_SEARCH**2)
         sides = self._log_width, self._log_height
-        return x, y, *sides, self.size, place, side + SIDE_ERROR**2
+        return x, y, *sides, self.size, place, swerved, side + SIDE_ERROR**2
 
     def correct(self, box: Box, seconds: float) -> None:
-        x, y, place, both, speed, side = self._after(seconds)
         seen_x, seen_y, log_width, log_height = measure(box)
+        x, y, _, _, size, steady, swerved, _ = self.expect(seconds)
+        error = ((seen_x - x) ** 2 + (seen_y - y) ** 2) / size**2
+        if _cost(error / swerved, swerved) + SWERVE_SURPRISE < _cost(error / steady, steady):
+            self._speed += FIRST_SPEED**2
+        x, y, place, both, speed, side = self._after(seconds)
         wider, taller = log_width - self._log_width, log_height - self._log_height
         # A box of quite another shape is of a part, or of two objects, and is believed less.
         blur = 1 + ((wider / WIDTH_SLACK) ** 2 + taller**2) / (side + SIDE_ERROR**2)
@@ -90,19 +98,26 @@ class Motion:
 
 def surprise(expected: Sequence[Sequence[float]], boxes: Sequence[Box]) -> Array:
     """The negative log-likelihood, less a constant, of each box (column) for each track (row)."""
-    rows = np.array(expected)
-    size, place, side = rows[:, 4:5], rows[:, 5:6], rows[:, 6:7]
-    errors = (rows[:, None, :4] - np.array([measure(box) for box in boxes])) ** 2
-    distance = (errors[..., 0] + errors[..., 1]) / (place * size**2)
-    distance += (errors[..., 2] / WIDTH_SLACK**2 + errors[..., 3]) / side
-    result: Array = (TAILS + 4) / 2 * np.log1p(distance / TAILS) + np.log(place * side)
+    x, y, width, height, size, steady, swerved, side = np.array(expected).T[:, :, None]
+    seen_x, seen_y, seen_width, seen_height = np.array([measure(box) for box in boxes]).T
+    place = ((seen_x - x) ** 2 + (seen_y - y) ** 2) / size**2
+    shape = (((seen_width - width) / WIDTH_SLACK) ** 2 + (seen_height - height) ** 2) / side
+    result: Array = np.minimum(
+        _cost(place / steady + shape, steady * side),
+        _cost(place / swerved + shape, swerved * side) + SWERVE_SURPRISE,
+    )
     return result
+
+
+def _cost(distance: Array | float, spread: Array | float) -> Any:
+    return (TAILS + 4) / 2 * np.log1p(distance / TAILS) + np.log(spread)
 
 
 def overlaps(some: Sequence[Box], others: Sequence[Box]) -> Array:
     """Intersection over union, of each with each."""
-    a, b = np.array(some)[:, None], np.array(others)[None]
-    shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(0)
-    areas = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1)
-    result: Array = shared.prod(-1) / (areas - shared.prod(-1))
+    a, b = np.array(some).T[:, :, None], np.array(others).T
+    wide = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
+    shared = wide * np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
+    areas = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1])
+    result: Array = shared / (areas - shared)
     return result

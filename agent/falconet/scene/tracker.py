@@ -25,10 +25,13 @@ MISSED_SURPRISE = 3.0  # for a track that the last result lacked: it may be gone
 RELABELLED_SURPRISE = 2.0
 UNCONFIRMED_CLAIM = 0.5  # of a confirmed track's, to the same box
 SURE_STRENGTH = 0.95  # a box this strong is confirmed at once
-WEAK_SECONDS = 0.5  # and any other after this long
+SURE_ALONE = 0.85  # and so is one this strong that touches no other
+WEAK_SECONDS = 1.0  # times the strength that it lacks
+CROWDED_SECONDS = 0.5
 SCORE_HALF_LIFE = 60.0
 SAME_BOX = 0.75  # an overlap at which a car and a truck are one object
 SAME_PLACE = 0.4
+TOUCHING = 0.1
 
 
 class Tracker:
@@ -58,9 +61,7 @@ class Tracker:
             owners[index] = born = Track(sightings[index], moment)
             self.tracks.append(born)
         for owner, strength in zip(owners, strengths, strict=True):
-            if not owner or owner.id is not None:
-                continue
-            if strength >= SURE_STRENGTH or moment - owner.born >= WEAK_SECONDS:
+            if owner and owner.id is None and moment - owner.born >= self._trial(owner, strength):
                 self._confirm(owner)
         return owners, self._prune(moment)
 
@@ -108,6 +109,15 @@ class Tracker:
             if track.is_overdue(moment, self._config.lost_after):
                 fits[row] = (fits[row] != 0) * overlap[row] * (overlap[row] >= SAME_PLACE)
         return fits.clip(0)
+
+    def _trial(self, track: Track, strength: float) -> float:
+        """How long a track must last to be confirmed. A weak box on another is mostly its part."""
+        if strength >= SURE_STRENGTH:
+            return 0.0
+        others = [t.last.box for t in self.tracks if t.id is not None and t.label == track.label]
+        if others and overlaps([track.last.box], others).max() > TOUCHING:
+            return CROWDED_SECONDS
+        return WEAK_SECONDS * (SURE_ALONE - strength)
 
     def _confirm(self, track: Track) -> None:
         """Something still that keeps vanishing at one place is awaited longer each time."""
