@@ -90,7 +90,8 @@ def test_weak_thin_padded_or_broken_cores_are_no_lines(core):
         ((1920, 1080), (960, 544)),
         ((640, 480), (640, 480)),
         ((240, 120), (480, 256)),
-        ((40, 2), (160, 32)),
+        ((40, 2), (160, 64)),
+        ((1500, 60), (960, 256)),
     ],
 )
 def test_the_detectors_input_follows_the_subject(size, fed):

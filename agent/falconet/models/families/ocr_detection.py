@@ -1,5 +1,6 @@
 """PP-OCR's text detectors (DB): a map of where the cores of lines are, grown to whole lines."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -19,8 +20,9 @@ from falconet.preprocess import Preprocessor
 
 STRIDE = 32
 LONGEST_SIDE = 960  # PaddleOCR's limit
-ENLARGED_SIDE = 480  # the lettering on a small crop, such as a car's, is missed at its own size
+ENLARGED_SIDE = 480  # the lettering on a small crop, such as a car's, scores higher when enlarged
 MAX_ENLARGEMENT = 4
+MAX_ASPECT = 4  # a narrower strip is padded: PP-OCRv4 finds little in one
 # These five are RapidOCR's defaults.
 CORE_THRESHOLD = 0.3
 MAX_CORES = 1000
@@ -58,7 +60,9 @@ class OcrDetection(PictureFamily):
         longest = max(region.size)
         scale = min(LONGEST_SIDE / longest, max(1, ENLARGED_SIDE / longest), MAX_ENLARGEMENT)
         width, height = (max(1, round(side * scale / STRIDE)) * STRIDE for side in region.size)
-        return self._sized((width, height), fit="stretch")
+        least = math.ceil(max(width, height) / MAX_ASPECT / STRIDE) * STRIDE
+        fit = "letterbox" if min(width, height) < least else "stretch"
+        return self._sized((max(width, least), max(height, least)), fit=fit)
 
     def read(self, outputs: Outputs, view: View) -> dict[str, Any]:
         (output,) = outputs.values()
