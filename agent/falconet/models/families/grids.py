@@ -19,7 +19,7 @@ def in_frame(grid: NDArray[Any], view: View, outside: int) -> tuple[NDArray[Any]
     if view.region.quad:
         import cv2
 
-        size = np.ceil((high - low) * max(grid.shape) / max(high - low)).astype(int)
+        size = np.rint((high - low) * max(grid.shape) / max(high - low)).clip(1).astype(int)
         # OpenCV counts from pixel centres.
         before = (square * grid.shape[::-1] - 0.5).astype(np.float32)
         after = ((corners - low) / (high - low) * size - 0.5).astype(np.float32)
