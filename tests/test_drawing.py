@@ -86,6 +86,13 @@ def test_words_stand_on_the_box(more):
     assert 100 < top < 148
 
 
+def test_a_line_that_was_read_shows_only_its_text():
+    quad = [[100, 150], [400, 150], [400, 350], [100, 350]]
+    answers = {"turn": {"angle": 180, "answers": {"read": {"text": "AB"}}}}
+    expected = shown(one(label="AB", score=None))
+    assert np.array_equal(shown(one(quad=quad, answers=answers)), expected)
+
+
 def test_a_matte_darkens_the_background():
     half = np.float32(np.arange(64) >= 32) * np.ones((1, 1, 64, 1), np.float32)
     picture = shown(read({"y": half}, GREY, "matting"))

@@ -88,8 +88,17 @@ def _detection(sketch: "Sketch", detection: Fields) -> None:
     sketch.dots(list(seen.values()), WHITE)
     _shapes(sketch, {"answers": detection.get("answers", {})})
     track = detection.get("track_id")
-    title = _scored(detection) if track is None else f"#{track} {_scored(detection)}"
-    sketch.caption([(title, colour), *_answers(detection)], min(corners, key=sum))
+    prefix = "" if track is None else f"#{track} "
+    if "quad" in detection and (text := _text(detection)):
+        # Lines lie close together, so each gets a caption of only one.
+        sketch.caption([(prefix + text, colour)], (x1, y1))
+    else:
+        sketch.caption([(prefix + _scored(detection), colour), *_answers(detection)], (x1, y1))
+
+
+def _text(fields: Fields) -> str | None:
+    later = (_text(answer) for answer in fields.get("answers", {}).values())
+    return fields.get("text") or next(filter(None, later), None)
 
 
 def _captions(fields: Fields, most_classes: int = 5) -> Iterator["Caption"]:
