@@ -49,23 +49,68 @@ models:
     # backend: onnxruntime        # or a driver; default: the best that can drive the device
     options: {}                   # {num_of_threads: 1}, or "num_of_threads|1"
     # threshold: 0.6              # default: the family's
+    # iou: 0.5                    # of two boxes that overlap more, one goes; default: the family's
     # only: [person, car]         # default: every label
     # labels: labels.txt          # a file or a list; default: from the model's folder
     # size: 640x384               # for a model that takes any size
     # max_results: 100            # default: 100 detections, or 5 classes
+    # max_tokens: 128             # a text is cut off after these; default: the model's limit
+    # pooling: mean               # of a text embedding; or cls, max…; default: as its folder says
+    # normalize: true             # a text embedding of length 1; default: as its folder says
+  # make:                         # a second stage
+  #   source: makes.onnx
+  #   after:                      # or just `after: objects`
+  #     model: objects            # it runs on each detection of this model
+  #     labels: [car]             # default: every label
+  #     max_crops: 32             # for each frame
+  #     refresh: 10               # seconds for which a track keeps its answer; 0: every frame
 
 cameras:
   yard:
     url: rtsp://admin:${CAMERA_PASSWORD:-secret}@camera.example/stream  # or http, a file, a folder
     enabled: true
     # fps: 5                      # default: every frame
-    # models: [objects]           # default: every model
+    # models: [objects]           # default: every model of pictures; later stages follow theirs
+    # crop: [0.25, 0, 1, 0.5]     # left, top, right, bottom in fractions: all that models see
+    # tiles: 3x2                  # columns and rows that a detector sees one by one, and the whole
+    tile_overlap: 0.2             # of a tile's side
     durable: false                # true: its results go through the outbox
     priority: 1                   # its weight when cameras compete for a device
     publish: always               # or detections, changes, never
     timeout: 4                    # seconds of silence after which a live stream is opened anew
     transport: tcp                # RTSP only; or udp, http
+    track: false                  # true gives detections a track_id; zones and lines imply it
+    # filters:                    # a detection stays if it passes any; default: all stay
+    #   - labels: [person]        # these five keys also narrow a mask, zone or line
+    #     models: [objects]
+    #     min_score: 0.7
+    #     min_area: 0.001         # the box, as a fraction of the frame
+    #     max_area: 0.5
+    # masks:                      # detections in these are dropped
+    #   road: {points: [[0, 0], [1, 0], [1, 0.2], [0, 0.2]]}
+    # zones:
+    #   door:
+    #     points: [[0.1, 0.2], [0.5, 0.2], [0.5, 1], [0.1, 1]]  # x, y in fractions of the frame
+    #     anchor: bottom          # the point of a box that counts; or centre. Also for masks, lines
+    #     enter_after: 0.3        # seconds inside before `entered`
+    #     leave_after: 1          # seconds outside before `left`
+    #     dwell_after: 30         # seconds inside before `dwelling`; 0 for never
+    # lines:
+    #   gate:
+    #     points: [[0.2, 0.6], [0.8, 0.6]]  # drawn from left to right, `in` is downwards
+    #     cross_after: 0.2        # seconds on the far side before `crossed`
+    # snapshots:                  # or just `true`; default: no picture leaves the box
+    #   events: [entered, crossed, dwelling]
+    #   on_request: false
+    #   size: 1280x720            # shrunk to fit inside this
   desk:
     url: /dev/video0
     # size: 1280x720              # V4L2 only; default: what the camera is set to
     # format: mjpeg               # V4L2 only; or yuyv422, h264…
+    # track:
+    #   lost_after: 2             # seconds unseen that end a track
+    #   still_lost_after: 60      # at most, for one that stood still
+
+homeassistant:
+  enabled: false                  # announce cameras, zones, lines and devices to Home Assistant
+  prefix: homeassistant           # its discovery prefix

@@ -5,13 +5,11 @@ import os
 import re
 import socket
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Literal, get_args
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainValidator,
     SecretStr,
@@ -22,6 +20,8 @@ from pydantic import (
 
 from falconet.cameras.address import Address, parse_place
 from falconet.config.keys import parse_public_key
+from falconet.config import area, scene, stages
+from falconet.config.section import Section as Section
 from falconet.config.values import (
     Context,
     LocalPath,
@@ -30,7 +30,7 @@ from falconet.config.values import (
     Several,
     Sha256,
     Size,
-    check_name,
+    check_prefix,
     from_text,
     number,
     one_of,
@@ -39,8 +39,10 @@ from falconet.devices.names import AUTO, check_device_name
 from falconet.errors import ConfigError
 from falconet.fence import Fence
 from falconet.models.card import MAX_SIDE
-from falconet.models.families import FAMILIES
+from falconet.models.families import family_names
+from falconet.models.families.text import MAX_TOKENS
 from falconet.models.source import Source, parse_source
+from falconet.models.text.pooling import POOLINGS
 from falconet.mqtt.address import Protocol, parse_broker
 from falconet.sdks.driver import Driver, declared, known_drivers
 from falconet.spelling import choose
@@ -56,28 +58,6 @@ Publish = Literal["always", "detections", "changes", "never"]
 Transport = Literal["tcp", "udp", "http"]
 _Variable = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=32768)]
 DeviceName = Annotated[str, AfterValidator(check_device_name)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
-    reserved: ClassVar[tuple[str, ...]] = ()
-    """Keys of features that this release lacks. They may be off, and are refused otherwise."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _tidy(cls, data: Any) -> Any:
-        """Keys match in any letter case, and one that is left empty takes its default."""
-        if not isinstance(data, dict):
-            return {} if data is None else data
-        known = cls.model_fields
-        folded = {
-            key.lower() if key.lower() in (*known, *cls.reserved) else key: v
-            for key, v in data.items()
-        }
-        for key in cls.reserved:
-            if str(folded.get(key)).lower() in ("none", "false", "{}"):
-                folded.pop(key, None)
-        return {key: v for key, v in folded.items() if v is not None or key not in known}
 
 
 def default_state_dir() -> Path:
@@ -121,18 +101,12 @@ def _tls_switch(value: object) -> object:
     return value
 
 
-def _prefix(text: str) -> str:
-    if text.startswith("$") or len(text) > 256:
-        raise ValueError("must not begin with $ or be over 256 characters")
-    return "/".join(check_name(level) for level in text.rstrip("/").split("/"))
-
-
 class MqttConfig(Section):
     url: Annotated[Url, from_text(lambda text, _: parse_broker(text))] | None = None
     username: str | None = Field(None, max_length=4096)
     password: SecretStr | None = Field(None, max_length=16384)
     tls: Annotated[TlsConfig | None, BeforeValidator(_tls_switch)] = None
-    prefix: Annotated[str, AfterValidator(_prefix)] = "falconet"
+    prefix: Annotated[str, AfterValidator(check_prefix)] = "falconet"
     client_id: str | None = Field(None, min_length=1, max_length=256)
     embedded_port: int = Field(1883, ge=0, le=65535)
     protocol: Annotated[Protocol, one_of(get_args(Protocol), "protocol")] = "auto"
@@ -186,7 +160,11 @@ def _labels(value: object, info: ValidationInfo) -> Path | tuple[str, ...]:
         return parse_path(value, info.context.base)
     if isinstance(value, list) and value and all(isinstance(label, str) for label in value):
         return tuple(value)
-    raise ValueError("must be a file with one label on each line, or a list of labels")
+    raise ValueError("must be a file of labels, or a list of labels")
+
+
+def _family(name: object) -> str:
+    return choose(str(name), family_names(), "family")
 
 
 def _backend_or_driver(name: str, info: ValidationInfo) -> str:
@@ -214,12 +192,13 @@ class DriverConfig(Section):
 class ModelConfig(Section):
     source: Annotated[Source, from_text(parse_source)]
     sha256: Sha256 | None = Field(None, validate_default=True)
-    family: Annotated[str, one_of(FAMILIES, "family")] | None = None
+    family: Annotated[str, BeforeValidator(_family)] | None = None
     devices: Several[DeviceName] = Field((AUTO,), min_length=1, max_length=64)
     fallback: Several[DeviceName] = Field((), max_length=64)
     backend: Annotated[str, AfterValidator(_backend_or_driver)] | None = None
     options: Options = Field({}, max_length=64)
     threshold: float | None = number(default=None, ge=0, le=1)
+    iou: float | None = number(default=None, ge=0, le=1)
     only: Several[str] | None = Field(None, min_length=1, max_length=1000)
     labels: (
         Annotated[
@@ -229,6 +208,10 @@ class ModelConfig(Section):
     ) = None
     size: Size | None = None
     max_results: int | None = Field(None, ge=1, le=1000)
+    after: stages.After = None
+    max_tokens: int | None = Field(None, ge=3, le=MAX_TOKENS)
+    pooling: Annotated[str, one_of(POOLINGS, "pooling")] | None = None
+    normalize: bool | None = None
 
     @field_validator("sha256")
     @classmethod
@@ -274,18 +257,13 @@ class ModelConfig(Section):
         return names
 
 
-def _model_name(name: str, info: ValidationInfo) -> str:
-    assert isinstance(info.context, Context)
-    return choose(name, info.context.models, "model")
-
-
 class CameraConfig(Section):
-    reserved = ("motion", "track", "zones")
+    reserved = ("motion",)
 
     url: Annotated[Url | Path, from_text(parse_place)]
     enabled: bool = True
     fps: float | None = number(default=None, gt=0, le=1000)
-    models: Several[Annotated[str, AfterValidator(_model_name)]] | None = None
+    models: Several[Annotated[str, AfterValidator(scene.model_name)]] | None = None
     durable: bool = False
     priority: float = number(default=1.0, ge=0.01, le=100)
     publish: Annotated[Publish, one_of(get_args(Publish), "value")] = "always"
@@ -293,6 +271,15 @@ class CameraConfig(Section):
     transport: Annotated[Transport, one_of(get_args(Transport), "transport")] = "tcp"
     size: Size | None = None
     format: Annotated[str, AfterValidator(str.lower)] | None = Field(None, pattern=r"^\w{1,32}$")
+    crop: area.Crop | None = None
+    tiles: area.Grid | None = None
+    tile_overlap: float = number(default=0.2, ge=0, le=0.5)
+    track: scene.Track = None
+    filters: scene.Filters = Field((), max_length=scene.MAX_SHAPES)
+    masks: scene.Named[scene.MaskConfig] = Field({}, max_length=scene.MAX_SHAPES)
+    zones: scene.Named[scene.ZoneConfig] = Field({}, max_length=scene.MAX_SHAPES)
+    lines: scene.Named[scene.LineConfig] = Field({}, max_length=scene.MAX_SHAPES)
+    snapshots: scene.Snapshots = None
 
     @field_validator("size", "format")
     @classmethod
@@ -318,6 +305,27 @@ class Config(Section):
     drivers: dict[Name, DriverConfig] = Field({}, max_length=MAX_DRIVERS)
     models: dict[Name, ModelConfig] = Field({}, max_length=MAX_MODELS)
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)
+    homeassistant: scene.HomeAssistantConfig = Field(default_factory=scene.HomeAssistantConfig)
+
+    @field_validator("models")
+    @classmethod
+    def _stages_make_sense(cls, models: dict[str, ModelConfig]) -> dict[str, ModelConfig]:
+        stages.refuse(list(stages.stage_faults(models)))
+        return models
+
+    @field_validator("cameras")
+    @classmethod
+    def _cameras_list_first_stages(
+        cls, cameras: dict[str, CameraConfig], info: ValidationInfo
+    ) -> dict[str, CameraConfig]:
+        if models := info.data.get("models"):
+            faults: list[stages.Fault] = [
+                ((name, "models"), text)
+                for name, camera in cameras.items()
+                for text in stages.camera_faults(camera.models or (), models)
+            ]
+            stages.refuse(faults)
+        return cameras
 
     def all_drivers(self) -> list[Driver]:
         """The best first."""
@@ -328,5 +336,11 @@ class Config(Section):
         return known_drivers(configured, self.agent.state_dir)
 
     def models_of(self, camera: str) -> list[str]:
+        """Those that get its frames. Later stages follow them, and text belongs to no camera."""
         named = self.cameras[camera].models
-        return list(self.models if named is None else dict.fromkeys(named))
+        models = {name: self.models[name] for name in (self.models if named is None else named)}
+        return [n for n, model in models.items() if not (model.after or stages.takes_text(model))]
+
+    def stages_after(self, model: str) -> list[str]:
+        """The next ones only."""
+        return [n for n, later in self.models.items() if later.after and later.after.model == model]

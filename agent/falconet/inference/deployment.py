@@ -12,12 +12,13 @@ import structlog
 from falconet.config.schema import ModelConfig
 from falconet.errors import ModelError, UnusableModelError
 from falconet.fence import Fence
-from falconet.inference.loaded import Blueprint
+from falconet.inference.loading import Blueprint
 from falconet.inference.pool import Box, Pool
 from falconet.inference.progress import ProgressView
 from falconet.inference.replica import Replica
 from falconet.inference.status import State, Status
-from falconet.models.card import read_card
+from falconet.models.card import Card, read_card
+from falconet.models.entry import ModelFile
 from falconet.models.store import Progress, obtain
 from falconet.retry import Retry, reason_of
 from falconet.tasks import Interruptible, background
@@ -101,8 +102,7 @@ class Deployment:
                 return await self._blueprint()
             if not await asyncio.to_thread(plan.file.path.exists):
                 return None
-            card = await asyncio.to_thread(read_card, plan.file.folder, self.config.labels)
-            return replace(plan, card=card)
+            return replace(plan, card=await self._card(plan.file))
         except UnusableModelError as error:  # which would pass for a device's refusal
             raise ModelError(*error.args) from None
 
@@ -114,8 +114,10 @@ class Deployment:
             )
         finally:
             self._progress.close()
-        card = await asyncio.to_thread(read_card, file.folder, config.labels)
-        return Blueprint(config, file, card, self._state_dir)
+        return Blueprint(config, file, await self._card(file), self._state_dir)
+
+    async def _card(self, file: ModelFile) -> Card:
+        return await asyncio.to_thread(read_card, file.folder, self.config.labels, file.path)
 
     def _show(self, progress: Progress) -> None:
         self._become(Status(State.LOADING, self._progress.show(progress)))

@@ -1,5 +1,7 @@
 """A model as its callers see it. It gives turns, and outlives any change to its config."""
 
+import asyncio
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,14 +10,15 @@ import structlog
 
 from falconet.config.schema import Config
 from falconet.devices.inventory import Inventory
-from falconet.errors import InferenceError, WorkerError
+from falconet.errors import InferenceError, SubjectError, WorkerError
 from falconet.inference.deployment import Deployment
 from falconet.inference.hosts import Hosts
 from falconet.inference.loaded import Answer
 from falconet.inference.pool import Box
 from falconet.inference.replica import Replica
 from falconet.inference.scheduler import Scheduler, Share, Turn
-from falconet.inference.status import Status
+from falconet.inference.status import State, Status
+from falconet.models.subject import Region, Subject
 from falconet.preprocess import Frame
 
 
@@ -42,6 +45,7 @@ class Runner:
         self._past_restarts = 0
         self._box = box
         self._log = structlog.get_logger().bind(model=self.name)
+        self._unawaited: set[asyncio.Task[list[Answer]]] = set()
 
     @property
     def status(self) -> Status:
@@ -69,10 +73,32 @@ class Runner:
                 return turn
             self._box.scheduler.release(turn)
 
-    async def predict(self, turn: Turn[Replica], frame: Frame) -> Answer:
+    @property
+    def batch(self) -> int:
+        """How many subjects are worth one turn. The rest are better spread over the pool."""
+        return max((replica.model.batch for replica in self.serving if replica.model), default=1)
+
+    @property
+    def trouble(self) -> str | None:
+        """Why an answer may be long in coming, for callers who would rather go without."""
+        now = time.monotonic()
+        if not any(replica.is_ready and not replica.is_paused for replica in self.serving):
+            state = self.status.state
+            return f"the model is {'down' if state is State.READY else state}"
+        stuck = any(replica.is_stuck(now) for replica in self.serving)
+        return "the model does not answer" if stuck else None
+
+    async def predict(self, turn: Turn[Replica], subject: Frame | Subject) -> Answer:
         """Raises WorkerError or InferenceError. Cancel it only together with the deployment."""
+        one = Region(subject) if isinstance(subject, Frame) else subject
+        return (await self.predict_many(turn, [one]))[0]
+
+    async def predict_many(self, turn: Turn[Replica], subjects: Sequence[Subject]) -> list[Answer]:
+        """As `predict`, in one turn, and in batches if the model takes them."""
+        if len(subjects) > 1:
+            self._box.scheduler.charge(turn, len(subjects) - 1)
         try:
-            answer = await turn.member.predict(turn.slot, frame)
+            answers = await turn.member.predict(turn.slot, subjects)
         except InferenceError as error:
             log = self._log.debug if self.errors else self._log.warning
             log("inference failed", device=turn.member.device.id, reason=str(error))
@@ -80,22 +106,39 @@ class Runner:
             raise
         finally:
             self._box.scheduler.release(turn)
-        work = self.work[answer.identity.device]
-        work.inferences += 1
-        work.busy_seconds += answer.seconds
-        if not answer.finite:
-            if not self.not_finite:
-                self._log.error("model puts out NaN or infinity; such answers are left out")
-            self.not_finite += 1
-        return answer
+        for answer in answers:
+            work = self.work[answer.identity.device]
+            work.inferences += 1
+            work.busy_seconds += answer.seconds
+            if not answer.finite:
+                if not self.not_finite:
+                    self._log.error("model puts out NaN or infinity; such answers are left out")
+                self.not_finite += 1
+        return answers
 
-    async def insist(self, turn: Turn[Replica], frame: Frame, share: Share) -> Answer:
+    async def insist(self, turn: Turn[Replica], subject: Frame | Subject, share: Share) -> Answer:
         """As `predict`, but a frame that fails is tried again, on whichever device is next.
 
         One that fails everywhere ends by wearing out the patience of `run`.
         """
         while True:
             try:
-                return await self.predict(turn, frame)
+                return await self.predict(turn, subject)
+            except SubjectError:
+                raise
             except (WorkerError, InferenceError):
                 turn = await self.turn(share)
+
+    async def ask(self, subjects: Sequence[Subject], share: Share) -> list[Answer]:
+        """A turn and `predict_many` in one. It may be cancelled at any time."""
+        # The worker may still be writing to the slot, which must not be given out until it is done.
+        job = asyncio.create_task(self.predict_many(await self.turn(share), subjects))
+        self._unawaited.add(job)
+        job.add_done_callback(self._forget)
+        await asyncio.wait([job])
+        return job.result()
+
+    def _forget(self, job: "asyncio.Task[list[Answer]]") -> None:
+        self._unawaited.remove(job)
+        if not job.cancelled():
+            job.exception()  # or asyncio would log that nobody had looked at it

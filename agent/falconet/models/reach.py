@@ -6,7 +6,7 @@ from pathlib import Path
 
 from falconet.errors import UnusableModelError
 from falconet.fence import Fence
-from falconet.models.formats import CARDS, belongs_to, format_of, is_checkpoint
+from falconet.models.formats import belongs_to, describes, format_of, is_checkpoint
 from falconet_drivers.backends.wire import Fields
 
 MAX_NESTING = 100  # protobuf's own limit
@@ -31,9 +31,10 @@ def check_local(main: Path, folder: Path, fence: Fence) -> None:
         for file in (*home.iterdir(), *home.glob("variables/*")):
             if belongs_to(main.name, str(file.relative_to(home))):
                 _within(file, fence)
-    for name in CARDS:
-        if (folder / name).exists():
-            _within(folder / name, fence)
+    for home in dict.fromkeys([folder, main.parent]):
+        for file in (*home.iterdir(), *home.glob("*_Pooling/*")):
+            if describes(main.name, str(file.relative_to(home))):
+                _within(file, fence)
     if main.is_file():
         for location in _external_data(main):
             for home in homes:

@@ -1,34 +1,113 @@
 """The families by name, and the matching of a model to one."""
 
+from typing import Any
+
 from falconet.errors import UnusableModelError
-from falconet.models.families.base import Family, Shapes
+from falconet.models.families.base import Family, Fit, Probe
 from falconet.models.families.classifier import Classifier
 from falconet.models.families.detr import Detr
+from falconet.models.families.embedding import Embedding
+from falconet.models.families.end2end import EndToEnd
+from falconet.models.families.entities import Entities
 from falconet.models.families.fastestdet import FastestDet
+from falconet.models.families.matting import Matting
+from falconet.models.families.ocr_detection import OcrDetection
+from falconet.models.families.ocr_lines import OcrDirection, OcrRecognition
+from falconet.models.families.paddle import PaddleDetection
 from falconet.models.families.picodet import PicoDet
-from falconet.models.ports import describe
+from falconet.models.families.plugins import installed, load_plugin
+from falconet.models.families.raw import Raw
+from falconet.models.families.rtdetr import RtDetr
+from falconet.models.families.segmentation import Segmentation
+from falconet.models.families.ssd import Ssd
+from falconet.models.families.text_classifier import TextClassifier
+from falconet.models.families.text_embedding import TextEmbedding
+from falconet.models.families.yolo_pose import YoloPose
+from falconet.models.families.yolo_seg import YoloSeg
+from falconet.models.families.yolov5 import YoloV5
+from falconet.models.families.yolov8 import YoloV8
+from falconet.models.families.yolox import YoloX
+from falconet.models.families.yunet import YuNet
+from falconet.models.ports import EXPECTED, Inputs, describe
 
-FAMILIES: dict[str, type[Family]] = {
+FAMILIES: dict[str, type[Family[Any, Any]]] = {
     "classifier": Classifier,
     "detr": Detr,
+    "end2end": EndToEnd,
+    "entities": Entities,
+    "embedding": Embedding,
     "fastestdet": FastestDet,
+    "matting": Matting,
+    "ocr_detection": OcrDetection,
+    "ocr_direction": OcrDirection,
+    "ocr_recognition": OcrRecognition,
+    "paddle": PaddleDetection,
     "picodet": PicoDet,
+    "raw": Raw,
+    "rtdetr": RtDetr,
+    "segmentation": Segmentation,
+    "ssd": Ssd,
+    "text_classifier": TextClassifier,
+    "text_embedding": TextEmbedding,
+    "yolo_pose": YoloPose,
+    "yolo_seg": YoloSeg,
+    "yolov5": YoloV5,
+    "yolov8": YoloV8,
+    "yolox": YoloX,
+    "yunet": YuNet,
 }
 
+# On shapes alone these go before the rest, so that a new family cannot unsettle a working config.
+ESTABLISHED = ("classifier", "detr", "fastestdet", "picodet")
 
-def identify(asked: str | None, outputs: Shapes, size: tuple[int, int]) -> tuple[str, int]:
-    """The family's name and the number of classes, from the outputs of a real inference."""
-    fits = {
-        name: classes
-        for name, family in FAMILIES.items()
-        if (classes := family.count_classes(outputs, size))
-    }
-    if asked in fits or (asked is None and len(fits) == 1):
-        name = asked or next(iter(fits))
-        return name, fits[name]
-    found = f"for a {size[0]}x{size[1]} picture the model gives {describe(outputs)}"
-    if asked is None:
-        choices = "; ".join(f"{name} expects {FAMILIES[name].expects}" for name in fits or FAMILIES)
-        raise UnusableModelError(f"cannot tell the model's family: {found}; {choices}")
-    hint = f"; it does fit {' and '.join(fits)}" if fits else ""
-    raise UnusableModelError(f"family {asked} expects {FAMILIES[asked].expects}, but {found}{hint}")
+
+def family_names() -> list[str]:
+    return list({**FAMILIES, **installed()})
+
+
+def family_class(name: str) -> type[Family[Any, Any]]:
+    """A plugin cannot replace a family of falconet's own."""
+    return FAMILIES.get(name) or load_plugin(name)
+
+
+def candidates(inputs: Inputs, asked: str | None) -> dict[str, type[Family[Any, Any]]]:
+    """The families that can feed such a model. A plugin is among them only if it is asked for."""
+    known = FAMILIES | ({asked: family_class(asked)} if asked else {})
+    if asked and inputs.takes not in known[asked].takes:
+        wanted = EXPECTED[known[asked].takes[0]]
+        raise UnusableModelError(f"the model's inputs are {inputs}; {asked} expects {wanted}")
+    if not asked and inputs.takes == "tensors":
+        raise UnusableModelError(
+            f"the model's inputs are {inputs}; expected {EXPECTED['picture']}, or tokens; "
+            "the family raw takes any inputs from Python"
+        )
+    return {name: family for name, family in known.items() if inputs.takes in family.takes}
+
+
+def identify(asked: str | None, probe: Probe) -> str:
+    known = candidates(probe.inputs, asked)
+    if asked and known[asked].fit(probe):
+        return asked
+    fits = {name: family.fit(probe) for name, family in known.items() if name != "raw"}
+    top = max([Fit.SHAPES, *fits.values()])
+    best = [name for name, fit in fits.items() if fit == top]
+    if top == Fit.SHAPES:
+        best = [name for name in best if name in ESTABLISHED] or best
+    if not asked and len(best) == 1:
+        return best[0]
+
+    width, height = probe.size
+    fed = {"picture": f"a {width}x{height} picture", "text": f"{width} tokens", "tensors": "zeros"}
+    found = f"for {fed[probe.inputs.takes]} the model gives {describe(probe.shapes)}"
+    able = best or [name for name, fit in fits.items() if fit]
+    if asked:
+        hint = f"; it does fit {' and '.join(able)}" if able else ""
+        raise UnusableModelError(
+            f"family {asked} expects {known[asked].expects}, but {found}{hint}"
+        )
+    if able:
+        choices = "; ".join(f"{name} ({known[name].expects})" for name in able)
+        advice = f"set `family` to the right one of: {choices}"
+    else:
+        advice = f"that fits none of {', '.join(fits)}; `family: raw` gives the outputs as they are"
+    raise UnusableModelError(f"cannot tell the model's family: {found}; {advice}")
