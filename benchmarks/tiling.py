@@ -80,7 +80,9 @@ async def main(source, folder, *grids):
     config, share = Config(), Share("bench")
     settings = {"source": source, "threshold": THRESHOLD, "max_results": 1000}
     box = open_box(config)
-    runner = Runner(Deployment("m", from_flags(ModelConfig, settings), config.agent.state_dir, box), box)
+    runner = Runner(
+        Deployment("m", from_flags(ModelConfig, settings), config.agent.state_dir, box), box
+    )
     print(f"{len(frames)} frames, {len(truth.anns)} objects")
     print("tiles     AP   AP50  medium  large  ms/frame")
     async with background(box.inventory.run(), runner.deployment.run(patient=False)):

@@ -28,9 +28,16 @@ remote:                           # changes by MQTT message
   model_dirs: []                  # the only local models and labels that a message may name
   media_dirs: []                  # the same for videos, pictures and V4L2 devices
   public_keys: []                 # Ed25519 keys or their files; with any, messages must be signed
+  snapshots: false                # whether a message may turn a camera's snapshots on
   max_download_mb: 1024           # for a model that a message names
   prepare_seconds: 3600           # a change whose models are not ready by then is rejected
   trial_seconds: 300              # a new revision that crash-loops within this is rolled back
+
+on_demand:                        # pictures and texts sent to infer/<model>
+  enabled: true
+  rate: 20                        # requests a second, over all models
+  max_mb: 8                       # of one request
+  priority: 0.25                  # of all requests together, as a camera's
 
 drivers:                          # only for an SDK that needs an environment of its own
   # myriad:

@@ -3,7 +3,7 @@ from falconet.mqtt.backlog import MAX_BYTES, MAX_MESSAGES, STALE_SECONDS, Backlo
 
 def test_a_retained_topic_keeps_only_its_latest_value_and_goes_first():
     backlog = Backlog()
-    backlog.add_live("results", b"r", now=0)
+    backlog.add_live(Message("results", b"r"), now=0)
     backlog.retain("state", b"old")
     backlog.retain("state", b"new")
     assert backlog.take(9, now=0) == [Message("state", b"new", 1, True), Message("results", b"r")]
@@ -12,9 +12,9 @@ def test_a_retained_topic_keeps_only_its_latest_value_and_goes_first():
 def test_live_messages_are_bounded_in_number_size_and_age():
     backlog = Backlog()
     for number in range(MAX_MESSAGES + 5):
-        backlog.add_live("t", b"%d" % number, now=0)
+        backlog.add_live(Message("t", b"%d" % number), now=0)
     assert (backlog.take(1, now=0)[0].payload, backlog.dropped) == (b"5", 5)
-    backlog.add_live("t", bytes(MAX_BYTES), now=0)
+    backlog.add_live(Message("t", bytes(MAX_BYTES)), now=0)
     assert len(backlog) == 1
     assert backlog.take(1, now=STALE_SECONDS + 1) == []
     assert backlog.dropped == MAX_MESSAGES + 5

@@ -57,3 +57,35 @@ def constant_model(path, outputs, shape=(1, 3, 64, 64)):
     constants = {f"{name}_value": np.float32(array) for name, array in outputs.items()}
     ports = {name: ("float32", array.shape) for name, array in outputs.items()}
     return save(path, nodes, {"picture": ("float32", shape)}, ports, constants)
+
+
+def blob_model(path, side=64):
+    """An end-to-end detector of one class: the box around everything bright."""
+    nodes = [
+        node("Greater", ["picture", "level"], ["is_bright"]),
+        node("Cast", ["is_bright"], ["bright"], to=onnx.TensorProto.FLOAT),
+    ]
+    for name, axes in (("x", [1, 2]), ("y", [1, 3])):
+        nodes += [
+            node("ReduceMax", ["bright"], [name], axes=axes, keepdims=0),
+            node("Mul", [name, "up"], [f"{name}_up"]),
+            node("ReduceMax", [f"{name}_up"], [f"{name}2"]),
+            node("Mul", [name, "down"], [f"{name}_down"]),
+            node("ReduceMax", [f"{name}_down"], [f"{name}_rest"]),
+            node("Sub", ["side", f"{name}_rest"], [f"{name}1"]),
+        ]
+    nodes += [
+        node("ReduceMax", ["x"], ["score"]),
+        node("Sub", ["score", "score"], ["class"]),
+        node("Concat", ["x1", "y1", "x2", "y2", "score", "class"], ["row"], axis=1),
+        node("Unsqueeze", ["row"], ["boxes"], axes=[0]),
+    ]
+    up = np.arange(1, side + 1, dtype=np.float32)
+    constants = {
+        "level": np.float32(0.6),
+        "side": np.float32(side),
+        "up": up,
+        "down": up[::-1].copy(),
+    }
+    picture = {"picture": ("float32", (1, 3, side, side))}
+    return save(path, nodes, picture, {"boxes": ("float32", (1, 1, 6))}, constants)

@@ -64,3 +64,12 @@ def to_rgb(frame):
     """What a model would be shown of a frame, at its own size."""
     whole = Preprocessor(width=frame.width, height=frame.height, layout="nhwc", dtype="uint8")
     return whole(frame)[0]
+
+
+def square_clip(path, lefts, colour=RED, **settings):
+    """128x128 at 10 frames a second: a square of 24 with its left edge at each of `lefts`, or none."""
+    pictures = [flat((0, 0, 0), 128, 128) for _ in lefts]
+    for picture, left in zip(pictures, lefts, strict=True):
+        if left is not None:
+            picture[60:84, left : left + 24] = colour
+    return write_video(path, pictures, rate=10, **settings)

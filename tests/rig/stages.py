@@ -6,9 +6,9 @@ from contextlib import asynccontextmanager
 from falconet.config.load import load
 from falconet.devices.inventory import Inventory
 from falconet.inference.cascade import Cascade
+from falconet.inference.deployment import Deployment
 from falconet.inference.hosts import Hosts
 from falconet.inference.pool import Box
-from falconet.inference.deployment import Deployment
 from falconet.inference.runner import Runner
 from falconet.inference.scheduler import Scheduler, Share
 from falconet.tasks import background
@@ -52,6 +52,8 @@ async def running(folder, models, idle=(), patient=False):
     """`models` is that section of a config. Those in `idle` are never started."""
     plain = {"backend": "onnxruntime", "devices": ["cpu"]}
     live = Models(load(write_config(folder, {n: plain | m for n, m in models.items()}, {})))
-    lives = [runner.deployment.run(patient) for name, runner in live.runners.items() if name not in idle]
+    lives = [
+        runner.deployment.run(patient) for name, runner in live.runners.items() if name not in idle
+    ]
     async with background(live.box.inventory.run(), *lives):
         yield live

@@ -37,6 +37,8 @@ class Subscriber:
 
     def all(self, topic):
         payloads = [m.payload for m in self.messages if m.topic == f"{self._root}/{topic}"]
+        if topic.startswith("snapshots/") and topic.count("/") == 1:
+            return payloads
         return [p.decode() if topic == "status" or not p else strict_json(p) for p in payloads]
 
     def wait(self, topic, count=1):

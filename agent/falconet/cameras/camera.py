@@ -49,7 +49,9 @@ class Stamp:
     time: float
     """When it reached the agent, on the wall clock."""
     arrived: float
-    """The same moment on the monotonic clock."""
+    """The same instant on the monotonic clock."""
+    moment: float
+    """On the scene's own clock: `arrived` if it is live, else the file's running time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -134,7 +136,7 @@ class Camera:
                 # A live camera's own stamps may be missing, made up (MJPEG) or adrift.
                 moment = item.arrived or self._position(item, paced)
                 if item.file or self._sampler.takes(moment):
-                    self._deliver(Shot(item.frame, self._stamp(item)))
+                    self._deliver(Shot(item.frame, self._stamp(item, moment)))
                 else:
                     self.skipped += 1
                 self.frames += 1
@@ -150,11 +152,11 @@ class Camera:
         self.dropped += picture.dropped
         self.frames += picture.dropped
 
-    def _stamp(self, picture: Picture) -> Stamp:
+    def _stamp(self, picture: Picture, moment: float) -> Stamp:
         arrived = picture.arrived or time.monotonic()
         wall = time.time() - (time.monotonic() - arrived)
         size = picture.frame.width, picture.frame.height
-        return Stamp(self.frames, picture.pts, picture.file, *size, wall, arrived)
+        return Stamp(self.frames, picture.pts, picture.file, *size, wall, arrived, moment)
 
     def _position(self, picture: Picture, paced: bool) -> float:
         # Stills have no speed of their own, so `fps` sets it instead of thinning them out.

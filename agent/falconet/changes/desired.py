@@ -74,7 +74,21 @@ class Local:
                 **{section: getattr(part, section) for section in CHANGEABLE},
             }
         )
+        self._check_snapshots(config)
         return _desired(config, stored, foreign)
+
+    def _check_snapshots(self, config: Config) -> None:
+        """Only the file lets pictures leave the box."""
+        allowed = [(camera.url, camera.snapshots) for camera in self.config.cameras.values()]
+        for name, camera in () if config.remote.snapshots else config.cameras.items():
+            if (wanted := camera.snapshots) and not any(
+                url == camera.url and own and own.on_request >= wanted.on_request
+                for url, own in allowed
+            ):
+                raise ConfigError(
+                    f"cameras.{name}.snapshots: the file must allow them, for this camera "
+                    "or by remote.snapshots"
+                )
 
     def needs_restart(self, new: "Local") -> list[str]:
         """The keys of `new` that a running agent cannot take up."""

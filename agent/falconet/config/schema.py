@@ -19,8 +19,8 @@ from pydantic import (
 )
 
 from falconet.cameras.address import Address, parse_place
-from falconet.config.keys import parse_public_key
 from falconet.config import area, scene, stages
+from falconet.config.keys import parse_public_key
 from falconet.config.section import Section as Section
 from falconet.config.values import (
     Context,
@@ -135,6 +135,7 @@ class RemoteConfig(Section):
     model_dirs: Several[LocalPath] = Field((), max_length=64)
     media_dirs: Several[LocalPath] = Field((), max_length=64)
     public_keys: Several[Annotated[bytes, from_text(parse_public_key)]] = Field((), max_length=32)
+    snapshots: bool = False
     max_download_mb: float = number(default=1024.0, gt=0, le=8192)
     prepare_seconds: float = number(default=3600.0, ge=1, le=86400)
     trial_seconds: float = number(default=300.0, ge=0, le=86400)
@@ -148,7 +149,14 @@ class RemoteConfig(Section):
         return Fence("remote.media_dirs", self.media_dirs)
 
 
-def _remote_switch(value: object) -> object:
+class OnDemandConfig(Section):
+    enabled: bool = True
+    rate: float = number(default=20.0, gt=0, le=10_000)
+    max_mb: float = number(default=8.0, gt=0, le=24)
+    priority: float = number(default=0.25, ge=0.01, le=100)
+
+
+def _switch(value: object) -> object:
     if isinstance(value, str):
         return {"enabled": value.lower() != "none" and value}
     return value
@@ -301,7 +309,8 @@ class Config(Section):
 
     agent: AgentConfig = Field(default_factory=AgentConfig)
     mqtt: MqttConfig = Field(default_factory=MqttConfig)
-    remote: Annotated[RemoteConfig, BeforeValidator(_remote_switch)] = RemoteConfig()
+    remote: Annotated[RemoteConfig, BeforeValidator(_switch)] = RemoteConfig()
+    on_demand: Annotated[OnDemandConfig, BeforeValidator(_switch)] = OnDemandConfig()
     drivers: dict[Name, DriverConfig] = Field({}, max_length=MAX_DRIVERS)
     models: dict[Name, ModelConfig] = Field({}, max_length=MAX_MODELS)
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)

@@ -71,7 +71,10 @@ class Runner:
             # One granted just before a switch would be put down to the new revision.
             if turn.member in self.deployment.replicas:
                 return turn
-            self._box.scheduler.release(turn)
+            self.pass_up(turn)
+
+    def pass_up(self, turn: Turn[Replica]) -> None:
+        self._box.scheduler.release(turn)
 
     @property
     def batch(self) -> int:

@@ -14,6 +14,7 @@ class Message:
     payload: bytes
     qos: int = 0
     retain: bool = False
+    correlation: bytes | None = None
 
 
 class Backlog:
@@ -42,9 +43,9 @@ class Backlog:
         """Publish a retained topic again, or clear it if it is not one of ours."""
         self._changed[topic] = None
 
-    def add_live(self, topic: str, payload: bytes, now: float) -> None:
-        self._live.append((now, Message(topic, payload)))
-        self._live_bytes += len(payload)
+    def add_live(self, message: Message, now: float) -> None:
+        self._live.append((now, message))
+        self._live_bytes += len(message.payload)
         while len(self._live) > MAX_MESSAGES or self._live_bytes > MAX_BYTES:
             self._pop_live()
             self.dropped += 1

@@ -31,7 +31,7 @@ SILENCE_SECONDS = 10.0  # with messages in flight and none acknowledged
 IN_FLIGHT = 20
 MAX_INCOMING_BYTES = 32 << 20  # an MQTT 5 broker withholds what is larger
 TOO_LARGE = "Packet too large"
-_HEADER_BYTES = 10
+_HEADER_BYTES = 16
 _UNSUPPORTED_VERSION = 132
 
 
@@ -40,6 +40,8 @@ class Incoming:
     topic: str
     payload: bytes
     retained: bool
+    response_topic: str | None = None
+    correlation: bytes | None = None
 
 
 class _HungUpError(aiomqtt.MqttError):
@@ -97,10 +99,17 @@ class Connection(aiomqtt.Client):
     def _post(self, message: Message) -> "asyncio.Future[str | None]":
         verdict: asyncio.Future[str | None] = self._loop.create_future()
         # The broker would hang up, at every try.
-        if len(message.payload) + len(message.topic.encode()) + _HEADER_BYTES > self._largest:
+        size = len(message.payload) + len(message.topic.encode()) + len(message.correlation or b"")
+        if size + _HEADER_BYTES > self._largest:
             verdict.set_result(TOO_LARGE)
             return verdict
-        sent = self._client.publish(message.topic, message.payload, message.qos, message.retain)
+        extra = None
+        if message.correlation is not None and self.version == "5":
+            extra = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+            extra.CorrelationData = message.correlation
+        sent = self._client.publish(
+            message.topic, message.payload, message.qos, message.retain, extra
+        )
         if sent.rc != paho.MQTT_ERR_SUCCESS:
             raise BrokerError(paho.error_string(sent.rc))
         self._verdicts[sent.mid] = verdict
@@ -112,7 +121,10 @@ class Connection(aiomqtt.Client):
         super()._on_publish(client, userdata, mid, code, properties)
 
     def _on_message(self, client: Any, userdata: Any, message: paho.MQTTMessage) -> None:
-        self.hear(Incoming(message.topic, bytes(message.payload), bool(message.retain)))
+        way_back = (
+            getattr(message.properties, n, None) for n in ("ResponseTopic", "CorrelationData")
+        )
+        self.hear(Incoming(message.topic, bytes(message.payload), bool(message.retain), *way_back))
 
     def _on_connect(
         self, client: Any, userdata: Any, flags: Any, code: Any, properties: Any = None

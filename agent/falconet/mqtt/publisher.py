@@ -30,14 +30,14 @@ MAX_ASSURED = 100
 FAREWELL_SECONDS = 0.5
 REPEAT_SECONDS = 1.0
 ONLINE, OFFLINE = b"online", b"offline"
-_OWN_TOPICS = ("status", "cameras/+", "models/+")
+_OWN_TOPICS = ("status", "cameras/+", "models/+", "occupancy/+")
 
 Post = Callable[[list[Message]], Coroutine[Any, Any, list[str | None]]]
 """Sends a batch, and gives the broker's reason for each that it refused."""
 
 
 class Publisher:
-    """Topics are given without the `root` that they are published under."""
+    """Topics are given without the `root` that they are published under, or whole after a slash."""
 
     def __init__(self, broker: Broker, root: str, client_id: str) -> None:
         self.backlog = Backlog()
@@ -77,14 +77,18 @@ class Publisher:
         self.backlog.retain(topic, payload)
         self._work.set()
 
-    def clear(self, topic: str) -> None:
-        self.backlog.retained.pop(topic, None)
-        if self.connected:  # otherwise it is found among what is left over
+    def clear(self, topic: str, surely: bool = False) -> None:
+        """With `surely`, also one that this run has not published."""
+        known = self.backlog.retained.pop(topic, None) is not None
+        if (known or surely) and self.connected:  # otherwise it is found among what is left over
             self.repeat(topic)
 
     def send(self, topic: str, payload: bytes) -> None:
         """At most once: what the broker cannot take now is dropped and counted."""
-        self.backlog.add_live(topic, payload, time.monotonic())
+        self.send_message(Message(topic, payload))
+
+    def send_message(self, message: Message) -> None:
+        self.backlog.add_live(message, time.monotonic())
         self._work.set()
 
     async def deliver(self, topic: str, payload: bytes, patience: float) -> None:
@@ -143,7 +147,7 @@ class Publisher:
 
     async def _talk(self, connection: Connection) -> None:
         async def post(batch: list[Message]) -> list[str | None]:
-            rooted = [replace(m, topic=f"{self._root}/{m.topic}") for m in batch]
+            rooted = [replace(m, topic=self._whole(m.topic)) for m in batch]
             verdicts = await connection.post(rooted)
             for message, refusal in zip(batch, verdicts, strict=True):
                 if refusal:
@@ -152,7 +156,7 @@ class Publisher:
 
         # Before `online`: whoever sees that may send a request at once.
         for requests, topics in ((False, self.listeners), (True, self.desks)):
-            filters = [f"{self._root}/{topic}" for topic in topics]
+            filters = list(map(self._whole, topics))
             if filters and (refused := await connection.listen(filters, requests)):
                 self._log.warning("the broker does not let this agent subscribe", topics=refused)
         for topic in self.backlog.retained:
@@ -186,18 +190,20 @@ class Publisher:
         if self.backlog:
             self._work.set()
 
+    def _whole(self, topic: str) -> str:
+        return topic[1:] if topic.startswith("/") else f"{self._root}/{topic}"
+
     def _note_refusal(self, topic: str, reason: str) -> None:
         self.refused += 1
-        self.failure = f"it refuses {self._root}/{topic}: {reason}"
+        self.failure = f"it refuses {self._whole(topic)}: {reason}"
         if (kind := (topic.partition("/")[0], reason)) not in self._refusals:
             self._refusals.add(kind)
             self._log.warning("the broker refuses messages", topic=topic, reason=reason)
 
     def _hear(self, message: Incoming) -> None:
-        # amqtt sends a new client the retained messages of other clients' subscriptions.
-        if not message.topic.startswith(f"{self._root}/"):
-            return
-        topic = message.topic.removeprefix(f"{self._root}/")
+        # amqtt sends a new client the retained messages of other clients' subscriptions too.
+        ours = message.topic.startswith(f"{self._root}/")
+        topic = message.topic.removeprefix(f"{self._root}/") if ours else f"/{message.topic}"
         for pattern, listener in (*self.listeners.items(), *self.desks.items()):
             if topic_matches_sub(pattern, topic):
                 listener(replace(message, topic=topic))

@@ -16,7 +16,7 @@ from falconet.mqtt.backlog import Message
 from falconet.mqtt.connection import IN_FLIGHT, TOO_LARGE
 from falconet.mqtt.publisher import Post
 from falconet.outbox.spool import MEMORY_BYTES, RETRY_SECONDS, Letter, Spool
-from falconet.outbox.table import Rank, Stored
+from falconet.outbox.table import Pledge, Rank, Stored
 from falconet.tasks import wait_at_most
 
 BATCH_BYTES = 64 << 10
@@ -33,6 +33,7 @@ class Outbox:
         self._disk = ThreadPoolExecutor(1, "outbox")
         self._busy_since: float | None = None
         self._letters: list[tuple[Letter, asyncio.Future[None]]] = []
+        self._pledges: list[Pledge] = []
         self._letter_bytes = 0
         self._unwritten = 0
         self._overflow = dict.fromkeys(Rank, 0)
@@ -64,15 +65,18 @@ class Outbox:
             "problem": self.problem,
         }
 
-    def put(self, rank: Rank, topic: str, payload: bytes) -> "asyncio.Future[None]":
-        """`payload` is a JSON object, to which `seq` is added. Nobody need await its storing."""
+    def put(
+        self, rank: Rank, topic: str, payload: bytes, pledge: Pledge | None = None
+    ) -> "asyncio.Future[None]":
+        """`seq` is added to a JSON object. Nobody need await its storing."""
         stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         # Only behind a disk that hangs. Results leave half of the room to the rest.
-        if self._letter_bytes > (MEMORY_BYTES // 2 if rank is Rank.RESULTS else MEMORY_BYTES):
+        if self._letter_bytes > (MEMORY_BYTES // 2 if rank <= Rank.RESULTS else MEMORY_BYTES):
             self._overflow[rank] += 1
             stored.set_result(None)
             return stored
         self._letters.append(((rank, topic, payload), stored))
+        self._pledges += [pledge] if pledge else []
         self._letter_bytes += len(payload)
         self._unwritten += 1
         self._to_write.set()
@@ -102,8 +106,9 @@ class Outbox:
         self._to_write.clear()
         batch, self._letters, self._letter_bytes = self._letters, [], 0
         delivered, self._delivered = self._delivered, []
+        pledges, self._pledges = self._pledges, []
         letters = [letter for letter, _ in batch]
-        await asyncio.shield(self._on_disk(lambda: self._spool.write(letters, delivered)))
+        await asyncio.shield(self._on_disk(lambda: self._spool.write(letters, delivered, pledges)))
         self._unwritten -= len(batch)
         for _, stored in batch:
             if not stored.done():
@@ -143,7 +148,7 @@ class Outbox:
             end = next((i + 1 for i, m in enumerate(batch) if m.topic in doubtful), len(batch))
             position = batch[end - 1].seq
             batch = [m for m in batch[:end] if m.seq not in oversized and m.seq not in known]
-            verdicts = await post([Message(m.topic, _with_seq(m), qos=1) for m in batch])
+            verdicts = await post(list(map(_outgoing, batch)))
             for message, refusal in zip(batch, verdicts, strict=True):
                 doubtful.discard(message.topic)
                 if refusal == TOO_LARGE:
@@ -162,5 +167,7 @@ class Outbox:
         return await self._on_disk(lambda: self._spool.read(position, held, IN_FLIGHT, BATCH_BYTES))
 
 
-def _with_seq(message: Stored) -> bytes:
-    return b'%b,"seq":%d}' % (message.payload[:-1], message.seq)
+def _outgoing(stored: Stored) -> Message:
+    if stored.rank == Rank.PICTURES:
+        return Message(stored.topic, stored.payload, qos=1, retain=True)
+    return Message(stored.topic, b'%b,"seq":%d}' % (stored.payload[:-1], stored.seq), qos=1)

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import structlog
 
-from falconet.outbox.table import Stored, Table, readable_part
+from falconet.outbox.table import Pledge, Rank, Stored, Table, readable_part
 
 FILE_NAME = "outbox.sqlite"
 MEMORY_BYTES = 16 << 20
@@ -42,6 +42,11 @@ class Spool:
         self._memory = Table(":memory:", min(limit, MEMORY_BYTES))
         self._delivered: set[int] = set()
         """Acknowledged, and not yet deleted from the disk."""
+        self._pledges: dict[str, Pledge] = {}
+        """This run's that still stand."""
+        self._unrecorded: dict[str, Pledge] = {}
+        self._inherited: list[Pledge] | None = None
+        """The last run's, which are now due."""
         self._last = 0
         self._leapt = False
         self._next_try = 0.0
@@ -54,7 +59,11 @@ class Spool:
     def bytes(self) -> int:
         return self._memory.bytes + (self._disk.bytes if self._disk else 0)
 
-    def write(self, letters: Sequence[Letter], delivered: Collection[int]) -> None:
+    def write(
+        self, letters: Sequence[Letter], delivered: Collection[int], pledges: Sequence[Pledge] = ()
+    ) -> None:
+        for pledge in pledges:
+            self._note(pledge)
         self._memory.write((), delivered)
         if self._disk:
             with suppress(sqlite3.Error):
@@ -70,6 +79,14 @@ class Spool:
         self._count(self._memory.write(self._numbered(letters), ()))
         self._last += len(letters)
 
+    def _note(self, pledge: Pledge) -> None:
+        if pledge.payload is not None:
+            self._pledges[pledge.key] = self._unrecorded[pledge.key] = pledge
+            return
+        self._pledges.pop(pledge.key, None)
+        if self._unrecorded.pop(pledge.key, None) is None:
+            self._unrecorded[pledge.key] = pledge
+
     def _write_disk(self, letters: Sequence[Letter]) -> None:
         opened = self._disk is None
         if self._disk is None:
@@ -79,12 +96,19 @@ class Spool:
         if not self._disk.last and not self._leapt:
             self._leap()
         self._last = max(self._last, self._disk.last)
+        if self._inherited is None:
+            self._inherited = self._disk.pledges()
+        letters = [*((Rank.EVENTS, p.topic, p.payload or b"") for p in self._inherited), *letters]
+        pledges = [*(p._replace(payload=None) for p in self._inherited), *self._unrecorded.values()]
         waiting = list(self._memory.after(0))
         if self.problem and self._delivered:
             # On its own, since it makes the room that the rest needs.
             self._disk.write((), self._delivered)
             self._delivered.clear()
-        self._count(self._disk.write([*waiting, *self._numbered(letters)], self._delivered))
+        self._count(
+            self._disk.write([*waiting, *self._numbered(letters)], self._delivered, pledges)
+        )
+        self._inherited, self._unrecorded = [], {}
         self._last += len(letters)
         self._delivered.clear()
         self._memory.write((), [message.seq for message in waiting])
@@ -129,6 +153,7 @@ class Spool:
             table.close()
             raise
         self.damaged += 1
+        self._unrecorded = dict(self._pledges)
         self._delivered.clear()
         self._last = max(self._last, table.last)
         self._leap()

@@ -20,12 +20,15 @@ INSERT INTO counter VALUES (0);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+_PLEDGES = "CREATE TABLE IF NOT EXISTS pledges (key TEXT PRIMARY KEY, topic TEXT, payload BLOB)"
 _SIZE = f"length(payload) + length(topic) + {ROW_BYTES}"
 
 
 class Rank(IntEnum):
     """The lowest go first when there is no room. The numbers are stored."""
 
+    PICTURES = 5
+    """JPEGs, which are retained and carry no `seq`."""
     RESULTS = 10
     EVENTS = 20
     ANSWERS = 30
@@ -36,6 +39,14 @@ class Stored(NamedTuple):
     rank: int
     topic: str
     payload: bytes
+
+
+class Pledge(NamedTuple):
+    """An event to send if the agent dies. A payload of None takes the key's pledge back."""
+
+    key: str
+    topic: str
+    payload: bytes | None
 
 
 class ForeignFormatError(sqlite3.DatabaseError):
@@ -73,8 +84,11 @@ class Table:
         self._db.execute("PRAGMA journal_size_limit = 4194304")
         if not version:
             self._db.executescript(_SCHEMA)
+        self._db.execute(_PLEDGES)
 
-    def write(self, added: Iterable[Stored], gone: Iterable[int]) -> Counter[int]:
+    def write(
+        self, added: Iterable[Stored], gone: Iterable[int], pledges: Iterable[Pledge] = ()
+    ) -> Counter[int]:
         """Returns how many of each rank were dropped for lack of room."""
         before, dropped = (self.count, self.bytes, self.last), Counter[int]()
         try:
@@ -86,6 +100,10 @@ class Table:
                     self.count += 1
                     self.bytes += len(message.payload) + len(message.topic) + ROW_BYTES
                     self.last = max(self.last, message.seq)
+                for pledge in pledges:
+                    self._db.execute("DELETE FROM pledges WHERE key = ?", (pledge.key,))
+                    if pledge.payload is not None:
+                        self._db.execute("INSERT INTO pledges VALUES (?, ?, ?)", pledge)
                 while self.bytes > self._limit and self.count:
                     least = "SELECT seq, rank FROM messages ORDER BY rank, seq LIMIT 1"
                     seq, rank = self._db.execute(least).fetchone()
@@ -105,6 +123,9 @@ class Table:
             self._db.execute("DELETE FROM messages WHERE seq = ?", (seq,))
             self.count -= 1
             self.bytes -= size[0]
+
+    def pledges(self) -> list[Pledge]:
+        return list(map(Pledge._make, self._db.execute("SELECT * FROM pledges ORDER BY rowid")))
 
     def holds(self, seq: int) -> bool:
         return bool(self._db.execute("SELECT 1 FROM messages WHERE seq = ?", (seq,)).fetchone())

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
+from contextlib import nullcontext
 
 import structlog
 
 from falconet.changes.desired import Desired, Local
 from falconet.errors import CameraError, ConfigError
 from falconet.service import messages
+from falconet.service.desk import Desk
 from falconet.service.jsonl import ResultFile
 from falconet.service.link import Link
 from falconet.service.liveness import Liveness, summary
@@ -23,7 +25,7 @@ REPORT_SECONDS = 1.0
 class Agent:
     """With `once`, files are read to their end with nothing dropped, and then `run` returns.
 
-    Only with a `local` file can its config change.
+    Only with a `local` file does it take changes and requests.
     """
 
     def __init__(
@@ -41,6 +43,7 @@ class Agent:
         self._stats = Stats()
         self.link = Link(desired.config)
         self._pipeline = Pipeline(desired, self.link, jsonl, once)
+        self._desk = Desk(self._pipeline, self.link) if local else None
         self._reconciler = local and Reconciler(
             local, self._pipeline, self.link, self._notifier.ready
         )
@@ -61,7 +64,8 @@ class Agent:
         desired, revision = await reconciler.first_config() if reconciler else (pipeline.desired, 0)
         async with self.link.running(), pipeline.running(desired, revision):
             changes = [reconciler.run()] if reconciler else []
-            async with background(*changes, self._keep_stats(), self._keep_systemd_told()):
+            desk = self._desk.open() if self._desk else nullcontext()
+            async with desk, background(*changes, self._keep_stats(), self._keep_systemd_told()):
                 # Not once the models are up: a first compile may take longer than any limit.
                 self._notifier.ready()
                 if not self._once:
@@ -83,6 +87,8 @@ class Agent:
         stats = self._stats.take(self._pipeline.feeds, self._pipeline.runners) | self.link.stats()
         if self._reconciler:
             stats["config"] = {"refused": self._reconciler.inbox.refused}
+        if self._desk:
+            stats["requests"] = {"answered": self._desk.answered, "refused": self._desk.refused}
         self.link.publisher.send("stats", messages.encode(stats))
 
     async def _keep_systemd_told(self) -> None:

@@ -9,6 +9,7 @@ from falconet.cameras.camera import Camera, Health, Shot, State
 from falconet.errors import CameraError
 from falconet.inference.runner import Runner
 from falconet.service.lane import Lane, Terms
+from falconet.service.lookout import Lookout
 from falconet.tasks import in_thread
 
 
@@ -21,11 +22,15 @@ class Feed:
         address: Address,
         fps: float | None,
         finite: bool,
+        lookout: Lookout,
         report: Callable[[Health], None],
         tasks: asyncio.TaskGroup,
     ) -> None:
         self.name = name
         self.finite = finite
+        self.lookout = lookout
+        self.latest: Shot | None = None
+        """Kept only for snapshots on request."""
         self.lanes: Mapping[str, Lane] = {}
         self.failure: CameraError | None = None
         self._report = report
@@ -67,6 +72,7 @@ class Feed:
     async def finished(self) -> None:
         while self._own:
             await asyncio.wait(self._own)
+        self.lookout.close("ended")
 
     def _open(self, address: Address, fps: float | None, first_frame: int) -> Camera:
         deliver = partial(self._hand_out, self._generation)
@@ -103,10 +109,14 @@ class Feed:
 
     def _hand_out(self, generation: int, shot: Shot) -> None:
         if generation == self._generation:
+            self.latest = shot if self.lookout.snapshots.on_request else None
             for lane in self.lanes.values():
                 lane.mailbox.put(shot)
 
     def _hear(self, generation: int, health: Health) -> None:
         if generation == self._generation:
             self.health = health
+            if health.state is not State.STREAMING and not self.finite:
+                self.latest = None
+                self.lookout.interrupt("camera_lost")
             self._report(health)

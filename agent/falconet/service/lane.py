@@ -12,15 +12,14 @@ from falconet.inference.loaded import Answer
 from falconet.inference.replica import Replica
 from falconet.inference.runner import Runner
 from falconet.inference.scheduler import Share, Turn
+from falconet.inference.tiling import Tiling
 from falconet.preprocess import Frame
 from falconet.service.mailbox import Mailbox
 from falconet.tasks import Interruptible
 
 LATENCY_SAMPLES = 2000
-# How far a pool's fast devices may run ahead of its slow ones. Answers that wait hold no pixels.
+# How far a pool's fast devices may run ahead of its slow ones, while answers hold no pixels.
 WINDOW = 64
-
-Emit = Callable[[Stamp, Answer, float], Awaitable[None]]
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,14 @@ class Terms:
     """What a revision says about a lane. A frame is finished on the terms that it began on."""
 
     share: Share
-    emit: Emit
+    tiling: Tiling
+    keeps_pixels: bool
+    """Whether `refine` needs the frame."""
+    refine: Callable[[Stamp, Frame | None, Answer], Awaitable[Answer]]
+    emit: Callable[[Stamp, Answer, float], Awaitable[None]]
 
 
-_Pending = tuple[Stamp, Terms, "asyncio.Task[Answer | None]"]
+_Pending = tuple[Stamp, Frame | None, Terms, "asyncio.Task[Answer | None]"]
 
 
 class Lane:
@@ -43,8 +46,16 @@ class Lane:
         self.lost = 0
         self.latencies: deque[float] = deque(maxlen=LATENCY_SAMPLES)
         self._lossless = lossless
-        self._in_order: asyncio.Queue[_Pending | None] = asyncio.Queue(WINDOW)
+        self._in_order: asyncio.Queue[_Pending | None] = asyncio.Queue()
+        self._in_flight = 0
+        self._room = asyncio.Event()
         self._until_stopped = Interruptible()
+
+    @property
+    def is_waiting(self) -> bool:
+        """A frame is there, and so is a model for it."""
+        serving = self.runner.status.serving
+        return self.mailbox.is_full and bool(serving) and serving[0].takes != "text"
 
     def stop(self) -> None:
         """`run` returns when the frames in flight are done."""
@@ -56,29 +67,52 @@ class Lane:
             tasks.create_task(self._send_out())
             async with self._until_stopped.block():
                 while await self.mailbox.wait():
-                    await self._in_order.put(await self._send_in(tasks))
-            await self._in_order.put(None)
+                    await self._until_there_is_room()
+                    await self._send_in(tasks)
+            self._in_order.put_nowait(None)
 
-    async def _send_in(self, tasks: asyncio.TaskGroup) -> _Pending:
+    async def _until_there_is_room(self) -> None:
+        """A slow later stage must cost frames, not their age."""
+        while self._in_flight > (len(self.runner.serving) if self.terms.keeps_pixels else WINDOW):
+            self._room.clear()
+            await self._room.wait()
+
+    async def _send_in(self, tasks: asyncio.TaskGroup) -> None:
         turn = await self.runner.turn(self.terms.share)
-        shot = self.mailbox.take()
+        shot, terms = self.mailbox.take(), self.terms
         assert shot
-        return shot.stamp, self.terms, tasks.create_task(self._answer(turn, shot.frame))
+        # A camera that lists no models has them all, and only a loaded one tells what it takes.
+        if turn.member.model and turn.member.model.identity.takes == "text":
+            self.runner.pass_up(turn)
+            return
+        self._in_flight += 1
+        job = tasks.create_task(self._answer(turn, terms.tiling, shot.frame))
+        self._in_order.put_nowait(
+            (shot.stamp, shot.frame if terms.keeps_pixels else None, terms, job)
+        )
 
-    async def _answer(self, turn: Turn[Replica], frame: Frame) -> Answer | None:
-        if self._lossless:
-            return await self.runner.insist(turn, frame, turn.share)
+    async def _answer(self, turn: Turn[Replica], tiling: Tiling, frame: Frame) -> Answer | None:
         try:
-            return await self.runner.predict(turn, frame)
+            if self._lossless:
+                return await tiling.insist(self.runner, turn, frame, turn.share)
+            return await tiling.predict(self.runner, turn, frame)
         except (WorkerError, InferenceError):
             self.lost += 1
             return None
 
     async def _send_out(self) -> None:
-        while pending := await self._in_order.get():
-            stamp, terms, task = pending
-            if answer := await task:
-                latency = time.monotonic() - stamp.arrived
-                self.results += 1
-                self.latencies.append(latency)
-                await terms.emit(stamp, answer, latency)
+        while await self._finish(await self._in_order.get()):
+            self._in_flight -= 1
+            self._room.set()
+
+    async def _finish(self, pending: _Pending | None) -> bool:
+        if pending is None:
+            return False
+        stamp, frame, terms, job = pending
+        if answer := await job:
+            answer = await terms.refine(stamp, frame, answer)
+            latency = time.monotonic() - stamp.arrived
+            self.results += 1
+            self.latencies.append(latency)
+            await terms.emit(stamp, answer, latency)
+        return True

@@ -26,7 +26,7 @@ class Liveness:
                 return f"the thread of camera {feed.name} is stuck"
         lanes = [lane for feed in feeds for lane in feed.lanes.values()]
         finished = sum(lane.results + lane.lost for lane in lanes)
-        waiting = any(lane.mailbox.is_full and lane.runner.serving for lane in lanes)
+        waiting = any(lane.is_waiting for lane in lanes)
         working = any(
             replica.is_paused or (replica.model and replica.model.host.worker.working_since)
             for runner in runners

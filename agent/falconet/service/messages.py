@@ -82,8 +82,18 @@ def model_state(status: Status) -> Payload:
 
 
 def findings(fields: Payload) -> list[Payload]:
-    """A result's detections or classes."""
-    return list(fields.get("detections") or fields.get("classes") or ())
+    """A result's detections, classes or segments."""
+    return list(fields.get("detections") or fields.get("classes") or fields.get("segments") or ())
+
+
+def _gist(fields: Payload) -> Counter[str] | None:
+    """What was found, without scores or places. None for numbers that have no such summary."""
+    if "text" in fields or "angle" in fields:
+        return Counter(filter(None, [str(fields.get("text", fields.get("angle")))]))
+    if not fields.keys() & {"detections", "classes", "segments"}:
+        return None
+    # The order of a classifier's runners-up flickers; only its winner counts.
+    return Counter(item["label"] for item in findings(fields)[: 1 if "classes" in fields else None])
 
 
 class PublishFilter:
@@ -95,9 +105,7 @@ class PublishFilter:
 
     def passes(self, fields: Payload, mishaps: int = 0) -> bool:
         """When `mishaps` has grown, the last change may have been lost, so it is said again."""
-        if self.rule == "changes":
-            # The order of a classifier's runners-up flickers; only its winner counts.
-            found = findings(fields)[: 1 if "classes" in fields else None]
-            last, self._last = self._last, (Counter(item["label"] for item in found), mishaps)
-            return last != self._last
-        return self.rule == "always" or (self.rule == "detections" and bool(findings(fields)))
+        if self.rule in ("always", "never") or (gist := _gist(fields)) is None:
+            return self.rule != "never"
+        last, self._last = self._last, (gist, mishaps)
+        return last != self._last if self.rule == "changes" else bool(gist)

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -11,14 +11,18 @@ from falconet.changes.desired import Desired
 from falconet.errors import FalconetError, causes
 from falconet.inference.deployment import Deployment
 from falconet.inference.runner import Runner, open_box
-from falconet.inference.scheduler import Share
 from falconet.service import messages
+from falconet.service.announcer import Announcer
 from falconet.service.feed import Feed
 from falconet.service.jsonl import ResultFile
-from falconet.service.lane import Terms
 from falconet.service.link import Link
+from falconet.service.lookout import Lookout, track_ids
 from falconet.service.outlet import Outlet
+from falconet.service.route import Route
 from falconet.tasks import background
+from falconet_drivers.inventory import Device
+
+TICK_SECONDS = 1.0
 
 
 class Pipeline:
@@ -34,16 +38,24 @@ class Pipeline:
         self._jsonl = jsonl
         self._once = once
         self._started = time.time()
-        self._outlets: dict[tuple[str, str], Outlet] = {}
+        self._devices: Sequence[Device] | None = None
+        self._routes: dict[tuple[str, str], Route] = {}
+        self._track_ids = track_ids(once)
+        self._announcer = Announcer(desired.config, link)
         self._lives: dict[Deployment, asyncio.Task[None]] = {}
         self.box.inventory.listeners.append(self._devices_changed)
 
     @asynccontextmanager
     async def running(self, desired: Desired, revision: int) -> AsyncIterator[None]:
-        async with background(self.box.inventory.run()), asyncio.TaskGroup() as self._tasks:
+        chores = self.box.inventory.run(), self._keep_time()
+        async with background(*chores), asyncio.TaskGroup() as self._tasks:
             models = {name: self.launch(name, desired) for name in desired.config.models}
             self.switch(desired, revision, models)
-            yield
+            try:
+                yield
+            finally:
+                for feed in self.feeds.values():
+                    feed.lookout.close("stopped")
             for feed in self.feeds.values():
                 feed.stop()
             for life in self._lives.values():
@@ -78,15 +90,17 @@ class Pipeline:
             self._link.publisher.clear(f"models/{name}")
         enabled = [name for name, camera in config.cameras.items() if camera.enabled]
         for name in self.feeds.keys() - enabled:
+            self.feeds[name].lookout.leave()
             self.feeds.pop(name).stop()
             self.box.scheduler.forget(name)
         for name in before.cameras.keys() - config.cameras.keys():
             self._link.publisher.clear(f"cameras/{name}")
         for name in config.cameras.keys() - enabled:
             self._link.retain(f"cameras/{name}", Health(State.DISABLED))
-        outlets, self._outlets = self._outlets, {}
+        routes, self._routes = self._routes, {}
         for name in enabled:
-            self._route(self._feed(name), outlets)
+            self._connect(self._feed(name), routes)
+        self._announce()
         return list(filter(None, unused))
 
     def replace(self, deployment: Deployment) -> Deployment | None:
@@ -101,24 +115,34 @@ class Pipeline:
         return old
 
     def _feed(self, name: str) -> Feed:
-        address, fps = self.desired.address(name), self.desired.config.cameras[name].fps
-        if name in self.feeds:
-            self.feeds[name].aim(address, fps)
-        else:
-            report = partial(self._link.retain, f"cameras/{name}")
-            finite = self._once and not address.is_live
-            self.feeds[name] = Feed(name, address, fps, finite, report, self._tasks)
+        address, camera = self.desired.address(name), self.desired.config.cameras[name]
+        if feed := self.feeds.get(name):
+            feed.lookout.configure(camera)
+            feed.aim(address, camera.fps)
+            return feed
+        finite = self._once and not address.is_live
+        lookout = Lookout(name, self._link, self._track_ids, finite)
+        lookout.configure(camera)
+        report = partial(self._link.retain, f"cameras/{name}")
+        self.feeds[name] = Feed(name, address, camera.fps, finite, lookout, report, self._tasks)
         return self.feeds[name]
 
-    def _route(self, feed: Feed, outlets: Mapping[tuple[str, str], Outlet]) -> None:
-        config, routes = self.desired.config.cameras[feed.name], {}
-        for model in self.desired.config.models_of(feed.name):
+    def _connect(self, feed: Feed, before: Mapping[tuple[str, str], Route]) -> None:
+        config, lanes = self.desired.config, {}
+        for model in config.models_of(feed.name):
             key = feed.name, model
-            outlet = outlets.get(key) or Outlet(*key, self._link, self._jsonl, self._once)
-            self._outlets[key] = outlet
-            emit = partial(outlet.emit, config, self.revision, feed.finite)
-            routes[model] = self.runners[model], Terms(Share(feed.name, config.priority), emit)
-        feed.connect(routes)
+            outlet = Outlet(*key, self._link, self._jsonl, self._once)
+            route = before.get(key) or Route(*key, feed.lookout, outlet, feed.finite)
+            self._routes[key] = route
+            lanes[model] = self.runners[model], route.terms(config, self.revision, self.runners)
+        feed.connect(lanes)
+
+    async def _keep_time(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            for feed in self.feeds.values():
+                if not feed.finite:
+                    feed.lookout.tick()
 
     async def _keep(self, deployment: Deployment) -> None:
         try:
@@ -136,5 +160,13 @@ class Pipeline:
 
     def _devices_changed(self) -> None:
         # Until the SDKs have answered, every device would be listed as having none.
-        if self.box.inventory.has_settled:
-            self._link.retain("devices", self.box.inventory.survey.devices)
+        inventory = self.box.inventory
+        if inventory.has_settled and inventory.survey.devices != self._devices:
+            self._devices = inventory.survey.devices
+            self._link.retain("devices", self._devices)
+            self._announce()
+
+    def _announce(self) -> None:
+        # Not before the devices are known, or theirs would be taken for entities to remove.
+        if self._devices is not None:
+            self._announcer.update(self.desired.config, [device.id for device in self._devices])

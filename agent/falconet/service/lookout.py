@@ -1,0 +1,120 @@
+"""A camera's scene in the service: its events go to the outbox, and its counts are retained.
+
+With each `entered`, the outbox stores the `left` that it is to send if the agent dies. The true
+`left` takes that back in the same transaction, so a visit ends exactly once whatever happens.
+"""
+
+import itertools
+import time
+from collections import OrderedDict
+from collections.abc import Iterator
+from typing import Any
+
+from falconet.cameras.camera import Stamp
+from falconet.config.schema import CameraConfig
+from falconet.outbox.table import Pledge, Rank
+from falconet.preprocess import Frame
+from falconet.scene.events import Event, Result, left_for
+from falconet.scene.scene import Outcome, Scene
+from falconet.service.link import Link
+from falconet.service.messages import SCHEMA, Payload, encode, timestamp
+from falconet.service.snapshots import Snapshots
+
+MAX_REMEMBERED_TRACKS = 1024
+# Track IDs start from the clock, so that a subscriber does not meet one again after a restart.
+ID_EPOCH, IDS_A_SECOND = 1_767_225_600, 10
+
+_SCENE_KEYS = ("url", "crop", "track", "filters", "masks", "zones", "lines")
+
+
+def track_ids(once: bool) -> Iterator[int]:
+    return itertools.count(1 if once else max(1, int((time.time() - ID_EPOCH) * IDS_A_SECOND)))
+
+
+class Lookout:
+    def __init__(self, camera: str, link: Link, ids: Iterator[int], lossless: bool) -> None:
+        self.snapshots = Snapshots(camera, link, lossless)
+        self._camera = camera
+        self._link = link
+        self._ids = ids
+        self._config: CameraConfig | None = None
+        self._scene: Scene | None = None
+        self._latest: Stamp | None = None
+        self._answers: OrderedDict[int, Any] = OrderedDict()
+
+    def configure(self, config: CameraConfig) -> None:
+        before, self._config = self._config, config
+        self.snapshots.configure(config)
+        if before and all(getattr(before, key) == getattr(config, key) for key in _SCENE_KEYS):
+            return
+        self.interrupt("changed")
+        earlier, self._scene = self._scene.occupancy if self._scene else None, None
+        if any(getattr(config, key) for key in _SCENE_KEYS[2:]):
+            self._scene = Scene(self._camera, config, self._ids, earlier)
+        if self._scene and (config.zones or config.lines):
+            self._link.retain(f"occupancy/{self._camera}", self._scene.occupancy)
+        else:
+            self._link.publisher.clear(f"occupancy/{self._camera}")
+
+    def interrupt(self, reason: str) -> None:
+        """Ends every visit."""
+        if self._scene:
+            self._publish(self._scene.close(reason))
+
+    def close(self, reason: str) -> None:
+        """Results that are still in flight are filtered as before, and make no events."""
+        self.interrupt(reason)
+        self._config = None
+
+    def leave(self) -> None:
+        """The camera has left the config, or is disabled."""
+        self.close("removed")
+        self.snapshots.configure(None)
+        self._link.publisher.clear(f"occupancy/{self._camera}")
+
+    def tick(self) -> None:
+        if self._scene and (latest := self._latest):
+            self._publish(self._scene.tick(latest.moment + time.monotonic() - latest.arrived))
+
+    async def see(self, model: str, stamp: Stamp, frame: Frame | None, fields: Payload) -> Payload:
+        """The fields with track IDs, and without what is filtered or masked."""
+        pictured = None
+        if self._scene and "detections" in fields:
+            size, when = (stamp.width, stamp.height), timestamp(stamp.time)
+            result = Result(model, stamp.moment, when, stamp.number, *size, fields["detections"])
+            outcome, self._latest = self._scene.update(result), stamp
+            fields = fields | {"detections": outcome.detections}
+            pictured = self.snapshots.choose(outcome.events) if frame else None
+            self._publish(outcome)
+        if frame:
+            await self.snapshots.offer(model, stamp, frame, fields, bool(pictured))
+        return fields
+
+    def remember(self, fields: Payload) -> None:
+        """What later stages have said of each track, for its events."""
+        for detection in fields.get("detections", ()):
+            if (track := detection.get("track_id")) is not None and "answers" in detection:
+                self._answers[track] = detection["answers"]
+                self._answers.move_to_end(track)
+        while len(self._answers) > MAX_REMEMBERED_TRACKS:
+            self._answers.popitem(last=False)
+
+    def _publish(self, outcome: Outcome) -> None:
+        if self._config is None:
+            return
+        for event in outcome.events:
+            self._send(event)
+        if outcome.occupancy is not None:
+            self._link.retain(f"occupancy/{self._camera}", outcome.occupancy)
+
+    def _send(self, event: Event) -> None:
+        topic, pledge = f"events/{self._camera}", None
+        event = {"schema": SCHEMA, "agent": self._link.agent, "camera": self._camera, **event}
+        if answers := self._answers.get(event["track_id"]):
+            event["answers"] = answers
+        if event["type"] == "entered":
+            left = {key: value for key, value in left_for(event).items() if key != "snapshot"}
+            pledge = Pledge(event["visit"], topic, encode(left))
+        elif event["type"] == "left":
+            pledge = Pledge(event["visit"], topic, None)
+        self._link.outbox.put(Rank.EVENTS, topic, encode(event), pledge)

@@ -1,0 +1,60 @@
+"""All that follows one model on one camera: the scene, the later stages, and the outlet."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+
+from falconet.cameras.camera import Stamp
+from falconet.config.schema import Config, ModelConfig
+from falconet.inference.cascade import Cascade
+from falconet.inference.loaded import Answer
+from falconet.inference.runner import Runner
+from falconet.inference.scheduler import Share
+from falconet.inference.tiling import Tiling
+from falconet.preprocess import Frame
+from falconet.service.lane import Terms
+from falconet.service.lookout import Lookout
+from falconet.service.outlet import Outlet
+
+
+class Route:
+    """It outlives revisions, and so does what it remembers, unless a revision changes that part."""
+
+    def __init__(
+        self, camera: str, model: str, lookout: Lookout, outlet: Outlet, lossless: bool
+    ) -> None:
+        self._camera = camera
+        self._model = model
+        self._lookout = lookout
+        self._outlet = outlet
+        self._lossless = lossless
+        self._made_for: object = None
+
+    def terms(self, config: Config, revision: int, runners: Mapping[str, Runner]) -> Terms:
+        camera = config.cameras[self._camera]
+        share = Share(self._camera, camera.priority)
+        if (wanted := (share, dict(_later(config, self._model)))) != self._made_for:
+            self._made_for = wanted
+            self._cascade = Cascade(config, self._model, dict(runners), share, self._lossless)
+        return Terms(
+            share,
+            Tiling.of(camera),
+            bool(self._cascade or camera.snapshots),
+            partial(self._refine, self._cascade),
+            partial(self._outlet.emit, camera, revision, self._lossless),
+        )
+
+    async def _refine(
+        self, cascade: Cascade, stamp: Stamp, frame: Frame | None, answer: Answer
+    ) -> Answer:
+        fields = await self._lookout.see(self._model, stamp, frame, answer.fields)
+        if cascade and frame:
+            fields = await cascade.extend(frame, fields, stamp.number, stamp.moment)
+            self._lookout.remember(fields)
+        return answer if fields is answer.fields else replace(answer, fields=fields)
+
+
+def _later(config: Config, model: str) -> Iterator[tuple[str, ModelConfig]]:
+    for name in config.stages_after(model):
+        yield name, config.models[name]
+        yield from _later(config, name)
