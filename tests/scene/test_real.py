@@ -13,26 +13,15 @@ from falconet.scene.scene import Scene
 from rig import ROOT, need
 from rig.agents import falconet, json_lines, write_config
 
+# In the clip six people in turn walk up to a table, stand there, and go out to the right. The first
+# has gone after 20 s, and the second stands for over 15 s. (Model-labelled, from its frames.)
+CLIP = "clips/one-by-one-person-detection.mp4"
 
-@pytest.fixture(scope="module")
-def results(data, tmp_path_factory):
-    """In the clip's first 50 s, a woman and then a man walk up to a table, stand there for about
-    12 and 20 s, and go out to the right. (Model-labelled, from its frames.)"""
-    folder = tmp_path_factory.mktemp("people")
-    whole, start = data / "clips/one-by-one-person-detection.mp4", folder / "start.mp4"
-    with av.open(whole) as source, av.open(start, "w") as target:
-        stream = target.add_stream_from_template(source.streams.video[0])
-        for packet in itertools.islice(source.demux(video=0), 500):
-            packet.stream = stream
-            target.mux(packet)
-    model = {
-        "source": data / "models/picodet_xs_320_processed.onnx",
-        "only": "person",
-        "backend": "onnxruntime",
-    }
-    model["options"] = {"num_of_threads": 1}
-    agent = {"state_dir": folder}
-    config = write_config(folder, {"m": model}, {"c": {"url": start, "fps": 2}}, agent=agent)
+
+def detect(folder, model, clip, fps):
+    source = {"source": model, "only": "person", "backend": "onnxruntime"}
+    models = {"m": source | {"options": {"num_of_threads": 1}}}
+    config = write_config(folder, models, {"c": {"url": clip, "fps": fps}})
     return json_lines(falconet("run", "-c", config, "--once", "--jsonl", "-").stdout)
 
 
@@ -49,10 +38,27 @@ def story(results):
     return [[event.get("direction", event["type"]) for event in group] for _, group in by_track]
 
 
-@pytest.mark.parametrize("every", [1, 2])
-def test_the_example_s_line_and_zone_count_each_person_once(results, every):
-    expected = [["entered", "in", "left"], ["entered", "dwelling", "in", "left"]]
-    assert story(results[::every]) == expected
+def test_the_example_counts_the_first_person_once(data, tmp_path):
+    with av.open(data / CLIP) as source, av.open(start := tmp_path / "start.mp4", "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        for packet in itertools.islice(source.demux(video=0), 50, 225):
+            packet.stream = stream
+            target.mux(packet)
+    results = detect(tmp_path, data / "models/FastestDet.onnx", start, 5)
+    assert story(results) == [["entered", "in", "left"]]
+
+
+@pytest.mark.parity
+@pytest.mark.parametrize(
+    ("model", "strides"), [("FastestDet", (1, 2)), ("picodet_xs_320_processed", (1, 2, 5, 10))]
+)
+def test_the_example_counts_all_six(data, tmp_path, model, strides):
+    results = detect(tmp_path, data / f"models/{model}.onnx", data / CLIP, 10)
+    for stride in strides:
+        visits = story(results[::stride])
+        assert "dwelling" in visits[1]
+        passages = [[word for word in visit if word != "dwelling"] for visit in visits]
+        assert passages == [["entered", "in", "left"]] * 6
 
 
 @pytest.mark.parity
