@@ -10,7 +10,7 @@ _UNSAID = ("tokens", "truncated", "truncated_at")
 
 
 def lines_of(fields: dict[str, Any]) -> list[str]:
-    lines = []
+    lines: list[str] = []
     for key, value in fields.items():
         if key in _FINDINGS:
             lines += map(_finding, value) if value else ["nothing over the threshold"]

@@ -90,6 +90,9 @@ async def _prove(
             probe = Probe(inputs, size, shapes, dtypes, plan.card)
             name = identify(plan.config.family, probe)
         except (InferenceError, UnusableModelError) as error:
+            if plan.config.size and isinstance(error, InferenceError):
+                hint = "is `size` one that the model takes? Many need multiples of 32"
+                raise InferenceError(f"{error}; {hint}") from None
             refusals.append(error)
         else:
             return name, probe, proof["seconds"], count_values(tensors)

@@ -1,0 +1,160 @@
+"""Telling families apart, and those that fit many models: raw, embedding and a user's own."""
+
+import json
+import re
+
+import jsonschema
+import numpy as np
+import pytest
+
+from falconet.errors import InferenceError, SubjectError, UnusableModelError
+from falconet.models.card import Card
+from falconet.models.families import FAMILIES, family_class, identify, plugins
+from falconet.models.subject import Region
+from falconet.preprocess import Frame
+from rig import ROOT, media
+from rig.families import family, probe, read, tensors
+from rig.workers import STAND_INS
+
+FRAME = Frame.rgb(media.flat((255, 0, 51)))
+
+
+def conforms(fields, kind):
+    jsonschema.validate(fields, json.loads((ROOT / f"config/schemas/{kind}.json").read_text()))
+    return fields[kind]
+
+
+def zeros(**shapes):
+    return {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_every_family_has_a_schema_and_a_row(name):
+    assert (ROOT / f"config/schemas/{FAMILIES[name].kind}.json").is_file()
+    assert re.search(rf"(?m)^\| \[?`{name}`", (ROOT / "docs/families.md").read_text())
+
+
+@pytest.mark.parametrize(
+    ("shapes", "name"),
+    [
+        ({"y": (1, 2)}, "classifier"),
+        ({"y": (1, 6)}, "classifier"),
+        ({"image_embeds": (1, 512)}, "classifier"),
+        ({"y": (1, 1000, 1, 1)}, "classifier"),
+        ({"y": (1, 21, 4, 4)}, "fastestdet"),
+        ({"logits": (1, 300, 80), "pred_boxes": (1, 300, 4)}, "detr"),
+        ({"a": (1, 100, 4), "b": (1, 100, 92)}, "detr"),
+        ({"last_hidden_state": (1, 17, 384), "pooler_output": (1, 384)}, "embedding"),
+    ],
+)
+def test_what_shapes_alone_settle(shapes, name):
+    assert identify(None, probe(zeros(**shapes))) == name
+
+
+def test_no_shapes_make_a_family_stumble():
+    chance = np.random.default_rng(0)
+    for _ in range(400):
+        shapes = [chance.choice([0, 1, 1, 1, 2, 4, 6, 64, 84], chance.integers(1, 5)) for _ in range(chance.integers(1, 5))]  # fmt: skip
+        shown = probe({f"y{n}": np.broadcast_to(np.float32(0), s) for n, s in enumerate(shapes)})
+        assert FAMILIES["raw"].fit(shown)
+        for one in FAMILIES.values():
+            if "picture" in one.takes:
+                one.fit(shown)
+
+
+def test_the_error_lists_the_candidates():
+    with pytest.raises(UnusableModelError, match=r"set `family` to the right one of: embedding \("):
+        identify(None, probe(zeros(y=(1, 128), extra=(3, 3))))
+    with pytest.raises(UnusableModelError, match=r"y \[3,3,3\]; that fits none of .*`family: raw`"):
+        identify(None, probe(zeros(y=(3, 3, 3))))
+    with pytest.raises(UnusableModelError, match=r"ids int64 \[1,\?\]; detr expects one picture"):
+        identify("detr", probe(zeros(y=(1, 2)), inputs={"ids": ("int64", [1, None])}))
+
+
+def test_further_inputs_describe_the_input_as_the_original():
+    inputs = {
+        "scale_factor": ("float32", [None, 2]),
+        "image": ("float32", [None, 3, None, None]),
+        "im_shape": ("float32", [None, None]),
+        "orig_target_sizes": ("int64", [1, 2]),
+        "pixel_mask": ("int64", [None, None, None]),
+    }
+    model = family(zeros(y=(1, 2)), inputs=inputs, card=Card(size=(3, 2)))
+    fed = tensors(model.feed(Region(FRAME)))
+    assert fed.pop("image").shape == (1, 3, 2, 3)
+    assert {name: array.tolist() for name, array in fed.items()} == {
+        "scale_factor": [[1, 1]],
+        "im_shape": [[2, 3]],
+        "orig_target_sizes": [[3, 2]],
+        "pixel_mask": [[[1, 1, 1], [1, 1, 1]]],
+    }
+
+
+@pytest.mark.parametrize(
+    ("outputs", "vector"),
+    [
+        ({"y": [[3, 4]]}, [0.6, 0.8]),
+        ({"y": [[[[3]], [[4]]]]}, [0.6, 0.8]),
+        ({"pooler_output": [[1, 0]], "last_hidden_state": [[[0, 2], [9, 9]]]}, [0, 1]),
+        ({"y": [[0, 0]]}, [0, 0]),
+    ],
+)
+def test_embedding(outputs, vector):
+    arrays = {name: np.float32(values) for name, values in outputs.items()}
+    assert conforms(read(arrays, FRAME, "embedding"), "embedding") == vector
+
+
+def test_classes_follow_their_schema():
+    assert len(conforms(read(zeros(y=(1, 3)), FRAME), "classes")) == 3
+
+
+def test_raw_keeps_types_and_has_limits():
+    outputs = {"ids": np.int64([2**60 + 1]), "y": np.float32([[0.5, np.nan]]), "big": np.zeros(1 << 20, bool)}  # fmt: skip
+    assert conforms(read(outputs, FRAME, "raw", only=["ids", "y"]), "outputs") == {
+        "ids": {"dtype": "int64", "shape": [1], "values": [2**60 + 1]},
+        "y": {"dtype": "float32", "shape": [1, 2], "values": [0.5, None]},
+    }
+    with pytest.raises(UnusableModelError, match=r"over the limit .* pick some with `only`"):
+        family(outputs, "raw")
+    with pytest.raises(UnusableModelError, match="no output 'idz'; did you mean 'ids'"):
+        family(outputs, "raw", only=["idz"])
+    model = family(zeros(y=(1,)), "raw")
+    feed = model.feed(Region(FRAME))
+    assert tensors(feed)["x"][0, :, 0, 0] == pytest.approx([1, 0, 0.2])
+    with pytest.raises(InferenceError, match="over the limit"):
+        model.read(zeros(y=(2, 1 << 20)), feed)
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ({"b": np.zeros((1, 2), int)}, r"arrays by name: a int32 \[\?,2\]"),
+        ({"a": np.zeros((1, 3), int)}, r"expected a \[\?,2\], not \[1, 3\]"),
+        ({"a": np.zeros((1, 2))}, "must be int32, not float64"),
+        ("words", "it takes no text, as .*tokenizer"),
+    ],
+)
+def test_raw_refuses_what_does_not_fit(tmp_path, given, cause):
+    model = family(
+        zeros(y=(1,)), "raw", inputs={"a": ("int32", [None, 2])}, card=Card(folder=tmp_path)
+    )
+    with pytest.raises(SubjectError, match=cause):
+        model.feed(given)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("half_done", "lacks expects, fit, read, recipe"),
+        ("no_family", "is not a subclass"),
+        ("missing", "cannot be imported: .*gauge_familly"),
+    ],
+)
+def test_a_broken_plugin_hurts_only_those_who_name_it(monkeypatch, request, name, cause):
+    monkeypatch.syspath_prepend(STAND_INS / "gauge")
+    plugins.installed.cache_clear()
+    request.addfinalizer(plugins.installed.cache_clear)
+    with pytest.raises(UnusableModelError, match=f"the family {name} .* {cause}"):
+        family_class(name)
+    assert identify(None, probe(zeros(y=(1, 3)))) == "classifier"
+    assert family_class("classifier") is FAMILIES["classifier"]
