@@ -59,7 +59,7 @@ class RtDetr(Detector):
                 return Fit.DECLARED if probe.card.model_type in MODEL_TYPES else Fit.IF_NAMED
             case (_Export.ORIGINAL, _):
                 return Fit.DECLARED
-            case (_Export.ULTRALYTICS, _):
+            case (_Export.ULTRALYTICS, _) if ultralytics.task(probe.card) in (None, "detect"):
                 if (said := ultralytics.is_rtdetr(probe.card)) is not None:
                     return Fit.DECLARED if said else Fit.NO
                 (shape,) = probe.shapes.values()
