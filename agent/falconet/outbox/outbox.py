@@ -6,6 +6,7 @@ the others go on.
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -132,11 +133,12 @@ class Outbox:
     async def _one_pass(self, post: Post, doubtful: set[str], oversized: set[int]) -> set[str]:
         """From the oldest on, until it is time to try the refused topics again. Returns those."""
         position, held, retry_at = 0, set[str](), None
-        known = set(self._delivered)
-        while retry_at is None or time.monotonic() < retry_at:
+        known, openings = set(self._delivered), self._spool.openings
+        while openings == self._spool.openings and time.monotonic() < (retry_at or math.inf):
             self._written.clear()
-            batch = await self._next(position, tuple(held))
+            batch, last = await self._next(position, tuple(held))
             if not batch:
+                position = max(position, last)  # or a held backlog is searched at every write
                 await wait_at_most(self._written, retry_at and retry_at - time.monotonic())
                 continue
             # A topic that was refused is tried with one message, so that none can overtake it.
@@ -156,10 +158,16 @@ class Outbox:
                     self._progress.set()
             if len(self._delivered) >= DELETE_AT_ONCE:
                 self._to_write.set()
-        return held
+        return held | doubtful
 
-    async def _next(self, position: int, held: tuple[str, ...]) -> list[Stored]:
-        return await self._on_disk(lambda: self._spool.read(position, held, IN_FLIGHT, BATCH_BYTES))
+    async def _next(self, position: int, held: tuple[str, ...]) -> tuple[list[Stored], int]:
+        """A batch, and the last number so far, unless the disk may have kept something back."""
+
+        def read() -> tuple[list[Stored], int]:
+            batch = self._spool.read(position, held, IN_FLIGHT, BATCH_BYTES)
+            return batch, 0 if self._spool.problem else self._spool.last
+
+        return await self._on_disk(read)
 
 
 def _with_seq(message: Stored) -> bytes:

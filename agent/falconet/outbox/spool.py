@@ -15,14 +15,20 @@ from pathlib import Path
 
 import structlog
 
-from falconet.outbox.table import Stored, Table, readable_part
+from falconet.outbox.salvage import last_number, readable_part
+from falconet.outbox.table import Stored, Table
 
 FILE_NAME = "outbox.sqlite"
 MEMORY_BYTES = 16 << 20
 RETRY_SECONDS = 2.0
 LEAP = (1 << 32, 1 << 40)
 LATEST_CLOCK = 1 << 52  # JavaScript's numbers are exact up to twice this
-_DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
+_DAMAGE = (
+    sqlite3.SQLITE_CORRUPT,
+    sqlite3.SQLITE_NOTADB,
+    sqlite3.SQLITE_ERROR,
+    sqlite3.SQLITE_CONSTRAINT,
+)
 
 Letter = tuple[int, str, bytes]
 """A message's rank, topic and payload."""
@@ -35,6 +41,9 @@ class Spool:
         self.dropped = Counter[int]()
         self.problem: str | None = None
         self.damaged = 0
+        self.openings = 0
+        """Each may bring up messages older than those that have been read."""
+        self.last = 0
         self._path = folder / FILE_NAME
         self._limit = limit
         self._log = structlog.get_logger().bind(file=str(self._path))
@@ -42,17 +51,18 @@ class Spool:
         self._memory = Table(":memory:", min(limit, MEMORY_BYTES))
         self._delivered: set[int] = set()
         """Acknowledged, and not yet deleted from the disk."""
-        self._last = 0
         self._leapt = False
         self._next_try = 0.0
 
     @property
     def count(self) -> int:
-        return self._memory.count + (self._disk.count - len(self._delivered) if self._disk else 0)
+        disk = self._disk  # the event loop asks while the disk's thread may be closing it
+        return self._memory.count + (disk.count - len(self._delivered) if disk else 0)
 
     @property
     def bytes(self) -> int:
-        return self._memory.bytes + (self._disk.bytes if self._disk else 0)
+        disk = self._disk
+        return self._memory.bytes + (disk.bytes if disk else 0)
 
     def write(self, letters: Sequence[Letter], delivered: Collection[int]) -> None:
         self._memory.write((), delivered)
@@ -68,32 +78,35 @@ class Spool:
         if letters and not self._leapt:
             self._leap()
         self._count(self._memory.write(self._numbered(letters), ()))
-        self._last += len(letters)
+        self.last += len(letters)
 
     def _write_disk(self, letters: Sequence[Letter]) -> None:
         opened = self._disk is None
         if self._disk is None:
-            if not (letters or self._memory.count or self._path.exists()):
+            if not (letters or self.last or self._path.exists()):
                 return  # a box that sends nothing durable writes nothing
             self._disk = self._open()
-        if not self._disk.last and not self._leapt:
+        self.last = max(self.last, self._disk.last)
+        if not self.last:
             self._leap()
-        self._last = max(self._last, self._disk.last)
         waiting = list(self._memory.after(0))
+        if not (opened or letters or waiting or self._delivered or self.last > self._disk.last):
+            return
         if self.problem and self._delivered:
             # On its own, since it makes the room that the rest needs.
             self._disk.write((), self._delivered)
             self._delivered.clear()
-        self._count(self._disk.write([*waiting, *self._numbered(letters)], self._delivered))
-        self._last += len(letters)
+        added = [*waiting, *self._numbered(letters)]
+        self._count(self._disk.write(added, self._delivered, self.last))
+        self.last += len(letters)
         self._delivered.clear()
         self._memory.write((), [message.seq for message in waiting])
-        if letters or waiting:
-            self._leapt = False
-        if letters or waiting or opened:
-            if self.problem:
-                self._log.info("the outbox is on the disk again")
-            self.problem = None
+        if self._leapt:
+            with suppress(sqlite3.Error):
+                self._disk.checkpoint()  # a start on a read-only disk does not see the log
+        if self.problem:
+            self._log.info("the outbox is on the disk again")
+        self.problem, self._leapt = None, False
 
     def _count(self, dropped: Counter[int]) -> None:
         if dropped and not self.dropped:
@@ -101,36 +114,41 @@ class Spool:
         self.dropped = self.dropped + dropped  # a new one, as the event loop reads it
 
     def _numbered(self, letters: Sequence[Letter]) -> list[Stored]:
-        return [Stored(seq, *letter) for seq, letter in enumerate(letters, self._last + 1)]
+        return [Stored(seq, *letter) for seq, letter in enumerate(letters, self.last + 1)]
 
     def _leap(self) -> None:
         clock = min(time.time_ns() // 1000, LATEST_CLOCK)
-        self._last, self._leapt = max(self._last, clock) + random.randrange(*LEAP), True
+        stored = 0 if self._disk else last_number(self._path)
+        self.last, self._leapt = max(self.last, stored, clock) + random.randrange(*LEAP), True
 
     def _open(self) -> Table:
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         try:
-            return Table(str(self._path), self._limit)
+            table = Table(str(self._path), self._limit)
         except sqlite3.Error as error:
             if not _is_damage(error):
                 raise
-            return self._rebuild(error)
+            table = self._rebuild(error)
+        self.openings += 1
+        return table
 
     def _rebuild(self, error: Exception) -> Table:
         aside = self._path.with_suffix(".damaged")
+        Path(f"{aside}-wal").unlink(missing_ok=True)  # an earlier one's
         for suffix in ("-wal", ""):
             with suppress(FileNotFoundError):
                 Path(f"{self._path}{suffix}").replace(f"{aside}{suffix}")
+        self.damaged += 1
+        delivered, self._delivered = self._delivered, set()
+        self.last = max(self.last, last_number(aside))
         table = Table(str(self._path), self._limit)
-        saved = (m for m in readable_part(str(aside)) if m.seq not in self._delivered)
+        saved = (m for m in readable_part(aside) if m.seq not in delivered)
         try:
             self._count(table.write(saved, ()))
         except sqlite3.Error:
             table.close()
             raise
-        self.damaged += 1
-        self._delivered.clear()
-        self._last = max(self._last, table.last)
+        self.last = max(self.last, table.last)
         self._leap()
         self._log.error(
             "the outbox was damaged and is set aside", reason=str(error), recovered=table.count
@@ -143,13 +161,26 @@ class Spool:
             self._disk = None
             with suppress(sqlite3.Error, OSError):
                 self._disk = self._rebuild(error)
+        elif self._disk and _code(error) == sqlite3.SQLITE_FULL:
+            with suppress(sqlite3.Error, OSError):
+                self._make_room(self._disk)
         cause = error.strerror if isinstance(error, OSError) else str(error)
-        if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
+        if _code(error) == sqlite3.SQLITE_BUSY:
             cause = "another agent with this ID uses the same state folder"
         problem = f"cannot write {self._path}: {cause}"
         if problem != self.problem:
             self._log.error("the outbox is in memory, and will not survive a restart", reason=cause)
         self.problem, self._next_try = problem, time.monotonic() + RETRY_SECONDS
+
+    def _make_room(self, disk: Table) -> None:
+        """Deleting takes room too, so an outbox that has filled the disk would keep it full."""
+        if self.problem and 0 < disk.count == len(self._delivered):
+            disk.close()
+            self._disk, self._delivered = None, set()
+            for suffix in ("", "-wal"):
+                Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        else:
+            disk.checkpoint()
 
     def read(self, after: int, but: Collection[str], most: int, most_bytes: int) -> list[Stored]:
         """The next in order, leaving out the topics in `but`."""
@@ -171,5 +202,10 @@ class Spool:
             table.close()
 
 
+def _code(error: Exception) -> int:
+    return getattr(error, "sqlite_errorcode", 0)
+
+
 def _is_damage(error: Exception) -> bool:
-    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _DAMAGE
+    # The latter is what SQLite makes of a sector that cannot be read.
+    return _code(error) & 0xFF in _DAMAGE or _code(error) == sqlite3.SQLITE_IOERR_CORRUPTFS

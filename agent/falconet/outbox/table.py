@@ -1,10 +1,12 @@
 """Stored messages in one SQLite database, within a size limit."""
 
 import sqlite3
+import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 FORMAT = 1
 ROW_BYTES = 48  # what SQLite adds to each message, with its index entry
@@ -12,14 +14,17 @@ ROW_BYTES = 48  # what SQLite adds to each message, with its index entry
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE messages (
-    seq INTEGER PRIMARY KEY, rank INTEGER NOT NULL, topic TEXT NOT NULL, payload BLOB NOT NULL
+    seq INTEGER PRIMARY KEY, rank INTEGER NOT NULL, topic TEXT NOT NULL, payload BLOB NOT NULL,
+    checksum INTEGER NOT NULL
 );
 CREATE INDEX by_rank ON messages (rank, seq);
-CREATE TABLE counter (last INTEGER NOT NULL);
-INSERT INTO counter VALUES (0);
+CREATE TABLE counter (last INTEGER NOT NULL, negated INTEGER NOT NULL);
+INSERT INTO counter VALUES (0, 0);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
+LAST = "SELECT last FROM counter WHERE last + negated = 0"
+ROWS = "SELECT seq, rank, CAST(topic AS BLOB), payload, checksum FROM messages"
 _SIZE = f"length(payload) + length(topic) + {ROW_BYTES}"
 
 
@@ -37,6 +42,34 @@ class Stored(NamedTuple):
     topic: str
     payload: bytes
 
+    @property
+    def checksum(self) -> int:
+        """SQLite keeps none, and a garbled topic would make the broker hang up at every try."""
+        head = f"{self.seq} {self.rank} {self.topic} ".encode()
+        return zlib.crc32(self.payload, zlib.crc32(head))
+
+
+def intact(row: tuple[Any, ...]) -> Stored | None:
+    """The message in one of ROWS."""
+    with suppress(AttributeError, TypeError, ValueError):
+        seq, rank, topic, payload, checksum = row
+        if (message := Stored(seq, rank, topic.decode(), payload)).checksum == checksum:
+            return message
+    return None
+
+
+class DamageError(sqlite3.DatabaseError):
+    sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+
+
+@contextmanager
+def wary() -> Iterator[None]:
+    """A damaged database may give missing rows, values of any type, and errors not in UTF-8."""
+    try:
+        yield
+    except (TypeError, ValueError, MemoryError):
+        raise DamageError("it holds what was never written") from None
+
 
 class ForeignFormatError(sqlite3.DatabaseError):
     """A later release wrote the database. It is left as it is."""
@@ -49,11 +82,11 @@ class Table:
         self._limit = limit
         self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
         try:
-            self._prepare()
-            totals = self._db.execute(f"SELECT count(*), total({_SIZE}) FROM messages").fetchone()
-            self.count, self.bytes = map(int, totals)
-            (last,) = self._db.execute("SELECT max(last) FROM counter").fetchone()
-            self.last: int = last or 0
+            with wary():
+                self._prepare()
+                totals = self._db.execute(f"SELECT count(*), total({_SIZE}) FROM messages")
+                self.count, self.bytes = map(int, totals.fetchone())
+                self.last = int(self._db.execute(LAST).fetchone()[0])
         except sqlite3.Error:
             self.close()
             raise
@@ -73,38 +106,54 @@ class Table:
         self._db.execute("PRAGMA journal_size_limit = 4194304")
         if not version:
             self._db.executescript(_SCHEMA)
+        # Damage that hides a row, or keeps it from being deleted, would raise nothing later.
+        elif self._db.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+            raise DamageError("it fails SQLite's integrity check")
 
-    def write(self, added: Iterable[Stored], gone: Iterable[int]) -> Counter[int]:
-        """Returns how many of each rank were dropped for lack of room."""
+    def write(self, added: Iterable[Stored], gone: Iterable[int], last: int = 0) -> Counter[int]:
+        """Returns how many of each rank were dropped for lack of room.
+
+        `last` is the highest number given out, for when no message here has it.
+        """
         before, dropped = (self.count, self.bytes, self.last), Counter[int]()
         try:
-            with self._db:
+            with wary(), self._db:
+                self.last = max(self.last, last)
                 for seq in gone:
                     self._delete(seq)
                 for message in added:
-                    self._db.execute("INSERT INTO messages VALUES (?, ?, ?, ?)", message)
+                    row = (*message, message.checksum)
+                    self._db.execute("INSERT INTO messages VALUES (?, ?, ?, ?, ?)", row)
                     self.count += 1
                     self.bytes += len(message.payload) + len(message.topic) + ROW_BYTES
                     self.last = max(self.last, message.seq)
                 while self.bytes > self._limit and self.count:
                     least = "SELECT seq, rank FROM messages ORDER BY rank, seq LIMIT 1"
                     seq, rank = self._db.execute(least).fetchone()
-                    self._delete(seq)
+                    if not self._delete(seq):
+                        raise DamageError("its index names a message that is not there")
                     dropped[rank] += 1
                 if self.last != before[2]:
-                    self._db.execute("UPDATE counter SET last = ?", (self.last,))
+                    self._db.execute(
+                        "UPDATE counter SET last = ?, negated = ?", (self.last, -self.last)
+                    )
         except sqlite3.Error:
             self.count, self.bytes, self.last = before
             raise
         return dropped
 
-    def _delete(self, seq: int) -> None:
+    def _delete(self, seq: int) -> bool:
         if size := self._db.execute(
             f"SELECT {_SIZE} FROM messages WHERE seq = ?", (seq,)
         ).fetchone():
             self._db.execute("DELETE FROM messages WHERE seq = ?", (seq,))
             self.count -= 1
             self.bytes -= size[0]
+        return bool(size)
+
+    def checkpoint(self) -> None:
+        """Moves the log into the database, so that its room can be used again."""
+        self._db.execute("PRAGMA wal_checkpoint")
 
     def holds(self, seq: int) -> bool:
         return bool(self._db.execute("SELECT 1 FROM messages WHERE seq = ?", (seq,)).fetchone())
@@ -112,25 +161,12 @@ class Table:
     def after(self, seq: int, but: Collection[str] = ()) -> Iterator[Stored]:
         """In order, leaving out the topics in `but`."""
         marks = ",".join("?" * len(but))
-        query = f"SELECT * FROM messages WHERE seq > ? AND topic NOT IN ({marks}) ORDER BY seq"
-        return map(Stored._make, self._db.execute(query, (seq, *but)))
+        query = f"{ROWS} WHERE seq > ? AND topic NOT IN ({marks}) ORDER BY seq"
+        with wary():
+            for row in self._db.execute(query, (seq, *but)):
+                if not (message := intact(row)):
+                    raise DamageError("a message does not match its checksum")
+                yield message
 
     def close(self) -> None:
         self._db.close()
-
-
-def readable_part(path: str) -> Iterator[Stored]:
-    """Of a damaged database: what lies before the damage, and what lies after it."""
-    seen: set[int] = set()
-    db = sqlite3.connect(path, timeout=0)
-    try:
-        for order in ("ASC", "DESC"):
-            try:
-                for row in db.execute(f"SELECT * FROM messages ORDER BY seq {order}"):
-                    if list(map(type, row)) == [int, int, str, bytes] and row[0] not in seen:
-                        seen.add(row[0])
-                        yield Stored._make(row)
-            except sqlite3.Error:
-                continue
-    finally:
-        db.close()
