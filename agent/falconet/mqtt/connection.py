@@ -11,7 +11,7 @@ import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import aiomqtt
 import paho.mqtt.client as paho
@@ -33,6 +33,7 @@ MAX_INCOMING_BYTES = 32 << 20  # an MQTT 5 broker withholds what is larger
 TOO_LARGE = "Packet too large"
 _HEADER_BYTES = 10
 _UNSUPPORTED_VERSION = 132
+_CODE_TOO_LARGE, _CODE_UNSPECIFIED = b"\x95", b"\x80"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +43,8 @@ class Incoming:
     retained: bool
 
 
-class _HungUpError(aiomqtt.MqttError):
-    """The broker closed the connection without an answer."""
+class _NoAnswerError(aiomqtt.MqttError):
+    """The broker took the connection, and then closed it or said nothing."""
 
 
 class Connection(aiomqtt.Client):
@@ -66,6 +67,25 @@ class Connection(aiomqtt.Client):
         self.hear: Callable[[Incoming], None] = lambda _: None
         self._largest = 1 << 28
         self._verdicts: dict[int, asyncio.Future[str | None]] = {}
+        self._read_ack = self._client._handle_pubackcomp
+        self._client._handle_pubackcomp = self._on_ack  # type: ignore[method-assign]
+
+    async def __aenter__(self) -> Self:
+        try:
+            return await super().__aenter__()
+        except aiomqtt.MqttError as error:
+            silent = type(error) is aiomqtt.MqttError and self._client.socket() is not None
+            # aiomqtt leaves it open, and a late answer would make it a second session for ever.
+            self._client._sock_close()
+            if silent:
+                raise _NoAnswerError("it does not answer") from None
+            raise
+
+    async def __aexit__(self, *how: Any) -> None:
+        try:
+            await super().__aexit__(*how)
+        finally:
+            self._client._sock_close()  # still open if the farewell could not be sent
 
     async def listen(self, topics: Sequence[str], requests: bool = False) -> list[str]:
         """Returns the filters that the broker refused.
@@ -106,6 +126,15 @@ class Connection(aiomqtt.Client):
         self._verdicts[sent.mid] = verdict
         return verdict
 
+    def _on_ack(self, cmd: Any) -> Any:
+        """mosquitto's `message_size_limit` gives a code that MQTT bars here; paho would hang up."""
+        incoming = self._client._in_packet
+        if (packet := incoming["packet"])[2:3] == _CODE_TOO_LARGE:
+            incoming["packet"] = packet[:2] + _CODE_UNSPECIFIED + packet[3:]
+            if verdict := self._verdicts.pop(int.from_bytes(packet[:2]), None):
+                verdict.set_result(TOO_LARGE)
+        return self._read_ack(cmd)
+
     def _on_publish(self, client: Any, userdata: Any, mid: int, code: Any, properties: Any) -> None:
         if verdict := self._verdicts.pop(mid, None):
             verdict.set_result(str(code) if code.is_failure else None)
@@ -127,7 +156,7 @@ class Connection(aiomqtt.Client):
         self, client: Any, userdata: Any, flags: Any, code: Any, properties: Any = None
     ) -> None:
         if not self._connected.done():
-            self._connected.set_exception(_HungUpError("it closed the connection"))
+            self._connected.set_exception(_NoAnswerError("it closed the connection"))
         super()._on_disconnect(client, userdata, flags, code, properties)
 
     def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
@@ -145,15 +174,21 @@ class Connection(aiomqtt.Client):
 
 
 @asynccontextmanager
-async def connect(broker: Broker, remarks: Remarks, **settings: Any) -> AsyncIterator[Connection]:
-    """By MQTT 5 if the broker speaks it. An older one says so, or just hangs up."""
+async def connect(
+    broker: Broker, remarks: Remarks, spoke_5: bool = False, **settings: Any
+) -> AsyncIterator[Connection]:
+    """By MQTT 5 if the broker speaks it. An older one says so, hangs up, or (amqtt) stays silent.
+
+    One that `spoke_5` before must say so: a hiccup must not lead to 3.1.1, which hides refusals.
+    """
     async with AsyncExitStack() as stack:
         try:
             first = Connection(broker, broker.protocol != "3.1.1", logger=remarks, **settings)
             connection = await stack.enter_async_context(first)
-        except (MqttConnectError, _HungUpError) as error:
-            other = isinstance(error, MqttConnectError) and error.rc != _UNSUPPORTED_VERSION
-            if other or broker.protocol != "auto":
+        except (MqttConnectError, _NoAnswerError) as error:
+            said = isinstance(error, MqttConnectError)
+            older = getattr(error, "rc", None) == _UNSUPPORTED_VERSION if said else not spoke_5
+            if not older or broker.protocol != "auto":
                 raise
             raise_if_cancelled()
             second = Connection(broker, False, logger=remarks, **settings)

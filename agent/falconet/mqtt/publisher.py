@@ -112,12 +112,14 @@ class Publisher:
     async def run(self) -> None:
         """Runs until cancelled, and then says `offline`."""
         will = aiomqtt.Will(f"{self._root}/status", OFFLINE, qos=1, retain=True)
+        spoke_5 = False
         while True:
             remarks = Remarks()
             try:
                 async with connect(
-                    self._broker, remarks, identifier=self._client_id, will=will
+                    self._broker, remarks, spoke_5, identifier=self._client_id, will=will
                 ) as connection:
+                    spoke_5 = connection.version == "5"
                     await self._use(connection)
             except Exception as error:
                 failure = explain(error, remarks)
