@@ -6,6 +6,8 @@ from typing import Any, Callable, Mapping
 
 Reader = Callable[[str], Any]
 
+MAX_DIGITS = 40
+
 
 def parse(text: str) -> dict[str, str]:
     """Split `"key|value key|value"` as onnxruntime_perf_test does: each word at its first bar."""
@@ -36,7 +38,7 @@ def read(options: Mapping[str, str], readers: Mapping[str, Reader]) -> dict[str,
 
 def whole_number(least: int, most: int) -> Reader:
     def reader(text: str) -> int:
-        if not (text.isdecimal() and least <= int(text) <= most):
+        if not (text.isdecimal() and len(text) <= MAX_DIGITS and least <= int(text) <= most):
             raise ValueError(f"must be a whole number from {least} to {most}")
         return int(text)
 

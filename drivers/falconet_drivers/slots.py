@@ -56,7 +56,8 @@ class Slot:
                 raise ValueError("it has a negative offset or size")
             memory = self._mapped(_end(tensor))
             return np.ndarray(tensor["shape"], tensor["dtype"], memory, tensor["offset"])
-        except (KeyError, TypeError, ValueError, OverflowError) as error:
+        # numpy reads a part of some type names as Python.
+        except (KeyError, TypeError, ValueError, OverflowError, SyntaxError) as error:
             raise ProtocolError(f"a tensor cannot be shared: {error}") from None
 
     def _mapped(self, size: int) -> mmap.mmap:

@@ -102,10 +102,11 @@ class Worker:
     def _hear(self, reply: Message) -> None:
         if not self._pending:
             raise ProtocolError("it answered a request that nobody made")
+        cause = _one_line(reply.get("error", "it gave no reason"))
         if reply.get("device") == "fault":
-            self.give_up(f"found its device faulty: {_one_line(reply['error'])}", DeviceFaultError)
+            self.give_up(f"found its device faulty: {cause}", DeviceFaultError)
         elif reply.get("device") == "lost":
-            self.give_up(f"cannot reach its device: {_one_line(reply['error'])}")
+            self.give_up(f"cannot reach its device: {cause}")
         else:
             self._settle(reply)
 
