@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from contextlib import suppress
 
 import yaml
@@ -60,6 +61,10 @@ class Program:
 
     def stop(self):
         self.process.kill()
+        self.process.wait()
+
+    def shut_down(self):
+        self.process.terminate()
         self.process.wait()
 
     def freeze(self):
@@ -159,12 +164,14 @@ class WebServer(http.server.ThreadingHTTPServer):
 
 
 class Cable:
-    """A TCP relay that can be cut."""
+    """A TCP relay that can be cut, unplugged, slowed down, or left half open."""
 
     def __init__(self, port):
         self._target = (HOST, port)
         self._listener = socket.create_server((HOST, 0))
-        self._ends = []
+        self._ends, self._dead = [], set()
+        self.plugged = True
+        self.bytes_a_second = None
         self.url = f"mqtt://{HOST}:{self._listener.getsockname()[1]}"
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -172,15 +179,35 @@ class Cable:
         with suppress(OSError):
             while True:
                 near, _ = self._listener.accept()
-                far = socket.create_connection(self._target)
+                far = socket.socket()
+                if not self.plugged or far.connect_ex(self._target):
+                    near.close()
+                    far.close()
+                    continue
+                for end in (near, far):
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 self._ends += [near, far]
                 for pair in ((near, far), (far, near)):
                     threading.Thread(target=self._carry, args=pair, daemon=True).start()
 
     def _carry(self, source, sink):
         with suppress(OSError):
-            while data := source.recv(1 << 16):
-                sink.sendall(data)
+            while data := source.recv(4096):
+                if self.bytes_a_second:
+                    time.sleep(len(data) / self.bytes_a_second)
+                if source not in self._dead:
+                    sink.sendall(data)
+        with suppress(OSError):
+            if source not in self._dead:
+                sink.shutdown(socket.SHUT_WR)
+
+    def deaden(self):
+        """The open connections carry nothing more, and neither end is told. New ones work."""
+        self._dead.update(self._ends)
+
+    def unplug(self):
+        self.plugged = False
+        self.cut()
 
     def cut(self):
         ends, self._ends = self._ends, []

@@ -19,11 +19,11 @@ def strict_json(text):
 
 
 class Subscriber:
-    def __init__(self, port, login=None, tls=None, root=ROOT_TOPIC):
+    def __init__(self, port, login=None, tls=None, root=ROOT_TOPIC, session=""):
         self.messages = []
         self._root = root
         ready = threading.Event()
-        self.client = paho.Client(paho.CallbackAPIVersion.VERSION2)
+        self.client = paho.Client(paho.CallbackAPIVersion.VERSION2, session, not session)
         self.client.on_connect = lambda client, *_: client.subscribe("#", 1)
         self.client.on_subscribe = lambda *_: ready.set()
         self.client.on_message = lambda _client, _data, message: self.messages.append(message)

@@ -1,0 +1,74 @@
+"""The watchdog is fed for as long as a restart would not help, on a real notify socket."""
+
+import os
+import socket
+import time
+from contextlib import suppress
+
+import pytest
+
+from falconet.service.liveness import STALL_SECONDS
+from rig import eventually
+from rig.servers import HOST, free_port
+from rig.workers import STAND_INS
+
+STUCK = "frames wait, but none is processed"
+
+
+class Systemd:
+    def __init__(self):
+        name = f"falconet-test-{os.urandom(8).hex()}"
+        self.env = {"NOTIFY_SOCKET": f"@{name}", "WATCHDOG_USEC": "800000"}
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.bind(f"\0{name}")
+
+    def lines(self, seconds):
+        """What comes in this time, and what has waited."""
+        deadline, heard = time.monotonic() + seconds, []
+        self._socket.settimeout(0.1)
+        while time.monotonic() < deadline:
+            with suppress(TimeoutError):
+                heard += self._socket.recv(4096).decode().splitlines()
+        return heard
+
+    def until(self, text):
+        """What follows the first line that has this text, so far."""
+        heard = []
+        eventually(lambda: heard.extend(self.lines(0.1)) or text in "".join(heard), 90)
+        return heard[next(i for i, line in enumerate(heard) if text in line) + 1 :]
+
+    def stop(self):
+        self._socket.close()
+
+
+@pytest.fixture
+def systemd(own):
+    return own(Systemd())
+
+
+def test_it_goes_unfed_while_the_pipeline_is_stuck(start, systemd, heard, tmp_path):
+    flag = tmp_path / "stuck"
+    start(env=systemd.env | {"PYTHONPATH": str(STAND_INS / "stuck_core"), "STUCK_WHILE": str(flag)})
+    heard.wait("results/cam/m")
+    systemd.until("WATCHDOG=1")
+    flag.touch()
+    assert "WATCHDOG=1" not in systemd.until(STUCK) + systemd.lines(1.5)
+    flag.unlink()
+    systemd.until("WATCHDOG=1")
+
+
+def test_it_is_fed_while_only_camera_broker_and_worker_are_away(
+    start, systemd, heard, broker, clip, toys
+):
+    toys.set("gpu:a")
+    cameras = {"cam": {"url": clip}, "absent": {"url": f"rtsp://{HOST}:{free_port()}/cam"}}
+    agent = start(cameras=cameras, models={"m": toys.model("gpu:a")}, env=systemd.env | toys.env)
+    heard.wait("results/cam/m")
+    broker.stop()
+    toys.set("gpu:a", compiling=True)  # so the next worker never gets ready
+    toys.worker("gpu:a").suspend()
+    agent.logged("hung: no answer")
+    said = systemd.lines(STALL_SECONDS + 1)
+    systemd.until("WATCHDOG=1")
+    assert "1 down" in "".join(said)
+    assert "needs a restart" not in agent.log

@@ -1,0 +1,32 @@
+"""Connecting to a broker that is slow to answer."""
+
+import asyncio
+
+import aiomqtt
+import psutil
+import pytest
+
+from falconet.mqtt.address import Broker
+from falconet.mqtt.connection import connect
+from falconet.mqtt.failures import Remarks
+from rig import eventually
+from rig.servers import HOST
+
+
+@pytest.mark.parametrize(("spoke_5", "tries"), [(False, 2), (True, 1)])
+def test_silence_leaves_no_socket_and_is_old_age_only_in_a_stranger(broker, spoke_5, tries):
+    async def attempt():
+        with pytest.raises(aiomqtt.MqttError, match="does not answer"):
+            async with connect(Broker(HOST, broker.port), Remarks(), spoke_5, timeout=0.1):
+                pass
+        return [c for c in psutil.Process().net_connections() if c.raddr == (HOST, broker.port)]
+
+    def accepted():
+        return broker.log.read_text().count("New connection")
+
+    eventually(accepted)  # the rig's own probe
+    broker.freeze()
+    assert asyncio.run(attempt()) == []
+    broker.thaw()
+    eventually(lambda: accepted() >= 1 + tries)
+    assert accepted() == 1 + tries

@@ -1,0 +1,101 @@
+"""A real agent whose disk is full, read-only or damaged. Inference goes on through each."""
+
+import pytest
+
+from rig import eventually
+from rig.audit import Auditor, written
+from rig.disks import SmallDisk
+from rig.servers import Cable
+
+RESULTS = "results/cam/m"
+
+
+class Box:
+    def __init__(self, start, folder, broker, own, clip):
+        self.disk = own(SmallDisk(folder / "disk", 1))
+        self.heard, self.cable = own(Auditor(broker.port)), own(Cable(broker.port))
+        self.database = self.disk.seen / "agents/box/outbox.sqlite"
+        self._jsonl, self._own = folder / "results.jsonl", own
+        self.agent = start(
+            *("--jsonl", self._jsonl),
+            cameras={"cam": {"url": clip, "durable": True}},
+            mqtt={"url": self.cable.url},
+            agent={"state_dir": self.disk.path},
+            prefix=self.disk.prefix,
+        )
+
+    def infers(self, frames):
+        count = len(written(self._jsonl)) + frames
+        return eventually(lambda: len(lines := written(self._jsonl)) >= count and lines, 120)
+
+    def end(self, how):
+        getattr(self.agent.process, how)()
+        self.agent.process.wait(30)
+
+    def start(self):
+        self.agent = self._own(self.agent.again())
+
+    def reports(self, problem):
+        self.heard.stats(lambda stats: problem in str(stats["outbox"]["problem"]))
+
+    def is_well(self):
+        return self.heard.stats(lambda stats: stats["outbox"]["problem"] is None)["outbox"]
+
+
+@pytest.fixture
+def box(start, tmp_path, broker, own, clip):
+    return Box(start, tmp_path, broker, own, clip)
+
+
+def test_a_disk_that_something_else_fills(box):
+    box.heard.wait(RESULTS)
+    box.cable.unplug()
+    box.disk.fill()
+    box.agent.logged("disk is full")
+    box.infers(20)
+    box.disk.free()
+    box.agent.logged("the outbox is on the disk again")
+    lines = box.infers(5)
+    box.end("kill")
+    box.cable.plugged = True
+    box.start()
+    box.heard.receives(lines)
+    assert (box.heard.skipped, box.heard.overtaken) == (0, 0)
+
+
+def test_an_outbox_that_fills_the_disk_itself_frees_it_again(box):
+    box.cable.unplug()
+    box.agent.logged("disk is full")
+    lines = box.infers(10)
+    box.cable.plugged = True
+    box.heard.receives(lines)
+    box.is_well()
+    assert (box.heard.skipped, box.heard.overtaken) == (0, 0)
+
+
+def test_a_disk_that_is_read_only_at_the_start_with_a_backlog_on_it(box):
+    box.cable.unplug()
+    backlog = box.infers(10)
+    box.end("kill")
+    box.disk.remount("ro")
+    box.cable.plugged = True
+    box.start()
+    box.reports("cannot write")
+    latest = box.heard.more(RESULTS, 5)
+    box.disk.remount("rw")
+    box.is_well()
+    box.heard.receives(box.infers(5))
+    numbers = {result["time"]: result["seq"] for result in box.heard.all(RESULTS)}
+    assert numbers[backlog[-1]["time"]] < latest[0]["seq"]
+
+
+def test_a_database_that_is_overwritten(box):
+    box.heard.wait(RESULTS, 5)
+    box.end("terminate")
+    box.database.write_bytes(b"not a database " * 1000)
+    box.start()
+    box.heard.stats(lambda stats: stats["outbox"]["damaged"] == 1)
+    box.is_well()
+    box.heard.receives(box.infers(5)[-5:])
+    assert box.heard.leaps == 1
+    assert box.database.with_suffix(".damaged").exists()

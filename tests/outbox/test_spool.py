@@ -1,0 +1,143 @@
+"""The outbox's storage through restarts, damage and a folder that cannot be used."""
+
+import random
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from falconet.outbox import spool as spool_module
+from falconet.outbox.spool import FILE_NAME, Spool
+from falconet.outbox.table import FORMAT, Rank
+
+PAGE = 4096
+
+
+@pytest.fixture(autouse=True)
+def _no_pause(monkeypatch):
+    monkeypatch.setattr(spool_module, "RETRY_SECONDS", 0)
+
+
+def letters(*names):
+    return [(Rank.RESULTS, "results/cam/m", b'{"name":"%200s"}' % str(n).encode()) for n in names]
+
+
+def opened(folder, *names):
+    spool = Spool(folder, 1 << 24)
+    spool.write(letters(*names), ())
+    return spool
+
+
+def waiting(spool):
+    return spool.read(0, (), 1 << 20, 1 << 30)
+
+
+def names(spool):
+    return [message.payload[9:-2].strip().decode() for message in waiting(spool)]
+
+
+def test_nothing_is_written_until_there_is_something_to_keep(tmp_path):
+    opened(tmp_path / "own").close()
+    assert not (tmp_path / "own").exists()
+
+
+def test_numbers_go_on_without_a_gap_after_a_restart_with_nothing_left(tmp_path):
+    with closing(opened(tmp_path, "a", "b")) as spool:
+        first, second = (message.seq for message in waiting(spool))
+        spool.write((), [first, second])
+    with closing(opened(tmp_path, "c")) as spool:
+        assert [second, *(message.seq for message in waiting(spool))] == [first + 1, first + 2]
+
+
+def test_a_wiped_box_whose_clock_starts_afresh_uses_other_numbers(tmp_path, monkeypatch):
+    monkeypatch.setattr("time.time_ns", lambda: 0)
+    firsts = set()
+    for boot in range(5):
+        with closing(opened(tmp_path / str(boot), "a")) as spool:
+            firsts.add(waiting(spool)[0].seq // 1000)
+    assert len(firsts) == 5
+
+
+def test_what_waited_in_memory_reaches_the_disk_with_its_numbers(tmp_path):
+    (folder := tmp_path / "own").touch()
+    with closing(opened(folder, "a", "b")) as spool:
+        assert "cannot write" in spool.problem
+        before = waiting(spool)
+        folder.unlink()
+        spool.write(letters("c"), [before[0].seq])
+        assert (spool.problem, spool.count) == (None, 2)
+    with closing(opened(folder)) as spool:
+        assert names(spool) == ["b", "c"]
+        assert [message.seq for message in waiting(spool)] == [before[1].seq, before[1].seq + 1]
+
+
+def test_a_second_agent_in_one_folder_is_named_and_takes_nothing(tmp_path):
+    with closing(opened(tmp_path, "a")) as first, closing(opened(tmp_path, "b")) as second:
+        assert "another agent" in second.problem
+        assert (names(first), names(second)) == (["a"], ["b"])
+        assert waiting(first)[0].seq != waiting(second)[0].seq
+
+
+def test_a_later_format_is_left_alone(tmp_path):
+    with closing(sqlite3.connect(tmp_path / FILE_NAME)) as later:
+        later.executescript(f"CREATE TABLE unheard_of (x); PRAGMA user_version = {FORMAT + 1}")
+    before = (tmp_path / FILE_NAME).read_bytes()
+    with closing(opened(tmp_path, "a")) as spool:
+        spool.write(letters("b"), ())
+        assert "a later release" in spool.problem
+        assert names(spool) == ["a", "b"]
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == {FILE_NAME: before}
+
+
+@pytest.fixture
+def backlog(tmp_path):
+    with closing(opened(tmp_path, *range(300))) as spool:
+        messages = waiting(spool)
+    return messages, (tmp_path / FILE_NAME).read_bytes()
+
+
+def drain(spool):
+    """As the sender does, with a new message at the end."""
+    spool.write(letters("new"), ())
+    sent = []
+    for _ in range(12):
+        batch = spool.read(0, (), 100, 1 << 20)
+        spool.write((), [message.seq for message in batch])
+        sent += batch
+    return sent
+
+
+def test_damage_in_two_places_costs_only_the_messages_there(tmp_path, backlog):
+    messages, content = backlog
+    content = bytearray(content)
+    for index in (80, 220):
+        start = content.index(messages[index].payload) // PAGE * PAGE
+        content[start : start + PAGE] = b"\xff" * PAGE
+    (tmp_path / FILE_NAME).write_bytes(content)
+    with closing(opened(tmp_path)) as spool:
+        *old, new = drain(spool)
+        assert (spool.damaged, spool.problem, spool.count) == (1, None, 0)
+    assert old == [message for message in messages if message in old]
+    assert len(old) > 250
+    assert new.seq > messages[-1].seq
+    assert (tmp_path / "outbox.damaged").read_bytes() == content
+
+
+def test_no_damage_stops_the_outbox_or_alters_a_message(tmp_path, backlog):
+    messages, content = backlog
+    for seed in range(150):
+        chance, damaged = random.Random(seed), bytearray(content)
+        for _ in range(chance.choice([1, 3, 30])):
+            # Most of a page's structure is at its two ends.
+            within = chance.choice([chance.randrange(PAGE), chance.randrange(40), -chance.randrange(1, 40)])  # fmt: skip
+            place = chance.randrange(len(content) // PAGE) * PAGE + within
+            damaged[place] = chance.randrange(256)
+        (folder := tmp_path / str(seed)).mkdir()
+        (folder / FILE_NAME).write_bytes(damaged[: chance.choice([None] * 9 + [len(content) // 2])])
+        with closing(opened(folder)) as spool:
+            sent = drain(spool)
+            assert (spool.problem, spool.count) == (None, 0), seed
+        new = [message for message in sent if message not in messages]
+        assert [message.payload for message in new] == [letters("new")[0][2]], seed
+        assert messages[-1].seq < new[0].seq < 1 << 53 or spool.damaged, seed
+        assert len({message.seq for message in sent}) == len(sent), seed

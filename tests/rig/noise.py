@@ -1,0 +1,57 @@
+"""Seeded mutations of bytes and of JSON data, for the fuzzers."""
+
+import copy
+import os
+import random
+
+ROUNDS = int(os.environ.get("FALCONET_FUZZ", "1"))
+"""Multiplies the number of cases, for a long run."""
+
+ODD_VALUES = (
+    *(None, True, False, 0, -1, 1, 0.5, 1e308, -1e-320, 2**31, 2**63, -(2**63)),
+    *("", " ", "0", "nan", "inf", "1e999", "²", "٣", "ß", "İ", "\0", "a\nb", "x" * 300, "9" * 5000),
+    *([], [[]], [None], [1, "a"], [{}], {}, {"": None}, {"a": {"b": []}}),
+)
+
+
+def seeded(cases):
+    """One source of chance for each case, so that a failure's seed is enough to repeat it."""
+    for seed in range(cases * ROUNDS):
+        yield seed, random.Random(seed)
+
+
+def garbled(chance, data):
+    data = bytearray(data)
+    for _ in range(chance.randint(1, 3)):
+        start = chance.randrange(len(data) + 1)
+        end = start + chance.choice([0, 1, 1, 5])
+        odd = chance.choice(b'{}[]",:\\-e0')
+        data[start:end] = chance.choice([b"", chance.randbytes(1), [odd], 2 * data[start:end]])
+    return bytes(data)
+
+
+def altered(chance, data, values=(), keys=()):
+    """A copy with one value replaced, removed, added, or put under another key."""
+    data, places = copy.deepcopy(data), []
+
+    def visit(node):
+        for key in node if isinstance(node, dict) else range(len(node)):
+            places.append((node, key))
+            if isinstance(node[key], dict | list):
+                visit(node[key])
+
+    visit(data)
+    if not places:
+        return data
+    node, key = chance.choice(places)
+    value = copy.deepcopy(chance.choice(values if values and chance.random() < 0.5 else ODD_VALUES))
+    match chance.randrange(5) if isinstance(node, dict) else 4:
+        case 0:
+            del node[key]
+        case 1:
+            node[chance.choice([key.upper(), "", *keys])] = node.pop(key)
+        case 2:
+            node[chance.choice([key.upper(), *keys])] = value
+        case _:
+            node[key] = value
+    return data
