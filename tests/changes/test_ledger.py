@@ -12,8 +12,8 @@ FILE, EDITED = {"cameras": {"a": {}}}, {"cameras": {"b": {}}}
 # As the first release with remote changes stores it.
 FORMAT_1 = """{"format":1,"current":1,"highest":1,"revisions":{
 "0":{"config":{"cameras":{"a":{}}},"foreign":[],"request":null,"by_message":false,"previous":null,"proven":true},
-"1":{"config":{"models":{"m":{}}},"foreign":["models.m"],"request":"x","by_message":true,"previous":0,"proven":false}},
-"file":{"cameras":{"a":{}}},"crashes":0,"running":true,"counter":7,
+"1":{"config":{"models":{"m":{}}},"foreign":["models/m"],"request":"x","by_message":true,"previous":0,"proven":false}},
+"file":{"cameras":{"a":{}}},"file_failed":false,"came_from":null,"crashes":0,"running":true,"counter":7,
 "answers":[{"is_set":true,"answer":{"id":"x","status":"applied","revision":1,"error":null}}],
 "retained":"x","begun":null,"interruptions":0,"last":null,"told":true}"""
 
@@ -38,9 +38,26 @@ def test_the_file_is_revision_0_until_the_first_change():
     assert Ledger().opened(FILE, False).opened(EDITED, False).current == 0
 
 
-def test_a_file_that_was_rolled_back_is_not_tried_again_until_it_is_edited():
-    undone = changed().opened(EDITED, True).returning(1)
-    assert undone.opened(EDITED, True).current == 1
+@pytest.mark.parametrize("remote", [True, False])
+def test_a_file_that_was_rolled_back_is_tried_again_only_on_demand(remote):
+    undone = (
+        Ledger().opened(FILE, remote).reloaded(EDITED, remote).returning(0).but(file_failed=True)
+    )
+    assert undone.opened(EDITED, remote).current == 0
+    assert undone.reloaded(EDITED, remote, insist=True).revision.config == EDITED
+
+
+def test_with_remote_off_a_rollback_by_message_does_not_stand():
+    undone = Ledger().opened(FILE, True).reloaded(EDITED, True).returning(0)
+    assert (undone.opened(EDITED, True).current, undone.opened(EDITED, False).revision.config) == (
+        0,
+        EDITED,
+    )
+
+
+def test_a_rollback_that_fails_returns_to_where_it_came_from():
+    good = changed().adding(Revision(config={"n": 2})).passing_trial()
+    assert good.returning(1).but(came_from=2).way_back(True) == [2, 0]
 
 
 def test_there_is_always_a_way_back_to_a_good_revision():

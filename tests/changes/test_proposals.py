@@ -14,6 +14,7 @@ from falconet.changes.desired import Local
 from falconet.changes.proposal import propose
 from falconet.changes.secrets import mask
 from falconet.errors import CameraError, ConfigError, ModelError
+from falconet.inference.deployment import Deployment
 from falconet.models.reach import check_download
 from falconet.models.store import obtain
 from rig import graphs
@@ -129,6 +130,12 @@ def test_a_new_password_shows_as_a_change_but_is_not_shown(patch, local):
     [
         ({"mqtt": {"url": "mqtt://other.example"}}, "mqtt.url: a message may change only"),
         ({"mqtt": {"password": "Hunter2"}}, "mqtt.password: a message may change only"),
+        ({"remote": {"model_dirs": []}}, "remote.model_dirs: a message may change only"),
+        ({"cameras": {"yard": {"fps:2": None}}}, "a colon and a space"),
+        ({"cameras": {"x": {"url": "file://a%00b"}}}, "cannot hold %00"),
+        ({"cameras": {"x": {"url": "rtsp://a:***@camera.example/x"}}}, "no secret here"),
+        ({"models": {f"m{n}": {} for n in range(30_000)}}, "at most 64"),
+        ({"cameras": {"yard": {"models": [f"n{n}" for n in range(30_000)]}}}, "yet more faults"),
         ({"remote": None}, "remote: a message may change only"),
         ({"Remote": {"model_dirs": ["/"]}}, "may change only"),
         ({"agent": {"state_dir": "/"}}, "may change only"),
@@ -262,6 +269,16 @@ def test_a_model_reaches_nothing_outside(tmp_path, patch, way):
     else:
         with pytest.raises(ModelError, match=r"outside remote\.model_dirs"):
             asyncio.run(fetch)
+
+
+def test_labels_are_fenced_at_every_load(tmp_path, patch, colours):
+    desired = patch({"models": {"m": {"labels": "models/labels.txt"}}})
+    shutil.copy(colours["source"], tmp_path / "private/own.onnx")
+    (tmp_path / "models/labels.txt").symlink_to(tmp_path / "c.yaml")
+    model, fence = desired.config.models["m"], desired.labels_fence("m")
+    with pytest.raises(ModelError, match="outside"):
+        asyncio.run(Deployment("m", model, tmp_path, None, None, fence).run(patient=False))
+    assert [breach.split(":")[0] for breach in desired.breaches()] == ["models.m.labels"]
 
 
 def test_a_download_is_only_weights(tmp_path):

@@ -9,6 +9,7 @@ from itertools import pairwise
 import pytest
 
 from rig import eventually, graphs
+from rig.agents import has_ended
 from rig.servers import WebServer, free_port
 from rig.subscriber import Subscriber
 
@@ -288,3 +289,54 @@ def test_bad_messages_and_floods_are_refused_and_harm_nothing(start, heard, oper
     eventually(lambda: operator.ask("patch", {})["status"] == "applied")
     assert heard.more("stats")[-1]["config"]["refused"] > 3
     assert heard.more("results/cam/m")
+
+
+def test_a_load_that_never_ends_is_ended(start, heard, operator, remote, toys):
+    toys.set("ipu:A-0")
+    start(models={"m": toys.model("ipu:A-0")}, remote=remote | {"prepare_seconds": 2}, env=toys.env)
+    heard.wait("results/cam/m")
+    stuck = toys.worker("ipu:A-0")
+    toys.set("ipu:A-0", compiling="idle")
+    request = operator.send("patch", {"models": {"n": toys.model("ipu:A-0")}})
+    eventually(lambda: has_ended(stuck))
+    toys.set("ipu:A-0")
+    assert "not ready within" in operator.final(request)["error"]
+    assert heard.more("results/cam/m")
+
+
+def test_a_later_change_does_not_hide_a_crash_loop(
+    start, heard, operator, remote, toys, tmp_path, colours
+):
+    shutil.copy(colours["source"], tmp_path / "models/fragile.onnx")
+    toys.set("npu:0")
+    start(models={"m": toys.model("npu:0")}, remote=remote, env=toys.env)
+    heard.wait("results/cam/m")
+    operator.apply({"models": {"m": {"source": "models/fragile.onnx"}}}, id="bad")
+    heard.state("models/m", "failed")
+    operator.apply({"cameras": {"cam": {"priority": 2}}})
+    assert operator.final("bad", 2)["revision"] == 0
+
+
+def test_new_rules_hold_at_once(start, heard, operator, remote, clip, tmp_path, colours):
+    shutil.copy(colours["source"], tmp_path / "models/other.onnx")
+    agent = start(remote=remote | {"enabled": False})
+    wanted = operator.state["config"]
+    wanted["models"]["m"]["source"] = "models/other.onnx"
+    assert "are off" in operator.refusal(wanted, "set", retain=True, id="waiting")
+
+    def reload(change):
+        agent.edit(change)
+        agent.process.send_signal(signal.SIGHUP)
+
+    reload(lambda config: config["remote"].update(enabled=True))
+    assert operator.final("waiting", 2)["status"] == "applied"
+    reload(lambda config: config["remote"].update(model_dirs=[]))
+    eventually(lambda: operator.state["config"]["models"]["m"]["source"] == str(colours["source"]))
+    reload(
+        lambda config: (
+            config["remote"].update(enabled=False),
+            config["models"]["m"].update(source="none"),
+        )
+    )
+    eventually(lambda: operator.state["remote"] == "off")
+    assert operator.state["last"]["status"] == "rejected"

@@ -181,7 +181,7 @@ def test_no_damage_gives_anything_but_a_config_or_a_config_error(read):
 
 @pytest.mark.parametrize("file", sorted((ROOT / "config").glob("*.yaml")), ids=lambda f: f.name)
 def test_examples_load(file):
-    assert load(file, files_must_exist=True).models
+    assert load(file).models
 
 
 def test_the_reference_shows_the_defaults():

@@ -1,7 +1,7 @@
 """A config to run: the local file's fixed sections, with the changeable part of one revision."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from falconet.cameras.address import Address
@@ -26,22 +26,37 @@ class Desired:
     plain: Json
     """The same with the variables filled in."""
     foreign: frozenset[str] = frozenset()
-    """The entries, such as `models.people`, whose file or download a message has named."""
+    """The entries, such as `models/people`, whose file or download a message has named."""
 
     @property
     def shown(self) -> Json:
         return mask(self.plain)
 
     def model_fence(self, name: str) -> Fence | None:
-        return self.config.remote.model_fence if f"models.{name}" in self.foreign else None
+        return self.config.remote.model_fence if f"models/{name}" in self.foreign else None
+
+    def labels_fence(self, name: str) -> Fence | None:
+        return self.model_fence(f"{name}/labels")
 
     def address(self, name: str) -> Address:
-        foreign = f"cameras.{name}" in self.foreign
+        foreign = f"cameras/{name}" in self.foreign
         return self.config.cameras[name].fenced(self.config.remote.media_fence if foreign else None)
+
+    def breaches(self) -> Iterator[str]:
+        named: list[tuple[str, object, Fence | None]] = []
+        for name, model in self.config.models.items():
+            named.append((f"models.{name}.source", model.source, self.model_fence(name)))
+            named.append((f"models.{name}.labels", model.labels, self.labels_fence(name)))
+        for name, camera in self.config.cameras.items():
+            named.append((f"cameras.{name}.url", camera.url, self.address(name).fence))
+        for key, path, fence in named:
+            if fence and isinstance(path, Path) and (breach := fence.breach(path)):
+                yield f"{key}: {breach}"
 
     def diff(self, old: "Desired") -> list[Json]:
         before, after, entries = old.shown, self.shown, []
-        for key in list(differences(old.plain, self.plain))[:MAX_DIFFERENCES]:
+        # As stored, or the absence of a difference would confirm a guess at a variable's value.
+        for key in list(differences(old.stored, self.stored))[:MAX_DIFFERENCES]:
             entries.append({"key": ".".join(key), "old": at(before, *key), "new": at(after, *key)})
         return entries
 
@@ -98,6 +113,9 @@ class Local:
         return keys + [
             f"agent.{key}" for key in ours if ours[key] != theirs[key] and key not in _LIVE_AGENT
         ]
+
+    def with_rules_of(self, new: "Local") -> "Local":
+        return replace(self, config=self.config.model_copy(update={"remote": new.config.remote}))
 
     def updated(self, new: "Local") -> "Local":
         """With all of `new` that a running agent can take up."""

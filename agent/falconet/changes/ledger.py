@@ -45,6 +45,9 @@ class Ledger(_Frozen):
     revisions: dict[int, Revision] = {}
     file: dict[str, Any] | None = None
     """The local file's changeable part, as it was when it last took effect."""
+    file_failed: bool = False
+    came_from: int | None = None
+    """What ran before a rollback that was asked for."""
     crashes: int = 0
     """Of the agent, in the current revision's trial."""
     running: bool = False
@@ -75,10 +78,14 @@ class Ledger(_Frozen):
             return ledger
         return ledger.but(crashes=self.crashes + self.running, running=True)
 
-    def reloaded(self, file: Json, remote: bool) -> "Ledger":
-        """The later writer wins: the file if it has changed, else what is stored."""
-        stands = file in (self.file, self.revision.config)
-        if stands and (remote or not self.revision.by_message):
+    def reloaded(self, file: Json, remote: bool, insist: bool = False) -> "Ledger":
+        """The later writer wins: the file if it has changed, else what is stored.
+
+        A file that failed its trial is tried again only if somebody insists.
+        """
+        allowed = remote or not self.revision.by_message
+        outdone = not insist if self.file_failed else remote
+        if allowed and (file == self.revision.config or (file == self.file and outdone)):
             return self.but(file=file)
         return self.adding(Revision(config=file)).but(file=file)
 
@@ -92,10 +99,12 @@ class Ledger(_Frozen):
         revisions = self.revisions | {
             number: revision.model_copy(update={"previous": self.current})
         }
-        return self.but(highest=number, revisions=_pruned(revisions, number)).returning(number)
+        kept = _pruned(revisions, number)
+        return self.but(highest=number, revisions=kept, file_failed=False).returning(number)
 
     def returning(self, number: int) -> "Ledger":
-        return self.but(current=number, crashes=0, running=not self.revisions[number].proven)
+        on_trial = not self.revisions[number].proven
+        return self.but(current=number, came_from=None, crashes=0, running=on_trial)
 
     def passing_trial(self) -> "Ledger":
         proven = self.revision.model_copy(update={"proven": True})
@@ -104,6 +113,8 @@ class Ledger(_Frozen):
     def way_back(self, remote: bool) -> list[int]:
         """The revisions that came before this one, the nearest first."""
         line = _ancestors(self.revisions, self.current)
+        if self.came_from in self.revisions and self.revisions[self.came_from or 0].proven:
+            line.insert(0, self.came_from or 0)
         return [number for number in line if remote or not self.revisions[number].by_message]
 
     def answer_to(self, request: Id) -> Answer | None:

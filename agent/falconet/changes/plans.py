@@ -1,7 +1,7 @@
 """What would run, and what would be remembered, after a request or a failed trial."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from falconet.changes.desired import Desired, Local
 from falconet.changes.ledger import Ledger, Revision
@@ -20,7 +20,10 @@ class Plan:
 
 def plan_of(local: Local, ledger: Ledger) -> Plan:
     """For the ledger's current revision. Raises ConfigError if it is no longer valid."""
-    return Plan(local, local.resolve(ledger.revision.config, ledger.revision.foreign), ledger)
+    desired = local.resolve(ledger.revision.config, ledger.revision.foreign)
+    if breach := next(desired.breaches(), None):
+        raise ConfigError(breach)
+    return Plan(local, desired, ledger)
 
 
 def after(action: str, request: Request, now: Plan) -> Plan:
@@ -35,7 +38,9 @@ def after(action: str, request: Request, now: Plan) -> Plan:
         if number is None or number not in ledger.revisions:
             kept = ", ".join(map(str, sorted(ledger.revisions)))
             raise ConfigError(f"there is no such earlier revision; those kept are: {kept}")
-        return plan_of(local, ledger if number == ledger.current else ledger.returning(number))
+        if number == ledger.current:
+            return now
+        return plan_of(local, ledger.returning(number).but(came_from=ledger.current))
     by_message = action != "rollback"
     desired = propose(action, request.config, now.desired, local) if by_message else local.desired
     if desired.stored == ledger.revision.config:
@@ -50,16 +55,20 @@ def after(action: str, request: Request, now: Plan) -> Plan:
 def _reloaded(old: Local, ledger: Ledger) -> Plan:
     read = Local.read(old.path)
     local, restart = old.updated(read), old.needs_restart(read)
-    try:
-        plan = plan_of(local, ledger.reloaded(local.desired.stored, local.config.remote.enabled))
-    except ConfigError as error:
-        hint = f"\nchanges to {', '.join(restart)} take a restart" if restart else ""
-        raise ConfigError(f"{error}{hint}") from None
-    return Plan(local, plan.desired, plan.ledger, restart)
+    # If the file no longer allows what a message has set, the file's own config takes over.
+    for remote in dict.fromkeys([local.config.remote.enabled, False]):
+        try:
+            plan = plan_of(local, ledger.reloaded(local.desired.stored, remote, insist=True))
+            return replace(plan, restart_needed=restart)
+        except ConfigError as error:
+            fault = error
+    hint = f"\nchanges to {', '.join(restart)} take a restart" if restart else ""
+    raise ConfigError(f"{fault}{hint}")
 
 
 def retreat(local: Local, failed: Ledger) -> Plan:
     """To the nearest earlier revision that is still valid, else to the file."""
+    failed = failed.but(file_failed=failed.file_failed or failed.revision.config == failed.file)
     for number in failed.way_back(local.config.remote.enabled):
         with suppress(ConfigError):
             return plan_of(local, failed.returning(number))

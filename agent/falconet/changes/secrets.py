@@ -95,7 +95,9 @@ def _is_masked(url: Url) -> bool:
 
 def _unmasked(url: Url, old: Url | None, stored: Json, key: Key) -> str:
     where = ".".join(key)
-    if old is None or str(old).casefold() != str(url).casefold():
+    if old is None:
+        raise ConfigError(f"{where}: there is no secret here for {MASK} to keep; send it in full")
+    if str(old).casefold() != str(url).casefold():
         raise ConfigError(
             f"{where}: {MASK} keeps a secret only for the same scheme, host and port; "
             "send the secret itself"

@@ -11,11 +11,12 @@ import orjson
 import yaml
 
 from falconet.changes.documents import Json
+from falconet.changes.request import MAX_ID_CHARACTERS
 from falconet.cli.signals import run_until_signalled
 from falconet.config.document import parse
 from falconet.config.load import from_flags, load, read_file, report
 from falconet.config.schema import AgentConfig, MqttConfig
-from falconet.errors import ConfigError
+from falconet.errors import BrokerError, ConfigError, causes
 from falconet.remote.session import Payload, Session, session
 from falconet.remote.signing import next_counter, read_private_key, sign
 from falconet.service.link import broker_of
@@ -32,10 +33,20 @@ def main(arguments: Namespace) -> int:
     command = _Get(arguments) if arguments.action == "get" else _Change(arguments)
 
     async def talk() -> int:
-        async with session(broker, root) as agent:
-            return await command.run(agent)
+        try:
+            async with session(broker, root) as agent:
+                return await command.run(agent)
+        except Exception as error:
+            if not (isinstance(command, _Change) and command.is_sent and _is_a_lost_link(error)):
+                raise
+            print("falconet: lost the broker; the change may still be applied", file=sys.stderr)
+            return UNANSWERED
 
     return run_until_signalled(talk(), stop_is_success=False)
+
+
+def _is_a_lost_link(error: Exception) -> bool:
+    return all(isinstance(cause, BrokerError) for cause in causes(error))
 
 
 def _mqtt(arguments: Namespace) -> MqttConfig:
@@ -79,7 +90,10 @@ class _Get:
 
 class _Change:
     def __init__(self, arguments: Namespace) -> None:
+        self.is_sent = False
         self._arguments = arguments
+        if len(arguments.id or "") > MAX_ID_CHARACTERS:
+            raise ConfigError(f"--id may have at most {MAX_ID_CHARACTERS} characters")
         self._key = read_private_key(arguments.key) if arguments.key else None
         self._retain = getattr(arguments, "retain", False)
         if self._retain and arguments.dry_run:
@@ -106,6 +120,7 @@ class _Change:
             counter = next_counter(state.get("counter"))
             payload = sign(self._request, f"{agent.root}/config/{action}", counter, self._key)
         await agent.send(action, payload, self._retain)
+        self.is_sent = True
         if not agent.online:
             self._say(f"the agent is offline; {self._request['id']} waits for it on the broker")
             return 0

@@ -19,7 +19,7 @@ EventType = Literal["entered", "left", "crossed", "dwelling"]
 
 def model_name(name: str, info: ValidationInfo) -> str:
     assert isinstance(info.context, Context)
-    return choose(name, info.context.models, "model")
+    return info.context.model(name)
 
 
 def _switch(value: object) -> object:

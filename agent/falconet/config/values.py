@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -14,17 +15,32 @@ from falconet_drivers import options
 
 MAX_NAME_CHARACTERS = 64
 MAX_SIZE = 8192
+MAX_SUGGESTIONS = 50
 
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Context:
     base: Path
     """What relative paths start from."""
     models: list[str] = field(default_factory=list)
     drivers: dict[str, str] = field(default_factory=dict)
     """The backend of each."""
+    suggestions: int = MAX_SUGGESTIONS
+
+    @cached_property
+    def _folded(self) -> dict[str, str]:
+        return {name.casefold(): name for name in reversed(self.models)}
+
+    def model(self, name: str) -> str:
+        """Raises ValueError. A search for the nearest name is slow, so only so many get one."""
+        if found := self._folded.get(name.casefold()):
+            return found
+        self.suggestions -= 1
+        if self.suggestions < 0:
+            raise ValueError("unknown model")
+        return choose(name, self.models[:256], "model")
 
 
 def from_text(parse: Callable[[str, Path], object]) -> PlainValidator:

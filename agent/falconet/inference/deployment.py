@@ -28,11 +28,18 @@ REREAD_SECONDS = 10.0
 
 class Deployment:
     def __init__(
-        self, name: str, config: ModelConfig, state_dir: Path, box: Box, fence: Fence | None = None
+        self,
+        name: str,
+        config: ModelConfig,
+        state_dir: Path,
+        box: Box,
+        fence: Fence | None = None,
+        labels_fence: Fence | None = None,
     ) -> None:
         self.name = name
         self.config = config
         self.fence = fence
+        self.labels_fence = labels_fence
         self.status = Status(State.LOADING)
         self.listener: Callable[[], None] = lambda: None
         """Called whenever `status` has changed."""
@@ -61,6 +68,11 @@ class Deployment:
         self._until_closed.interrupt()
         if self._pool:
             self._pool.close()
+
+    def abort(self) -> None:
+        """Ends the loads that are under way, with their workers."""
+        for replica in self.replicas:
+            replica.abort()
 
     async def run(self, patient: bool) -> None:
         """Runs until closed. Unless `patient`, raises what trying again would not mend."""
@@ -117,7 +129,14 @@ class Deployment:
         return Blueprint(config, file, await self._card(file), self._state_dir)
 
     async def _card(self, file: ModelFile) -> Card:
-        return await asyncio.to_thread(read_card, file.folder, self.config.labels, file.path)
+        labels, fence = self.config.labels, self.labels_fence
+
+        def read() -> Card:
+            if fence and isinstance(labels, Path) and (breach := fence.breach(labels)):
+                raise UnusableModelError(breach)
+            return read_card(file.folder, labels, file.path)
+
+        return await asyncio.to_thread(read)
 
     def _show(self, progress: Progress) -> None:
         self._become(Status(State.LOADING, self._progress.show(progress)))

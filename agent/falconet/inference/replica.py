@@ -35,6 +35,7 @@ class Replica:
         """Seconds of work given to it, for sharing a pool's load."""
         self.turns = 0
         self._changed = changed
+        self._loading_in: Host | None = None
         self._failure: WorkerError | None = None
         self._errors_in_a_row = 0
         self._news = asyncio.Event()
@@ -75,6 +76,10 @@ class Replica:
         self.leaving = True
         self._news.set()
 
+    def abort(self) -> None:
+        if self._loading_in:
+            self._loading_in.worker.give_up("was stopped in a load that is no longer wanted")
+
     async def live(self, plan: Blueprint, hosts: Hosts) -> None:
         """Returns when it has been retired, and raises if it fails."""
         async with hosts.host(self.device, self.driver) as host:
@@ -94,10 +99,14 @@ class Replica:
     async def _load(self, plan: Blueprint, hosts: Hosts, host: Host, number: int) -> None:
         try:
             async with host.loading, hosts.booting(self.device):
+                if self.leaving:
+                    return
+                self._loading_in = host
                 self._changed()
                 self.model = await load_model(plan, host, number)
                 self.seconds = self.model.proof_seconds
         finally:
+            self._loading_in = None
             host.expect_growth()
             self._changed()
 

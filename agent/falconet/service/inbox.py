@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from falconet.changes.request import ACTIONS, Id, Request, glimpse_id, read_request
+from falconet.changes.request import ACTIONS, MAX_BYTES, Id, Request, glimpse_id, read_request
 from falconet.config.schema import RemoteConfig
 from falconet.errors import ConfigError
 from falconet.mqtt.connection import Incoming
@@ -54,6 +54,7 @@ class Inbox:
         self.news = asyncio.Event()
         self.refused = 0
         self._root = link.root
+        self._turned_away: Incoming | None = None
         self._rules = rules
         self._refuse = refuse
         self._reads, self._bytes = Allowance(*READS), Allowance(*READ_BYTES)
@@ -64,13 +65,23 @@ class Inbox:
         self.waiting.append(order)
         self.news.set()
 
+    def reconsider(self) -> None:
+        """When the rules have changed. A retained set must not lie in wait for the next start."""
+        if self._turned_away:
+            self._hear(self._turned_away)
+
     def _hear(self, message: Incoming) -> None:
+        is_desired_state = message.retained and message.topic == "config/set"
+        if is_desired_state:
+            self._turned_away = None
         if not message.payload:  # somebody has cleared a retained one
             return
         try:
             self.add(self._order(message))
         except ConfigError as error:
             self.refused += 1
+            if is_desired_state and len(message.payload) <= MAX_BYTES:
+                self._turned_away = message
             if self._refusals.grants(time.monotonic()):
                 structlog.get_logger().warning("config message is refused", reason=str(error))
                 self._refuse(glimpse_id(message.payload), str(error))
@@ -81,7 +92,7 @@ class Inbox:
             raise ConfigError("remote changes are off; set remote.enabled in the box's own file")
         if len(self.waiting) >= MAX_WAITING or not self._reads.grants(now):
             raise ConfigError("too many messages at once; wait for each answer")
-        if not self._bytes.grants(now, min(len(message.payload), 1 << 20)):
+        if not self._bytes.grants(now, min(len(message.payload), MAX_BYTES)):
             raise ConfigError("too many large messages at once; wait for each answer")
         request = read_request(message.payload, f"{self._root}/{message.topic}", rules.public_keys)
         return Order(

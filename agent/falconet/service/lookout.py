@@ -12,7 +12,8 @@ from typing import Any
 
 from falconet.cameras.camera import Stamp
 from falconet.config.schema import CameraConfig
-from falconet.outbox.table import Pledge, Rank
+from falconet.outbox.pledges import Pledge
+from falconet.outbox.table import Rank
 from falconet.preprocess import Frame
 from falconet.scene.events import Event, Result, left_for
 from falconet.scene.scene import Outcome, Scene

@@ -23,6 +23,7 @@ from falconet.tasks import background
 from falconet_drivers.inventory import Device
 
 TICK_SECONDS = 1.0
+RETIRE_SECONDS = 3.0
 
 
 class Pipeline:
@@ -64,18 +65,24 @@ class Pipeline:
     def launch(self, name: str, desired: Desired) -> Deployment:
         """It loads beside what runs, unseen and unused until a switch."""
         config = desired.config
-        model, fence = config.models[name], desired.model_fence(name)
-        deployment = Deployment(name, model, config.agent.state_dir, self.box, fence)
+        fences = desired.model_fence(name), desired.labels_fence(name)
+        deployment = Deployment(
+            name, config.models[name], config.agent.state_dir, self.box, *fences
+        )
         deployment.listener = partial(self._model_changed, deployment)
         self._lives[deployment] = life = self._tasks.create_task(self._keep(deployment))
         life.add_done_callback(lambda _: self._lives.pop(deployment))
         return deployment
 
-    async def retire(self, deployments: list[Deployment], patience: float | None) -> None:
+    async def retire(self, deployments: list[Deployment], to_the_end: bool = False) -> None:
+        """A load that does not end soon is ended. Other stragglers go on by themselves."""
         for deployment in deployments:
             deployment.close()
         if lives := [self._lives[d] for d in deployments if d in self._lives]:
-            await asyncio.wait(lives, timeout=patience)
+            await asyncio.wait(lives, timeout=RETIRE_SECONDS)
+            for deployment in deployments:
+                deployment.abort()
+            await asyncio.wait(lives, timeout=None if to_the_end else RETIRE_SECONDS)
 
     def switch(
         self, desired: Desired, revision: int, fresh: Mapping[str, Deployment]

@@ -124,7 +124,12 @@ class Reconciler:
             return
         # The file is there after a restart in any case. A message that cannot be stored is not.
         keep = registry.note if order.action == "reload" else registry.store
-        excused, revision = in_trouble(pipeline.runners), plan.ledger.current
+        excused = self._trial.excused if self._trial else in_trouble(pipeline.runners)
+        revision = plan.ledger.current
+        if plan.local.config.remote != self._local.config.remote:
+            # A key is revoked whatever becomes of the models.
+            self._local = self._local.with_rules_of(plan.local)
+            self.inbox.reconsider()
         self._transaction = transaction = Transaction(pipeline, plan.desired)
         try:
             async with transaction:
@@ -137,8 +142,8 @@ class Reconciler:
                 self._local = plan.local
                 await transaction.commit(revision)
         finally:
-            if self._trial and transaction.changed:
-                self._trial.overlook()
+            if self._trial:
+                self._trial.overlook(transaction.neighbours)
         log = _log.warning if plan.restart_needed else _log.info
         later = {"restart_needed": plan.restart_needed} if plan.restart_needed else {}
         log("config change is applied", id=request.id, revision=revision, **later)
@@ -153,13 +158,13 @@ class Reconciler:
         if self._trial is None:
             return
         if failure := self._trial.failure():
-            await self._roll_back(failure)
+            await self._roll_back(failure, self._trial.excused)
         elif self._trial.is_over(time.monotonic(), self._local.config.remote.trial_seconds):
             self._trial = None
             await self.registry.note(self._ledger.passing_trial())
             await self.registry.tell()
 
-    async def _roll_back(self, reason: str) -> None:
+    async def _roll_back(self, reason: str, excused: frozenset[str]) -> None:
         plan = self._retreat(reason)
         await self.registry.note(plan.ledger)
         async with Transaction(self._pipeline, plan.desired) as transaction:
@@ -168,7 +173,7 @@ class Reconciler:
             except ModelError as error:  # it goes on trying, as after a start
                 _log.warning("the earlier config does not load yet", reason=str(error))
             await transaction.commit(plan.ledger.current)
-        self._begin_trial(frozenset())
+        self._begin_trial(excused)
         await self.registry.tell()
 
     def _retreat(self, reason: str) -> Plan:

@@ -20,7 +20,7 @@ from falconet.inference.status import State, Status
 from falconet.service.pipeline import Pipeline
 from falconet.tasks import wait_at_most
 
-RETIRE_SECONDS = 5.0  # what takes longer goes on by itself
+RELOAD_SECONDS = 2.0  # within this, a model that has lost its worker is loading again
 
 
 def verdict(status: Status, excused: Collection[str]) -> bool | None:
@@ -45,6 +45,7 @@ class Transaction:
         self._desired = desired
         self._fresh: dict[str, Deployment] = {}
         self._evicted: list[str] = []
+        self._visited: set[str] = set()
         self._news = asyncio.Event()
         self._gaps: dict[str, float] = defaultdict(float)
         self._paused: dict[str, float] = {}
@@ -72,6 +73,15 @@ class Transaction:
         now = time.monotonic()
         gaps = {n: self._gaps[n] + now - self._paused.get(n, now) for n in self._watched}
         return {name: round(1000 * gap) for name, gap in gaps.items() if gap}
+
+    @property
+    def neighbours(self) -> set[str]:
+        """The running models that have shared a worker with a new one."""
+        return {
+            name
+            for name, runner in self._pipeline.runners.items()
+            if any(placement.device in self._visited for placement in runner.status.placements)
+        }
 
     async def __aenter__(self) -> Self:
         self._pipeline.listeners.append(self._note)
@@ -101,12 +111,14 @@ class Transaction:
         fresh, self._fresh, self._evicted = self._fresh, {}, []
         unused = self._pipeline.switch(self._desired, revision, fresh)
         self._note()
-        await self._pipeline.retire(unused, RETIRE_SECONDS)
+        await self._pipeline.retire(unused)
 
     def _is_changed(self, name: str) -> bool:
-        runner = self._pipeline.runners.get(name)
-        wanted = self._desired.config.models[name], self._desired.model_fence(name)
-        return runner is None or (runner.deployment.config, runner.deployment.fence) != wanted
+        if (runner := self._pipeline.runners.get(name)) is None:
+            return True
+        old, new = runner.deployment, self._desired
+        wanted = new.config.models[name], new.model_fence(name), new.labels_fence(name)
+        return (old.config, old.fence, old.labels_fence) != wanted
 
     def _launch(self, names: list[str]) -> None:
         self._fresh |= {name: self._pipeline.launch(name, self._desired) for name in names}
@@ -137,23 +149,24 @@ class Transaction:
             return False
         self._evicted += [deployment.name for deployment in in_the_way]
         self._note()
-        await self._pipeline.retire([failed, *in_the_way], None)
+        await self._pipeline.retire([failed, *in_the_way], to_the_end=True)
         self._launch([failed.name])
         return True
 
     async def _undo(self) -> None:
         pipeline, fresh, self._fresh = self._pipeline, self._fresh, {}
-        await pipeline.retire(list(fresh.values()), RETIRE_SECONDS)
+        await pipeline.retire(list(fresh.values()))
         for name in self._evicted:
             pipeline.replace(pipeline.launch(name, pipeline.desired))
         self._evicted = []
         self._note()
-        deadline = time.monotonic() + self._desired.config.remote.prepare_seconds
-        while time.monotonic() < deadline and any(
-            pipeline.runners[name].status.state is State.LOADING for name in self._paused
-        ):
+        began, limit = time.monotonic(), self._desired.config.remote.prepare_seconds
+        while self._paused and (waited := time.monotonic() - began) < max(limit, RELOAD_SECONDS):
+            states = [pipeline.runners[name].status.state for name in self._paused]
+            if waited > RELOAD_SECONDS and State.LOADING not in states:
+                return
             self._news.clear()
-            await wait_at_most(self._news, deadline - time.monotonic())
+            await wait_at_most(self._news, RELOAD_SECONDS)
 
     def _note(self) -> None:
         now, runners = time.monotonic(), self._pipeline.runners
@@ -162,6 +175,8 @@ class Transaction:
                 self._gaps[name] += now - self._paused.pop(name, now)
             else:
                 self._paused.setdefault(name, now)
+        for deployment in self._fresh.values():
+            self._visited |= {r.device.id for r in deployment.replicas if is_exclusive(r.device)}
         self._news.set()
 
 

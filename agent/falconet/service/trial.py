@@ -1,17 +1,18 @@
 """Judging a new revision by how its workers fare."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from falconet.changes.ledger import MAX_CRASHES
-from falconet.inference.placement import BROKEN
+from falconet.inference.placement import BROKEN, Condition
 from falconet.inference.runner import Runner
 from falconet.inference.status import State
 
 
 class Trial:
-    """Models that were in trouble before the change, and that it left alone, do not count."""
+    """`excused` are the models that were in trouble under the last good revision already."""
 
     def __init__(self, runners: Mapping[str, Runner], now: float, excused: frozenset[str]) -> None:
+        self.excused = excused
         self._began = now
         self._deaths = {runner: 0 for name, runner in runners.items() if name not in excused}
         self._seen = {runner: runner.restarts for runner in self._deaths}
@@ -20,7 +21,7 @@ class Trial:
         for runner in self._deaths:
             self._deaths[runner] += runner.restarts - self._seen[runner]
             self._seen[runner] = runner.restarts
-            if self._deaths[runner] >= MAX_CRASHES:
+            if self._deaths[runner] >= MAX_CRASHES or _is_worn_out(runner):
                 why = runner.status.reason
                 return f"the worker of model {runner.name} keeps dying{f': {why}' if why else ''}"
         return None
@@ -31,9 +32,15 @@ class Trial:
             self._began = now
         return now - self._began >= seconds
 
-    def overlook(self) -> None:
-        """Forgives the deaths since the last look: another change's models may have caused them."""
-        self._seen = {runner: runner.restarts for runner in self._deaths}
+    def overlook(self, names: Collection[str]) -> None:
+        """Forgives these their deaths since the last look, which another change may have caused."""
+        self._seen |= {runner: runner.restarts for runner in self._deaths if runner.name in names}
+
+
+def _is_worn_out(runner: Runner) -> bool:
+    """Under an earlier revision that never passed its trial. In quarantine it dies too seldom."""
+    states = [placement.state for placement in runner.status.placements]
+    return runner.deployment.restarts >= MAX_CRASHES and Condition.QUARANTINED in states
 
 
 def in_trouble(runners: Mapping[str, Runner]) -> frozenset[str]:
