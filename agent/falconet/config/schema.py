@@ -249,6 +249,8 @@ class ModelConfig(Section):
     def _options_are_known(cls, given: dict[str, str], info: ValidationInfo) -> dict[str, str]:
         """What can be told before a device is picked. The worker checks them again."""
         assert isinstance(info.context, Context)
+        if not given:
+            return given
         named = info.data.get("backend")
         backends = [info.context.drivers.get(named, named)] if named else backend_names()
         refusals = []
