@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import signal
 import threading
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pytest
 
@@ -64,10 +64,7 @@ def test_what_did_not_change_is_not_touched(
 
     assert agent.worker() == worker
     assert gaps(heard.all("results/cam/m")[before:], step=25) == []
-    assert [state["state"] for state in heard.all("cameras/live")][-2:] == [
-        "connecting",
-        "streaming",
-    ]
+    assert [state["state"] for state in heard.all("cameras/live")].count("streaming") == 1
     assert rtsp.log.read_text().count("is reading from path") == 1
     late = own(Subscriber(broker.port))
     assert late.wait("config/state")[0]["config"]["cameras"]["live"]["fps"] == 2
@@ -286,7 +283,12 @@ def test_bad_messages_and_floods_are_refused_and_harm_nothing(start, heard, oper
     eventually(
         lambda: any("too many messages" in str(a["error"]) for a in heard.all("config/result"))
     )
-    eventually(lambda: operator.ask("patch", {})["status"] == "applied")
+    for attempt in count():  # in the flood's wake, a refusal may be only counted
+        heard.more("stats")
+        if any(answer["status"] == "applied" for answer in operator.answers("after")):
+            break
+        operator.send("patch", {}, id="after")
+        assert attempt < 120
     assert heard.more("stats")[-1]["config"]["refused"] > 3
     assert heard.more("results/cam/m")
 

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from falconet.outbox import spool as spool_module
+from falconet.outbox.pledges import Pledge
 from falconet.outbox.spool import FILE_NAME, Spool
 from falconet.outbox.table import FORMAT, Rank
 
@@ -141,3 +142,18 @@ def test_no_damage_stops_the_outbox_or_alters_a_message(tmp_path, backlog):
         assert [message.payload for message in new] == [letters("new")[0][2]], seed
         assert messages[-1].seq < new[0].seq < 1 << 53 or spool.damaged, seed
         assert len({message.seq for message in sent}) == len(sent), seed
+
+
+def test_what_a_dead_run_owes_goes_first_and_once(tmp_path):
+    def pledge(name, stands=True):
+        return Pledge(name, "events/cam", letters(name)[0][2] if stands else None)
+
+    with closing(opened(tmp_path)) as spool:
+        spool.write(
+            [], (), [pledge("kept"), pledge("settled"), pledge("brief"), pledge("brief", False)]
+        )
+        spool.write(letters("a"), (), [pledge("settled", False)])
+    for _ in range(2):
+        with closing(opened(tmp_path, "b")) as spool:
+            found = names(spool)
+    assert found == ["a", "kept", "b", "b"]

@@ -91,7 +91,7 @@ class Spool:
         """What the last run owes joins `letters`, and so goes out even if the disk is full."""
         opened = self._disk is None
         if self._disk is None:
-            if not (letters or self.last or self._path.exists()):
+            if not (letters or self.last or self._pledges.unrecorded or self._path.exists()):
                 return  # a box that sends nothing durable writes nothing
             self._disk = self._open()
             due = self._pledges.opened(self._disk.pledges())
