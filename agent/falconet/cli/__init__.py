@@ -18,6 +18,8 @@ def main() -> NoReturn:
     # Before numpy loads, and for the children too: OpenBLAS starts a spinning thread for each core.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    # structlog would load it, for a tenth of a second, to print tracebacks with their passwords.
+    sys.modules["rich"] = None  # type: ignore[assignment]
     arguments = parser().parse_args()
     # Until the command takes these signals over, there is nothing to put away.
     signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -7,7 +7,9 @@ from pydantic import BaseModel, ConfigDict, model_validator
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, hide_input_in_errors=True, defer_build=True
+    )
     reserved: ClassVar[tuple[str, ...]] = ()
     """Keys of features that this release lacks. They may be off, and are refused otherwise."""
 

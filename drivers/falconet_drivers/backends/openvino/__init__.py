@@ -25,6 +25,7 @@ def _runtime() -> Runtime:
     # variable; with the module blocked, OpenVINO takes its own stub.
     os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    sys.modules["openvino.tools"] = None  # type: ignore[assignment]  # the converter: slow to load
     import openvino
 
     if hasattr(openvino, "Core"):
