@@ -17,8 +17,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from falconet import logs
+from falconet.config.camera import CameraConfig
 from falconet.config.load import from_flags
-from falconet.config.schema import CameraConfig, Config, ModelConfig
+from falconet.config.model import ModelConfig
+from falconet.config.schema import Config
 from falconet.inference.deployment import Deployment
 from falconet.inference.runner import Runner, open_box
 from falconet.inference.scheduler import Share

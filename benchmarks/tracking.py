@@ -27,9 +27,9 @@ from sequences import HEIGHT, RATE, WIDTH, Frames, invent, read, table
 from trackers import ByteTrackTracker
 from trackeval import metrics
 
+from falconet.config.camera import CameraConfig
 from falconet.config.load import from_flags
 from falconet.config.scene import TrackConfig
-from falconet.config.schema import CameraConfig
 from falconet.scene.events import Result
 from falconet.scene.motion import overlaps
 from falconet.scene.scene import Scene

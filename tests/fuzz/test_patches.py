@@ -9,7 +9,9 @@ from falconet.changes.desired import Local
 from falconet.changes.documents import differences, merge_patch
 from falconet.changes.proposal import propose
 from falconet.changes.request import glimpse_id, read_request
-from falconet.config.schema import CameraConfig, Config, ModelConfig
+from falconet.config.camera import CameraConfig
+from falconet.config.model import ModelConfig
+from falconet.config.schema import Config
 from falconet.errors import ConfigError
 from falconet.service.messages import encode
 from falconet_drivers import backends

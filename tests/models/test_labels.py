@@ -29,6 +29,10 @@ def labels_of(folder, name, text):
         ("data.YML", "names:\n  0: cat\n  1: hot dog\n  2: no\n"),
         ("a.json", '\ufeff["cat", "hot dog", "no"]'),
         ("a.json", '{\n\t"1": "hot dog",\n\t"0": "cat",\n\t"2": "no"\n}'),
+        (
+            "a.pbtxt",
+            "item {\n  id: 0\n  name: 'cat'\n}\nitem { name: \"/m/1\" id: 1 display_name: \"hot dog\" }\nitem{id:2 name:'no'}",
+        ),
         ("a.json", '{"cat": 0, "no": 2, "hot dog": 1}'),
         ("a.json", '{"version": 1, "Labels": ["cat", "hot dog", "no"]}'),
     ],

@@ -2,7 +2,8 @@
 
 import itertools
 
-from falconet.config.schema import CameraConfig, Config
+from falconet.config.camera import CameraConfig
+from falconet.config.schema import Config
 from falconet.config.values import Context
 from falconet.scene.events import Result
 from falconet.scene.scene import Scene
@@ -35,11 +36,14 @@ def house(cameras, **homeassistant):
     return Config.model_validate(data, context=Context(ROOT, ["m"]))
 
 
+def camera_with(**keys):
+    context = Context(ROOT, ["m", "other"])
+    return CameraConfig.model_validate({"url": "clip.mp4", **keys}, context=context)
+
+
 class Film:
-    def __init__(self, fps=10, ids=None, earlier=None, **keys):
-        context = Context(ROOT, ["m", "other"])
-        config = CameraConfig.model_validate({"url": "clip.mp4", **keys}, context=context)
-        self.scene = Scene("yard", config, ids or itertools.count(1), earlier)
+    def __init__(self, fps=10, ids=None, **keys):
+        self.scene = Scene("yard", camera_with(**keys), ids or itertools.count(1))
         self.fps = fps
         self.now = 0.0
         self.frame = 0

@@ -5,8 +5,8 @@ import pytest
 from rig.scenes import UPWARDS, Film, shaken, thing
 
 
-def watch(fps=10, points=UPWARDS, earlier=None, **keys):
-    return Film(fps, earlier=earlier, lines={"gate": {"points": points, **keys}})
+def watch(fps=10, points=UPWARDS, **keys):
+    return Film(fps, lines={"gate": {"points": points, **keys}})
 
 
 @pytest.mark.parametrize("fps", [1, 5, 30])

@@ -100,9 +100,14 @@ def test_every_entered_gets_its_left(start, heard, operator, models, parked, rts
     assert eventually(lambda: heard.all("occupancy/cam")[-1]["zones"]["right"]["total"] == 0)
     own(rtsp.publish(parked))
     events_of(heard, 5)
-    operator.apply({"cameras": {"cam": {"priority": 2}}, "models": {"blobs": {"threshold": 0.3}}})
+    unrelated = {
+        "priority": 2,
+        "lines": {"top": {"points": [[0, 0.1], [1, 0.1]], "labels": "boxx"}},
+    }
+    operator.apply({"cameras": {"cam": unrelated}, "models": {"blobs": {"threshold": 0.3}}})
     operator.apply({"cameras": {"cam": {"zones": {"right": {"leave_after": 2}}}}})
     events_of(heard, 7)
+    agent.logged("lines.top: no model has 'boxx'; did you mean 'box'?")
     agent.process.terminate()
     agent = own(agent.again())
     events_of(heard, 9)
@@ -118,7 +123,7 @@ def test_every_entered_gets_its_left(start, heard, operator, models, parked, rts
         "stopped",
         "removed",
     ]
-    assert len({event["track_id"] for event in events}) == 5
+    assert len({event["track_id"] for event in events}) == 4
     eventually(lambda: heard.all("occupancy/cam")[-1] == "")
 
 
@@ -142,6 +147,35 @@ def test_snapshots_on_request_only_where_the_file_allows(
     operator.apply({"cameras": {"cam": {"snapshots": None}}})
     assert heard.wait("snapshots/cam", 2)[1] == b""
     assert heard.all("snapshots/private") == []
+
+
+def test_a_new_source_has_its_own_clock_and_a_stopped_agent_s_pictures_go(
+    start, heard, operator, models, parked, rtsp, own
+):
+    own(rtsp.publish(parked))
+    camera = {"url": rtsp.url(), "zones": {"right": RIGHT_HALF}, "masks": False}
+    agent = start(
+        models=models,
+        cameras={"cam": camera},
+        remote={"enabled": True, "media_dirs": ".", "snapshots": True},
+    )
+    events_of(heard, 1)
+    operator.apply(
+        {
+            "cameras": {"cam": {"url": str(parked), "snapshots": True}},
+            "models": {"paint": {"after": {"refresh": 1}}},
+        }
+    )
+    assert [event["type"] for event in events_of(heard, 3)] == ["entered", "left", "entered"]
+    assert operator.state["config"]["cameras"]["cam"]["snapshots"] is True
+    heard.wait("snapshots/cam")
+    operator.apply({"models": {"paint": None}})
+    heard.more("results/cam/blobs", 3)
+    agent.process.terminate()
+    assert ["answers" in event for event in events_of(heard, 4)[2:]] == [True, False]
+    agent.edit(lambda config: config.update(cameras={}))
+    own(agent.again())
+    eventually(lambda: heard.all("snapshots/cam")[-1] == b"")
 
 
 def test_home_assistant_is_told_what_comes_and_goes(

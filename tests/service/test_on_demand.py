@@ -67,6 +67,7 @@ def test_answers_refusals_and_response_topics(start, heard, broker, colours):
     )
     assert ask(heard, "m", GREEN)["classes"] == answer["classes"]
     assert "takes a picture" in ask(heard, "m", {"text": "hello"})["error"]
+    assert ask(heard, "m", {"id": 7, "txt": 1})["id"] == 7
     assert "damaged" in ask(heard, "m", GREEN[:30])["error"]
     assert "did you mean 'away'" in ask(heard, "awy", GREEN)["error"]
     assert "the model is waiting" in ask(heard, "away", GREEN)["error"]

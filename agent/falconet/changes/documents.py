@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from falconet.config.document import Key
+from falconet.config.stages import AfterConfig
 from falconet_drivers import options
 
 Json = Any
@@ -70,6 +71,12 @@ def typed(raw: Json, value: object) -> Json:
         fields = type(value).model_fields
         given = {key.lower(): inner for key, inner in raw.items() if inner is not None}
         return {key: typed(given[key], getattr(value, key)) for key in given if key in fields}
+    if isinstance(value, AfterConfig) and isinstance(raw, str):
+        return {"model": raw}
+    if isinstance(raw, str) and (value is None or isinstance(value, BaseModel)):
+        return value is not None  # a section that is only switched on or off
+    if isinstance(value, dict) and not value:
+        return {}
     if isinstance(value, dict) and isinstance(raw, dict | str):
         entries = options.parse(raw) if isinstance(raw, str) else raw
         return {key: typed(inner, value.get(key)) for key, inner in entries.items()}

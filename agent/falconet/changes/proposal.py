@@ -16,7 +16,8 @@ from falconet.changes.desired import CHANGEABLE, Desired, Local, changeable_part
 from falconet.changes.documents import Json, as_text, at, key_in, merge_patch
 from falconet.changes.secrets import mask, restore
 from falconet.config.document import Key
-from falconet.config.schema import MAX_CAMERAS, MAX_MODELS, Config, ModelConfig
+from falconet.config.model import ModelConfig
+from falconet.config.schema import MAX_CAMERAS, MAX_MODELS, Config
 from falconet.errors import CameraError, ConfigError
 from falconet.sdks.driver import declared
 from falconet.spelling import suggest

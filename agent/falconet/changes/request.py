@@ -26,7 +26,7 @@ MAX_COUNTER = (1 << 53) - 1
 
 Id = str | int
 _Number = Annotated[int, Field(ge=0, le=MAX_COUNTER)]
-_ID_NEAR_THE_START = re.compile(rb'\\?"id\\?"\s*:\s*\\?"([ !#-\[\]-~]{1,128})\\?"')
+_ID = re.compile(rb'\\?"id\\?"\s*:\s*(?:\\?"([^"\\\0-\x1f]{1,512})\\?"|([0-9]{1,15})\b)')
 
 
 class Request(BaseModel):
@@ -41,11 +41,11 @@ class Request(BaseModel):
     counter: _Number | None = None
 
 
-def glimpse_id(payload: bytes) -> str | None:
+def glimpse_id(payload: bytes) -> Id | None:
     """For the refusal of a message that is not read, or cannot be."""
     for part in (payload[:1024], payload[-1024:]):
-        if found := _ID_NEAR_THE_START.search(part):
-            return found[1].decode()
+        if found := _ID.search(part):
+            return found[1].decode(errors="replace") if found[1] else int(found[2])
     return None
 
 

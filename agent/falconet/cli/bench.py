@@ -14,7 +14,8 @@ from falconet.bench.trials import Trial, plan, ranked
 from falconet.cli.signals import run_until_signalled
 from falconet.cli.table import table
 from falconet.config.load import from_flags, load_or_default
-from falconet.config.schema import Config, ModelConfig
+from falconet.config.model import ModelConfig
+from falconet.config.schema import Config
 from falconet.devices.inventory import survey
 from falconet.devices.names import AUTO
 from falconet.errors import ConfigError, DeviceError, FalconetError

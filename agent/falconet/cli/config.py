@@ -13,9 +13,10 @@ import yaml
 from falconet.changes.documents import Json
 from falconet.changes.request import MAX_ID_CHARACTERS
 from falconet.cli.signals import run_until_signalled
+from falconet.config.agent import AgentConfig
+from falconet.config.broker import MqttConfig
 from falconet.config.document import parse
 from falconet.config.load import from_flags, load, read_file, report
-from falconet.config.schema import AgentConfig, MqttConfig
 from falconet.errors import BrokerError, ConfigError, causes
 from falconet.remote.session import Payload, Session, session
 from falconet.remote.signing import next_counter, read_private_key, sign

@@ -18,8 +18,10 @@ from falconet.cli.arguments import model_settings
 from falconet.cli.gallery import Gallery
 from falconet.cli.signals import run_until_signalled
 from falconet.cli.wording import lines_of
+from falconet.config.camera import CameraConfig
 from falconet.config.load import from_flags, load_or_default
-from falconet.config.schema import CameraConfig, Config, ModelConfig
+from falconet.config.model import ModelConfig
+from falconet.config.schema import Config
 from falconet.config.stages import takes_text
 from falconet.errors import CameraError, ConfigError, SubjectError
 from falconet.inference.deployment import Deployment

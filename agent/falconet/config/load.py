@@ -9,8 +9,10 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from falconet.config.agent import default_state_dir
 from falconet.config.document import Document, Fault, Key, parse
-from falconet.config.schema import Config, Section, default_state_dir
+from falconet.config.schema import Config
+from falconet.config.section import Section
 from falconet.config.values import Context
 from falconet.errors import ConfigError
 from falconet.sdks.driver import known_drivers

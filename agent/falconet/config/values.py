@@ -75,10 +75,10 @@ def _as_list(value: object) -> object:
 
 
 def _size(value: object) -> object:
-    if not isinstance(value, str):
+    if not isinstance(value, str | int):
         return value
     if match := re.fullmatch(
-        r"\s*([0-9]+)\s*(?:[xX*:,\N{MULTIPLICATION SIGN}]\s*([0-9]+)\s*)?", value
+        r"\s*([0-9]+)\s*(?:[xX*:,\N{MULTIPLICATION SIGN}]\s*([0-9]+)\s*)?", str(value)
     ):
         return match[1], match[2] or match[1]
     raise ValueError("must be a width and height, such as 640x480")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from falconet.config.schema import ModelConfig
+from falconet.config.model import ModelConfig
 from falconet.devices.names import AUTO
 from falconet.devices.survey import Survey
 from falconet.doctor.findings import Finding, Mends, Status

@@ -10,7 +10,7 @@ import aiomqtt
 from falconet.cameras.address import Address
 from falconet.cameras.decoded import Picture
 from falconet.cameras.reading import read
-from falconet.config.schema import MqttConfig
+from falconet.config.broker import MqttConfig
 from falconet.doctor.findings import Finding, Mends
 from falconet.doctor.hardware import join_group
 from falconet.errors import BrokerLoginError, CameraError, CameraLoginError, ConfigError

@@ -150,9 +150,8 @@ class Cascade:
         if stage.checked:
             return
         source = self._runners.get(stage.after.model)
-        for model in [replica.model for replica in source.serving][:1] if source else ():
+        if source and (known := source.labels) is not None:
             stage.checked = True
-            known = model.family.labels if model else ()
             for label in _unknown(stage.after.labels or (), known):
                 reason = f"{stage.after.model} has no label {label!r}; {suggest(label, known)}"
                 structlog.get_logger().error(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import structlog
 
-from falconet.config.schema import ModelConfig
+from falconet.config.model import ModelConfig
 from falconet.errors import ModelError, UnusableModelError
 from falconet.fence import Fence
 from falconet.inference.loading import Blueprint

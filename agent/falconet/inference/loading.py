@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 
-from falconet.config.schema import ModelConfig
+from falconet.config.model import ModelConfig
 from falconet.errors import InferenceError, UnusableModelError
 from falconet.inference.hosts import PROOF_SLOT, Host
 from falconet.inference.loaded import Identity, LoadedModel, count_values, lay_out

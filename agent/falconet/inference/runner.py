@@ -77,6 +77,11 @@ class Runner:
         self._box.scheduler.release(turn)
 
     @property
+    def labels(self) -> Sequence[str] | None:
+        """None while it is not loaded."""
+        return next((r.model.family.labels for r in self.serving if r.model), None)
+
+    @property
     def batch(self) -> int:
         """How many subjects are worth one turn. The rest are better spread over the pool."""
         return max((replica.model.batch for replica in self.serving if replica.model), default=1)

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Self
 
-from falconet.config.schema import CameraConfig
+from falconet.config.camera import CameraConfig
 from falconet.errors import InferenceError, SubjectError, WorkerError
 from falconet.inference.loaded import PIXEL_WORK, Answer
 from falconet.inference.replica import Replica

@@ -8,7 +8,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 from typing import Any, TypeVar
 
-from falconet.config.schema import ModelConfig
+from falconet.config.model import ModelConfig
 from falconet.errors import ModelError, WorkerError, causes
 from falconet.inference.deployment import Deployment
 from falconet.inference.loaded import Answer, Identity

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from falconet.config.load import from_flags, load_or_default
-from falconet.config.schema import ModelConfig
+from falconet.config.model import ModelConfig
 from falconet.errors import ConfigError, SubjectError
 from falconet.inference.loaded import MAX_BATCH, Answer, Identity
 from falconet.library import engine
@@ -71,7 +71,7 @@ class Model:
 
     def predict_many(self, inputs: Iterable[Input]) -> list[dict[str, Any]]:
         """In batches, where the model takes them."""
-        if isinstance(inputs, str | bytes):
+        if isinstance(inputs, str | bytes) or getattr(inputs, "ndim", 4) < 4:
             raise SubjectError("predict_many takes a list; predict takes one input")
         results: list[dict[str, Any]] = []
         subjects = (subject_of(given, self.takes) for given in inputs)

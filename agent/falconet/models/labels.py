@@ -26,6 +26,8 @@ def read_labels(path: Path) -> Labels:
     text = read_text(path).strip()
     bracketed = text[:1] + text[-1:] == "{}" or re.match(r"\[\s*['\"].*\]$", text, re.DOTALL)
     try:
+        if re.search(r"(?m)^item\s*\{", text):
+            return _from_label_map(text)
         if bracketed or path.suffix.lower() in (".json", ".yaml", ".yml"):
             return _from_data(_parse(text))
         return _from_lines(_untabled(text) if path.suffix.lower() == ".csv" else text)
@@ -75,6 +77,18 @@ def _from_data(data: object) -> Labels:
         " holds no labels; expected a list of names, or names by number, "
         f"alone or under one of the keys {', '.join(_KEYS)}"
     )
+
+
+def _from_label_map(text: str) -> Labels:
+    """TensorFlow's `.pbtxt`."""
+    pairs: list[tuple[int, str]] = []
+    for item in re.split(r"(?m)^item\s*\{", text)[1:]:
+        number = re.search(r"\bid: *([0-9]{1,9})\b", item)
+        names = (re.search(rf"\b{key}: *([\"'])(.+?)\1", item) for key in ("display_name", "name"))
+        if not (number and (name := next(filter(None, names), None))):
+            raise ValueError(f": item {len(pairs) + 1} has no id and name")
+        pairs.append((int(number[1]), name[2]))
+    return _by_number(pairs)
 
 
 def _untabled(text: str) -> str:

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from falconet.config.camera import CameraConfig
 from falconet.config.scene import TrackConfig
-from falconet.config.schema import CameraConfig
 from falconet.scene.events import Detection, Event, Result
 from falconet.scene.lines import Line
 from falconet.scene.sieve import Sieve, box_of
@@ -45,29 +45,44 @@ class _Feed:
 class Scene:
     """Every `entered` is followed by one `left` with the same `visit`, at the latest by `close`."""
 
-    def __init__(
-        self,
-        camera: str,
-        config: CameraConfig,
-        ids: Iterator[int],
-        earlier: Occupancy | None = None,
-    ) -> None:
-        """`ids` gives the track IDs. Lines count on from an `earlier` occupancy, by name."""
-        implied = TrackConfig() if config.zones or config.lines else None
-        self._tracking = config.track or implied
+    def __init__(self, camera: str, config: CameraConfig, ids: Iterator[int]) -> None:
+        """`ids` gives the track IDs."""
+        self._camera = camera
         self._ids = ids
-        self._sieve = Sieve(config)
-        self._zones = [Zone(camera, name, zone) for name, zone in config.zones.items()]
-        self._lines = [Line(name, line) for name, line in config.lines.items()]
+        self._tracking: TrackConfig | None = None
+        self._zones: list[Zone] = []
+        self._lines: list[Line] = []
         self._feeds: dict[str, _Feed] = {}
-        for line in self._lines:
-            for way, tally in (earlier or {}).get("lines", {}).get(line.name, {}).items():
-                line.counts[way].update(tally["labels"])
+        self.configure(config)
+
+    def configure(self, config: CameraConfig) -> list[Event]:
+        """Tracks go on, and so do the zones and lines that are as they were. Lines count on."""
+        tracking = config.track or (TrackConfig() if config.zones or config.lines else None)
+        events = self.close("changed").events if self._feeds and tracking != self._tracking else []
+        self._tracking, self._sieve = tracking, Sieve(config)
+        zones = {
+            zone.name: zone for zone in self._zones if zone.config == config.zones.get(zone.name)
+        }
+        for feed in self._feeds.values():
+            for zone in (zone for zone in self._zones if zone.name not in zones):
+                for track in feed.tracker.tracks:
+                    events += zone.end(track, feed.last, "changed")
+        self._zones = [zones.get(n) or Zone(self._camera, n, z) for n, z in config.zones.items()]
+        before, self._lines = {line.name: line for line in self._lines}, []
+        for name, wanted in config.lines.items():
+            old = before.get(name)
+            self._lines.append(old if old and old.config == wanted else Line(name, wanted))
+            if old:
+                self._lines[-1].counts = old.counts
         self.occupancy = self._count()
+        return events
+
+    def sift(self, result: Result) -> list[Detection]:
+        return self._sieve.sift(result)
 
     def update(self, result: Result) -> Outcome:
         """Each model's results come in frame order, the empty ones too. They are not changed."""
-        kept = self._sieve.sift(result)
+        kept = self.sift(result)
         if not self._tracking:
             return Outcome(kept, [], None)
         if result.model not in self._feeds:

@@ -1,6 +1,6 @@
 """Drops the detections that a camera's filters and masks rule out."""
 
-from falconet.config.schema import CameraConfig
+from falconet.config.camera import CameraConfig
 from falconet.scene.events import Detection, Result
 from falconet.scene.motion import Box
 from falconet.scene.regions import Filter, anchor_of, area_of, distance_outside

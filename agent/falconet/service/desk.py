@@ -153,9 +153,11 @@ class Desk:
                 )
             else:
                 subject = str(given)
-            share, revision = Share(SHARE_NAME, self._rules.priority), pipeline.revision
+            share, revision = Share(SHARE_NAME, self._rules.priority), None
+            while revision != pipeline.revision:  # or it could name the wrong one
+                revision = pipeline.revision
+                (answer,) = await runner.ask([subject], share)
             cascade = Cascade(pipeline.desired.config, model, dict(pipeline.runners), share)
-            (answer,) = await runner.ask([subject], share)
             fields = answer.fields
             if isinstance(subject, Region):
                 size = {"width": subject.frame.width, "height": subject.frame.height}

@@ -33,6 +33,7 @@ class Feed:
         """Kept only for snapshots on request."""
         self.lanes: Mapping[str, Lane] = {}
         self.failure: CameraError | None = None
+        self.health = Health(State.CONNECTING)
         self._report = report
         self._tasks = tasks
         self._own: set[asyncio.Task[None]] = set()
@@ -115,8 +116,8 @@ class Feed:
 
     def _hear(self, generation: int, health: Health) -> None:
         if generation == self._generation:
-            self.health = health
-            if health.state is not State.STREAMING and not self.finite:
+            was_streaming, self.health = self.health.state is State.STREAMING, health
+            if was_streaming and health.state is not State.STREAMING and not self.finite:
                 self.latest = None
                 self.lookout.interrupt("camera_lost")
             self._report(health)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import structlog
 
 from falconet.changes.request import ACTIONS, MAX_BYTES, Id, Request, glimpse_id, read_request
-from falconet.config.schema import RemoteConfig
+from falconet.config.remote import RemoteConfig
 from falconet.errors import ConfigError
 from falconet.mqtt.connection import Incoming
 from falconet.rates import Allowance

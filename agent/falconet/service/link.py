@@ -5,12 +5,18 @@ import uuid
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
-from falconet.config.schema import Config, MqttConfig, TlsConfig
+import orjson
+
+from falconet.config.broker import MqttConfig, TlsConfig
+from falconet.config.schema import MAX_CAMERAS, Config
+from falconet.config.values import check_name
 from falconet.errors import BrokerError
 from falconet.mqtt.address import PORTS, Broker, tls_context
+from falconet.mqtt.connection import Incoming
 from falconet.mqtt.embedded import EmbeddedBroker
 from falconet.mqtt.publisher import MAX_ASSURED, Publisher
 from falconet.outbox.outbox import Outbox
+from falconet.outbox.table import Rank
 from falconet.service.messages import Payload, encode
 from falconet.service.twins import TwinWatch
 from falconet.tasks import background
@@ -57,12 +63,25 @@ class Link:
         self.publisher = Publisher(broker, self.root, client_id)
         self.outbox = Outbox(config.agent.own_folder, int(config.mqtt.outbox_mb * (1 << 20)))
         self.twins = TwinWatch(self.boot_id, self.publisher)
+        self.publisher.listeners["info"] = self._hear_info
         self.publisher.senders.append(self.outbox.send)
 
     def retain(self, topic: str, payload: object) -> None:
         """It is published only if it has changed."""
         if (encoded := encode(payload)) != self.publisher.backlog.retained.get(topic):
             self.publisher.retain(topic, encoded)
+
+    def _hear_info(self, message: Incoming) -> None:
+        """The last run's tells which cameras may have left a picture on the broker."""
+        self.twins.hear(message)
+        with suppress(ValueError, TypeError, KeyError):
+            ours = orjson.loads(self.publisher.backlog.retained["info"])["snapshots"]
+            theirs = (
+                orjson.loads(message.payload)["snapshots"][:MAX_CAMERAS] if message.retained else ()
+            )
+            for camera in theirs:
+                if camera not in ours:
+                    self.outbox.put(Rank.PICTURES, f"snapshots/{check_name(str(camera))}", b"")
 
     def stats(self) -> Payload:
         publisher = self.publisher

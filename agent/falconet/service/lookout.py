@@ -11,10 +11,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from falconet.cameras.camera import Stamp
-from falconet.config.schema import CameraConfig
+from falconet.config.camera import CameraConfig
 from falconet.outbox.pledges import Pledge
 from falconet.outbox.table import Rank
-from falconet.preprocess import Frame
 from falconet.scene.events import Event, Result, left_for
 from falconet.scene.scene import Outcome, Scene
 from falconet.service.link import Link
@@ -24,8 +23,6 @@ from falconet.service.snapshots import Snapshots
 MAX_REMEMBERED_TRACKS = 1024
 # Track IDs start from the clock, so that a subscriber does not meet one again after a restart.
 ID_EPOCH, IDS_A_SECOND = 1_767_225_600, 10
-
-_SCENE_KEYS = ("url", "crop", "track", "filters", "masks", "zones", "lines")
 
 
 def track_ids(once: bool) -> Iterator[int]:
@@ -41,24 +38,28 @@ class Lookout:
         self._config: CameraConfig | None = None
         self._scene: Scene | None = None
         self._latest: Stamp | None = None
+        self._interrupted = 0.0
         self._answers: OrderedDict[int, Any] = OrderedDict()
 
     def configure(self, config: CameraConfig) -> None:
         before, self._config = self._config, config
         self.snapshots.configure(config)
-        if before and all(getattr(before, key) == getattr(config, key) for key in _SCENE_KEYS):
-            return
-        self.interrupt("changed")
-        earlier, self._scene = self._scene.occupancy if self._scene else None, None
-        if any(getattr(config, key) for key in _SCENE_KEYS[2:]):
-            self._scene = Scene(self._camera, config, self._ids, earlier)
+        if before and (before.url, before.crop) != (config.url, config.crop):
+            self.interrupt("changed")
+        if self._scene:
+            self._publish(Outcome([], self._scene.configure(config), None))
+        if not (config.track or any(config.rules())):
+            self._scene = None
+        elif not self._scene:
+            self._scene = Scene(self._camera, config, self._ids)
         if self._scene and (config.zones or config.lines):
             self._link.retain(f"occupancy/{self._camera}", self._scene.occupancy)
         else:
             self._link.publisher.clear(f"occupancy/{self._camera}")
 
     def interrupt(self, reason: str) -> None:
-        """Ends every visit."""
+        """Ends every visit. Frames still in flight are of a clock that the next may not share."""
+        self._interrupted, self._latest = time.monotonic(), None
         if self._scene:
             self._publish(self._scene.close(reason))
 
@@ -77,32 +78,31 @@ class Lookout:
         if self._scene and (latest := self._latest):
             self._publish(self._scene.tick(latest.moment + time.monotonic() - latest.arrived))
 
-    async def see(self, model: str, stamp: Stamp, frame: Frame | None, fields: Payload) -> Payload:
-        """The fields with track IDs, and without what is filtered or masked."""
-        pictured = None
-        if self._scene and "detections" in fields:
-            size, when = (stamp.width, stamp.height), timestamp(stamp.time)
-            result = Result(model, stamp.moment, when, stamp.number, *size, fields["detections"])
-            outcome, self._latest = self._scene.update(result), stamp
-            fields = fields | {"detections": outcome.detections}
-            pictured = self.snapshots.choose(outcome.events) if frame else None
-            self._publish(outcome)
-        if frame:
-            await self.snapshots.offer(model, stamp, frame, fields, bool(pictured))
-        return fields
+    def see(
+        self, model: str, stamp: Stamp, fields: Payload, pictured: bool
+    ) -> tuple[Payload, bool]:
+        """The fields with track IDs and without what is masked, and whether they need a picture."""
+        if not (self._scene and "detections" in fields):
+            return fields, False
+        size, when = (stamp.width, stamp.height), timestamp(stamp.time)
+        result = Result(model, stamp.moment, when, stamp.number, *size, fields["detections"])
+        if self._config is None or stamp.arrived < self._interrupted:
+            return fields | {"detections": self._scene.sift(result)}, False
+        outcome, self._latest = self._scene.update(result), stamp
+        pictured = pictured and self.snapshots.choose(outcome.events)
+        self._publish(outcome)
+        return fields | {"detections": outcome.detections}, pictured
 
     def remember(self, fields: Payload) -> None:
         """What later stages have said of each track, for its events."""
-        for detection in fields.get("detections", ()):
-            if (track := detection.get("track_id")) is not None and "answers" in detection:
+        for detection in fields.get("detections", ()) if self._scene else ():
+            self._answers.pop(track := detection.get("track_id"), None)
+            if track is not None and "answers" in detection:
                 self._answers[track] = detection["answers"]
-                self._answers.move_to_end(track)
         while len(self._answers) > MAX_REMEMBERED_TRACKS:
             self._answers.popitem(last=False)
 
     def _publish(self, outcome: Outcome) -> None:
-        if self._config is None:
-            return
         for event in outcome.events:
             self._send(event)
         if outcome.occupancy is not None:

@@ -9,7 +9,8 @@ from typing import Any
 import orjson
 
 from falconet.cameras.camera import Stamp
-from falconet.config.schema import AgentConfig, Publish
+from falconet.config.camera import Publish
+from falconet.config.schema import Config
 from falconet.inference.loaded import Answer
 from falconet.inference.status import Status
 from falconet.preprocess import simd_target
@@ -51,7 +52,8 @@ def result(
     }
 
 
-def info(agent: AgentConfig, boot_id: str, started: float) -> Payload:
+def info(config: Config, boot_id: str, started: float) -> Payload:
+    agent = config.agent
     return {
         "agent": agent.id,
         "boot_id": boot_id,
@@ -62,6 +64,9 @@ def info(agent: AgentConfig, boot_id: str, started: float) -> Payload:
             "python": platform.python_version(),
             "av": version("av"),
         },
+        "snapshots": [
+            n for n, camera in config.cameras.items() if camera.enabled and camera.snapshots
+        ],
         "machine": platform.machine(),
         "simd": simd_target(),
     }

@@ -1,7 +1,7 @@
 """Where a lane's results go: to the broker, at most or at least once, and to `--jsonl`."""
 
 from falconet.cameras.camera import Stamp
-from falconet.config.schema import CameraConfig
+from falconet.config.camera import CameraConfig
 from falconet.inference.loaded import Answer
 from falconet.outbox.table import Rank
 from falconet.service import messages

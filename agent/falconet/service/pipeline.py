@@ -6,11 +6,14 @@ from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
+import structlog
+
 from falconet.cameras.camera import Health, State
 from falconet.changes.desired import Desired
 from falconet.errors import FalconetError, causes
 from falconet.inference.deployment import Deployment
 from falconet.inference.runner import Runner, open_box
+from falconet.scene.labels import unknown_labels
 from falconet.service import messages
 from falconet.service.announcer import Announcer
 from falconet.service.feed import Feed
@@ -41,6 +44,7 @@ class Pipeline:
         self._started = time.time()
         self._devices: Sequence[Device] | None = None
         self._routes: dict[tuple[str, str], Route] = {}
+        self._unchecked: set[str] = set()
         self._track_ids = track_ids(once)
         self._announcer = Announcer(desired.config, link)
         self._lives: dict[Deployment, asyncio.Task[None]] = {}
@@ -90,7 +94,7 @@ class Pipeline:
         """It takes one step of the event loop, and cannot fail. Returns what is now to retire."""
         config, before, self.desired = desired.config, self.desired.config, desired
         self.revision = revision
-        self._link.retain("info", messages.info(config.agent, self._link.boot_id, self._started))
+        self._link.retain("info", messages.info(config, self._link.boot_id, self._started))
         unused = [self.replace(deployment) for deployment in fresh.values()]
         for name in self.runners.keys() - config.models.keys():
             unused.append(self.runners.pop(name).deployment)
@@ -108,6 +112,8 @@ class Pipeline:
         for name in enabled:
             self._connect(self._feed(name), routes)
         self._announce()
+        self._unchecked = set(enabled)
+        self._check_labels()
         return list(filter(None, unused))
 
     def replace(self, deployment: Deployment) -> Deployment | None:
@@ -162,8 +168,19 @@ class Pipeline:
         runner = self.runners.get(deployment.name)
         if runner and runner.deployment is deployment:
             self._link.retain(f"models/{runner.name}", messages.model_state(runner.status))
+        self._check_labels()
         for listener in self.listeners:
             listener()
+
+    def _check_labels(self) -> None:
+        """Labels are known only once all of a camera's models have loaded."""
+        for name in [name for name in self._unchecked if name in self.feeds]:
+            known = {model: lane.runner.labels for model, lane in self.feeds[name].lanes.items()}
+            if name in self.desired.config.cameras and None not in known.values():
+                self._unchecked.remove(name)
+                labels = {model: labels or () for model, labels in known.items()}
+                for fault in unknown_labels(self.desired.config.cameras[name], labels):
+                    structlog.get_logger().error("unknown label", camera=name, reason=fault)
 
     def _devices_changed(self) -> None:
         # Until the SDKs have answered, every device would be listed as having none.

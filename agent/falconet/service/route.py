@@ -5,7 +5,8 @@ from dataclasses import replace
 from functools import partial
 
 from falconet.cameras.camera import Stamp
-from falconet.config.schema import Config, ModelConfig
+from falconet.config.model import ModelConfig
+from falconet.config.schema import Config
 from falconet.inference.cascade import Cascade
 from falconet.inference.loaded import Answer
 from falconet.inference.runner import Runner
@@ -47,10 +48,13 @@ class Route:
     async def _refine(
         self, cascade: Cascade, stamp: Stamp, frame: Frame | None, answer: Answer
     ) -> Answer:
-        fields = await self._lookout.see(self._model, stamp, frame, answer.fields)
+        lookout = self._lookout
+        fields, pictured = lookout.see(self._model, stamp, answer.fields, frame is not None)
         if cascade and frame:
             fields = await cascade.extend(frame, fields, stamp.number, stamp.moment)
-            self._lookout.remember(fields)
+        lookout.remember(fields)
+        if frame:
+            await lookout.snapshots.offer(self._model, stamp, frame, fields, pictured)
         return answer if fields is answer.fields else replace(answer, fields=fields)
 
 

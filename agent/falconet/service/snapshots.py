@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from falconet.cameras.camera import Shot, Stamp
-from falconet.config.schema import CameraConfig
+from falconet.config.camera import CameraConfig
 from falconet.drawing import draw
 from falconet.inference.loaded import PIXEL_WORK
 from falconet.outbox.table import Rank

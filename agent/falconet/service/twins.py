@@ -25,14 +25,13 @@ class TwinWatch:
         self._twin: object = None
         self._heard_at: float | None = None
         self._overwritten = 0
-        publisher.listeners["info"] = self._hear
 
     @property
     def problem(self) -> str | None:
         recent = self._heard_at is not None and time.monotonic() < self._heard_at + MEMORY_SECONDS
         return CAUSE if recent else None
 
-    def _hear(self, message: Incoming) -> None:
+    def hear(self, message: Incoming) -> None:
         with suppress(ValueError, TypeError, KeyError):
             boot_id = orjson.loads(message.payload)["boot_id"]
             if boot_id != self._boot_id and self._is_alive(message):

@@ -1,0 +1,64 @@
+"""The sections about the box itself: `agent` and `drivers`."""
+
+import hashlib
+import os
+import re
+import socket
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import (
+    Field,
+    ValidationInfo,
+    field_validator,
+)
+
+from falconet.config.section import Section
+from falconet.config.values import (
+    LocalPath,
+    Name,
+    Several,
+    number,
+)
+from falconet.spelling import choose
+from falconet_drivers.backends import backend_names
+
+_Variable = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=32768)]
+
+
+def default_state_dir() -> Path:
+    if given := os.environ.get("STATE_DIRECTORY"):
+        return Path(given.split(":")[0])  # systemd joins several with colons
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "falconet"
+
+
+class AgentConfig(Section):
+    id: Name = Field(default_factory=socket.gethostname, validate_default=True)
+    groups: Several[Name] = Field((), max_length=64)
+    state_dir: LocalPath = Field(default_factory=default_state_dir)
+    leak_limit_mb: int = Field(512, ge=1, le=1 << 20)
+    stats_interval: float = number(default=5.0, ge=0.1, le=3600)
+
+    @property
+    def own_folder(self) -> Path:
+        """Agents may share a state folder for its models, but not an outbox or a config."""
+        plain = re.fullmatch(r"\w[\w.-]*", self.id, re.ASCII)
+        name = self.id if plain else hashlib.sha256(self.id.encode()).hexdigest()[:32]
+        return self.state_dir / "agents" / name
+
+
+class DriverConfig(Section):
+    python: LocalPath | None = None
+    backend: Name | None = None
+    sdk: LocalPath | None = None
+    env: dict[Annotated[str, Field(pattern=r"^[A-Za-z_]\w*$")], _Variable] = Field(
+        {}, max_length=256, repr=False
+    )
+
+    @field_validator("backend")
+    @classmethod
+    def _is_a_backend(cls, name: str, info: ValidationInfo) -> str:
+        # Another interpreter may have plugins that this one has never heard of.
+        if info.data.get("python") and name.lower() not in backend_names():
+            return name
+        return choose(name, backend_names(), "backend")

@@ -1,0 +1,128 @@
+"""A model's keys."""
+
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainValidator,
+    ValidationInfo,
+    field_validator,
+)
+
+from falconet.config import stages
+from falconet.config.section import Section
+from falconet.config.values import (
+    Context,
+    Options,
+    Several,
+    Sha256,
+    Size,
+    from_text,
+    number,
+    one_of,
+)
+from falconet.devices.names import AUTO, check_device_name
+from falconet.errors import ConfigError
+from falconet.models.card import MAX_SIDE
+from falconet.models.families import family_names
+from falconet.models.families.text import MAX_TOKENS
+from falconet.models.source import Source, parse_source
+from falconet.models.text.pooling import POOLINGS
+from falconet.sdks.driver import declared
+from falconet.spelling import choose
+from falconet.urls import Url, parse_path
+from falconet_drivers import options
+from falconet_drivers.backends import backend_names
+
+DeviceName = Annotated[str, AfterValidator(check_device_name)]
+
+
+def _labels(value: object, info: ValidationInfo) -> Path | tuple[str, ...]:
+    assert isinstance(info.context, Context)
+    if isinstance(value, str):
+        return parse_path(value, info.context.base)
+    if isinstance(value, list) and value and all(isinstance(label, str) for label in value):
+        return tuple(value)
+    raise ValueError("must be a file of labels, or a list of labels")
+
+
+def _family(name: object) -> str:
+    return choose(str(name), family_names(), "family")
+
+
+def _backend_or_driver(name: str, info: ValidationInfo) -> str:
+    assert isinstance(info.context, Context)
+    return choose(name, {**dict.fromkeys(backend_names()), **info.context.drivers}, "backend")
+
+
+class ModelConfig(Section):
+    source: Annotated[Source, from_text(parse_source)]
+    sha256: Sha256 | None = Field(None, validate_default=True)
+    family: Annotated[str, BeforeValidator(_family)] | None = None
+    devices: Several[DeviceName] = Field((AUTO,), min_length=1, max_length=64)
+    fallback: Several[DeviceName] = Field((), max_length=64)
+    backend: Annotated[str, AfterValidator(_backend_or_driver)] | None = None
+    options: Options = Field({}, max_length=64)
+    threshold: float | None = number(default=None, ge=0, le=1)
+    iou: float | None = number(default=None, ge=0, le=1)
+    only: Several[str] | None = Field(None, min_length=1, max_length=1000)
+    labels: (
+        Annotated[
+            Path | tuple[str, ...], PlainValidator(_labels, json_schema_input_type=str | list[str])
+        ]
+        | None
+    ) = None
+    size: Size | None = None
+    max_results: int | None = Field(None, ge=1, le=1000)
+    after: stages.After = None
+    max_tokens: int | None = Field(None, ge=3, le=MAX_TOKENS)
+    pooling: Annotated[str, one_of(POOLINGS, "pooling")] | None = None
+    normalize: bool | None = None
+
+    @field_validator("sha256")
+    @classmethod
+    def _downloads_are_pinned(cls, sha256: str | None, info: ValidationInfo) -> str | None:
+        if sha256 is None and isinstance(info.data.get("source"), Url):
+            raise ValueError("is required for a model that is downloaded from a URL")
+        return sha256
+
+    @field_validator("size")
+    @classmethod
+    def _size_is_feasible(cls, size: tuple[int, int]) -> tuple[int, int]:
+        if max(size) > MAX_SIDE:
+            raise ValueError(f"must be at most {MAX_SIDE} a side")
+        return size
+
+    @field_validator("options")
+    @classmethod
+    def _options_are_known(cls, given: dict[str, str], info: ValidationInfo) -> dict[str, str]:
+        """What can be told before a device is picked. The worker checks them again."""
+        assert isinstance(info.context, Context)
+        if not given:
+            return given
+        named = info.data.get("backend")
+        backends = [info.context.drivers.get(named, named)] if named else backend_names()
+        refusals = []
+        for backend in backends:
+            try:
+                readers = declared(backend, "options")
+            except ConfigError:
+                return given
+            try:
+                options.read(given, readers)
+            except ValueError as error:
+                refusals.append((-len(readers.keys() & map(str.lower, given)), backend, error))
+            else:
+                return given
+        _, backend, nearest = min(refusals, key=lambda refusal: refusal[0])
+        raise ValueError(f"{nearest} (for the backend {backend})")
+
+    @field_validator("devices", "fallback")
+    @classmethod
+    def _auto_stands_alone(cls, names: tuple[str, ...], info: ValidationInfo) -> tuple[str, ...]:
+        if AUTO in names and (len(names) > 1 or info.field_name == "fallback"):
+            raise ValueError("auto already tries every device, so it stands alone in devices")
+        return names
