@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from rig.scenes import UPWARDS, Film, shaken, thing
+from rig.scenes import UPWARDS, Film, shaken, thing, camera_with
 
 
 def watch(fps=10, points=UPWARDS, **keys):
@@ -87,6 +87,6 @@ def test_counts_go_on_through_a_close_and_into_a_new_config():
     first = watch()
     first.walk((400, 400), (600, 400))
     first.scene.close("config")
-    second = watch(earlier=first.scene.occupancy)
-    second.walk((400, 400), (600, 400))
-    assert second.scene.occupancy["lines"]["gate"]["in"] == {"total": 2, "labels": {"person": 2}}
+    first.scene.configure(camera_with(lines={"gate": {"points": UPWARDS, "cross_after": 0.1}}))
+    first.walk((400, 400), (600, 400))
+    assert first.scene.occupancy["lines"]["gate"]["in"] == {"total": 2, "labels": {"person": 2}}
