@@ -52,5 +52,7 @@ def parse_place(text: str, base: Path) -> Url | Path:
     if scheme is None:
         return parse_path(text, base)
     if choose(scheme, SCHEMES, "scheme") == "file":
-        return base / unquote(text[len("file://") :])
+        if "\0" in (path := unquote(text[len("file://") :])):
+            raise ValueError("a file's name cannot hold a null character")
+        return base / path
     return parse_url(text)
