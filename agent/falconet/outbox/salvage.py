@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
-from falconet.outbox.table import LAST, ROWS, Stored, intact, wary
+from falconet.outbox.table import LAST, Stored, intact, wary
 
 _END = 1 << 53
+# The columns' own names may be garbled too.
+_ROWS = "WITH named (seq, b, c, d, e) AS (SELECT * FROM messages) SELECT * FROM named"
 
 
 def last_number(path: Path) -> int:
@@ -22,7 +24,8 @@ def readable_part(path: Path) -> Iterator[Stored]:
     """Each intact message once, in no order."""
     seen: set[int] = set()
     with closing(sqlite3.connect(path, timeout=0)) as db:
-        with suppress(sqlite3.Error):
+        db.text_factory = bytes
+        with suppress(sqlite3.Error), wary():
             db.execute("PRAGMA writable_schema = ON")  # which also lets a truncated file be read
         for upwards in (True, False):
             for message in _sweep(db, upwards):
@@ -33,7 +36,7 @@ def readable_part(path: Path) -> Iterator[Stored]:
 
 def _sweep(db: sqlite3.Connection, upwards: bool) -> Iterator[Stored]:
     """Damage ends a query. The next starts further on, each time twice as far."""
-    query = f"{ROWS} WHERE seq {'> ? ORDER BY seq' if upwards else '< ? ORDER BY seq DESC'}"
+    query = f"{_ROWS} WHERE seq {'> ? ORDER BY seq' if upwards else '< ? ORDER BY seq DESC'}"
     place, sign, step = (0, 1, 1) if upwards else (_END, -1, 1)
     while 0 <= place <= _END:
         with suppress(sqlite3.Error), wary():

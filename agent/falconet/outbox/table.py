@@ -24,7 +24,7 @@ PRAGMA user_version = {FORMAT};
 COMMIT;
 """
 LAST = "SELECT last FROM counter WHERE last + negated = 0"
-ROWS = "SELECT seq, rank, CAST(topic AS BLOB), payload, checksum FROM messages"
+_ROWS = "SELECT seq, rank, CAST(topic AS BLOB), payload, checksum FROM messages"
 _SIZE = f"length(payload) + length(topic) + {ROW_BYTES}"
 
 
@@ -50,7 +50,7 @@ class Stored(NamedTuple):
 
 
 def intact(row: tuple[Any, ...]) -> Stored | None:
-    """The message in one of ROWS."""
+    """The message in a row whose topic was read as bytes."""
     with suppress(AttributeError, TypeError, ValueError):
         seq, rank, topic, payload, checksum = row
         if (message := Stored(seq, rank, topic.decode(), payload)).checksum == checksum:
@@ -161,7 +161,7 @@ class Table:
     def after(self, seq: int, but: Collection[str] = ()) -> Iterator[Stored]:
         """In order, leaving out the topics in `but`."""
         marks = ",".join("?" * len(but))
-        query = f"{ROWS} WHERE seq > ? AND topic NOT IN ({marks}) ORDER BY seq"
+        query = f"{_ROWS} WHERE seq > ? AND topic NOT IN ({marks}) ORDER BY seq"
         with wary():
             for row in self._db.execute(query, (seq, *but)):
                 if not (message := intact(row)):
