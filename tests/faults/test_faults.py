@@ -7,25 +7,24 @@ import pytest
 from rig import faults
 from rig.site import Site
 
-RUNS = {
-    "kills": [faults.agent_killed, *2 * [faults.agent_killed_in_a_change]],
-    "surroundings": [
-        faults.clock_jumped,
-        faults.worker_segfault,
-        faults.broker_restarted,
-        faults.disk_full,
-        faults.clock_jumped,
-        faults.camera_stalled,
-        faults.connection_half_open,
-        faults.worker_stopped,
-    ],
-}
+EACH_ONCE = [
+    faults.clock_jumped,
+    faults.worker_segfault,
+    faults.broker_restarted,
+    faults.disk_full,
+    faults.clock_jumped,
+    faults.camera_stalled,
+    faults.agent_killed_in_a_change,
+    faults.connection_half_open,
+    faults.worker_stopped,
+]
+KILLS = 3 * [faults.agent_killed, faults.agent_killed_in_a_change]
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("run", [EACH_ONCE, pytest.param(KILLS, marks=pytest.mark.long)])
 def test_the_agent_recovers_and_loses_nothing(tmp_path, own, run):
-    site, chance = own(Site(tmp_path)), random.Random(1)
-    for fault in RUNS[run]:
+    site, chance = own(Site(tmp_path, fps=10)), random.Random(1)
+    for fault in run:
         faults.inject(site, fault, chance)
     assert set(site.losses().values()) == {0}
-    assert site.heard.leaps <= RUNS[run].count(faults.disk_full)
+    assert site.heard.leaps <= run.count(faults.disk_full)

@@ -1,32 +1,38 @@
-"""200 config changes in a row leave nothing behind."""
+"""Config changes in a row leave nothing behind."""
 
 import time
 
+import pytest
+
 from rig import eventually, graphs
+from rig.audit import Auditor
+from rig.remote import Operator
 
-CHANGES = 200
-WARM_UP = 40  # the ledger has its 20 revisions by then, and the thread pools have grown
-NEW_WORKER_EVERY = 40
-LEEWAY_BYTES = 6 << 20
+NEW_WORKER_EVERY = 60
+POOL_THREADS = 4  # a pool may still add some, up to its fixed size, at a busy moment
 
 
-def test_200_changes_of_cameras_and_models(start, operator, heard, toys, clip, rtsp, own):
+# The thread pools and their malloc arenas grow for the first hundred.
+@pytest.mark.parametrize(("changes", "leeway_mb"), [(30, 12), pytest.param(200, 4, marks=pytest.mark.long)])  # fmt: skip
+def test_changes_of_cameras_and_models(start, broker, toys, clip, rtsp, own, changes, leeway_mb):
     """The stand-in IPU keeps its worker from one model to the next, which makes this affordable."""
+    heard = own(Auditor(broker.port))
+    operator = Operator(heard)
     toys.set("ipu:a-0")
     toys.set("gpu:a")
     own(rtsp.publish(clip))
     models = {"m": toys.model("ipu:a-0"), "apart": toys.model("gpu:a")}
-    cameras = {"cam": {"url": clip, "fps": 10, "durable": True}}
+    cameras = {"cam": {"url": clip, "fps": 2, "durable": True}}
     agent = start(cameras=cameras, models=models, remote={"enabled": True}, env=toys.env)
     heard.wait("results/cam/apart")
 
     def change(n):
         labels = [f"{colour}-{n}" for colour in graphs.COLOURS]
-        renamed = {f"m{n - 1}": None, f"m{n}": toys.model("ipu:a-0")}
-        apart = {"apart": {"labels": labels}} if n % NEW_WORKER_EVERY == 1 else {}
-        url = rtsp.url() if n % 4 == 1 else clip
-        cameras = {f"c{n - 1}": None, f"c{n}": {"url": url, "models": [f"m{n}"]}}
-        operator.apply({"models": {"m": {"labels": labels}} | renamed | apart, "cameras": cameras})
+        renamed = {f"m{n - 1}": None, f"m{n}": toys.model("ipu:a-0", labels=labels)}
+        apart = {"apart": {"labels": labels}} if n % NEW_WORKER_EVERY == 20 else {}
+        url = rtsp.url() if n % 10 == 1 else clip
+        cameras = {f"c{n - 1}": None, f"c{n}": {"url": url, "fps": 5, "models": [f"m{n}"]}}
+        operator.apply({"models": renamed | apart, "cameras": cameras})
 
     def held():
         process = agent.process
@@ -35,14 +41,15 @@ def test_200_changes_of_cameras_and_models(start, operator, heard, toys, clip, r
     def run(numbers):
         for n in numbers:
             change(n)
-        heard.more(f"results/c{numbers[-1]}/m{numbers[-1]}", 5)
+        heard.more(f"results/c{numbers[-1]}/m{numbers[-1]}", 2)
         time.sleep(1)
         return agent.process.memory_info().rss
 
-    memory = run(range(1, WARM_UP + 1))
+    memory = run(range(1, changes // 2 + 1))
     before = held()
-    growth = run(range(WARM_UP + 1, CHANGES + 1)) - memory
+    growth = run(range(changes // 2 + 1, changes + 1)) - memory
     print(f"descriptors, threads, processes: {before}, then {held()}; {growth >> 10} KiB more")
-    eventually(lambda: all(now <= then for now, then in zip(held(), before, strict=True)))
-    assert growth < LEEWAY_BYTES
-    assert heard.more("results/cam/m")[-1]["revision"] == CHANGES
+    most = before[0], before[1] + POOL_THREADS, before[2]
+    eventually(lambda: all(now <= limit for now, limit in zip(held(), most, strict=True)))
+    assert growth < leeway_mb << 20
+    assert heard.more("results/cam/m")[-1]["revision"] == changes

@@ -57,6 +57,7 @@ def test_it_goes_unfed_while_the_pipeline_is_stuck(start, systemd, heard, tmp_pa
     systemd.until("WATCHDOG=1")
 
 
+@pytest.mark.long
 def test_it_is_fed_while_only_camera_broker_and_worker_are_away(
     start, systemd, heard, broker, clip, toys
 ):

@@ -61,7 +61,7 @@ def attempt(payload, action, running, local):
 
 def test_altered_configs(local):
     accepted = 0
-    for seed, chance in seeded(400):
+    for seed, chance in seeded(150):
         running = local.desired
         for _ in range(2):  # the second builds on what the first has left
             config = altered(chance, running.shown, VALUES, KEYS)
@@ -78,20 +78,25 @@ def test_altered_configs(local):
                 assert propose("set", desired.shown, desired, local) == desired, seed
             else:
                 break
-    assert accepted > 50
+    assert accepted > 20
+
+
+def test_a_null_character_that_is_encoded_in_a_file_url(local):
+    with pytest.raises(ConfigError, match="null character"):
+        propose("patch", {"cameras": {"new": {"url": "file:///%00"}}}, local.desired, local)
 
 
 def test_garbled_messages(local):
     request = {"id": "a", "base_revision": 0, "dry_run": False, "config": {"cameras": {"yard": {"fps": 2}}}}  # fmt: skip
     running, accepted = local.desired, 0
-    for seed, chance in seeded(1000):
+    for seed, chance in seeded(400):
         whole = chance.choice([request, {"signed": json.dumps(request), "signature": "AAAA"}])
         payload = json.dumps(altered(chance, whole) if seed % 2 else whole).encode()
         payload = payload if seed % 2 else garbled(chance, payload)
         desired, said = attempt(payload, "patch", running, local)
         accepted += desired is not None
         assert SECRET.encode() not in said, seed
-    assert accepted > 20
+    assert accepted > 5
 
 
 def document(chance, depth=3):

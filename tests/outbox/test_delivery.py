@@ -9,7 +9,7 @@ from falconet.outbox.spool import Spool
 from falconet.outbox.table import Rank
 from rig import eventually
 from rig.agents import falconet, write_config
-from rig.audit import PERSISTENT, Auditor, written
+from rig.audit import PERSISTENT, Auditor, grown, written
 from rig.remote import Operator
 from rig.servers import HOST, Cable, Mosquitto, Program, free_port
 from rig.subscriber import Subscriber
@@ -27,21 +27,17 @@ def durable(clip):
     return {"url": clip, "durable": True}
 
 
-def grows(jsonl, by):
-    count = len(written(jsonl)) + by
-    return eventually(lambda: len(lines := written(jsonl)) >= count and lines, 120)
-
-
+@pytest.mark.long
 def test_order_and_numbers_hold_through_an_outage_and_a_kill(start, tmp_path, own, jsonl, durable):
     broker = own(Mosquitto(tmp_path, *PERSISTENT))
     heard = own(Auditor(broker.port))
     agent = start("--jsonl", jsonl, cameras={"cam": durable}, mqtt={"url": broker.url})
     heard.wait(RESULTS, 5)
     broker.shut_down()
-    grows(jsonl, 20)
+    grown(jsonl, 20)
     agent.process.kill()
     own(agent.again())
-    lines = grows(jsonl, 20)
+    lines = grown(jsonl, 20)
     broker.start()
     heard.receives(lines)
     times = [result["time"] for result in heard.all(RESULTS)]
@@ -70,7 +66,9 @@ def test_a_refused_topic_waits_alone_and_goes_once_allowed(start, tmp_path, own,
 
 
 # The first is announced when a client connects. The second is a refusal of each message.
-@pytest.mark.parametrize("setting", ["max_packet_size", "message_size_limit"])
+@pytest.mark.parametrize(
+    "setting", [pytest.param("max_packet_size", marks=pytest.mark.long), "message_size_limit"]
+)
 def test_a_message_over_the_brokers_limit_is_kept_until_it_is_raised(
     start, tmp_path, own, jsonl, durable, colours, setting
 ):
@@ -99,7 +97,7 @@ def test_past_the_limit_old_results_go_and_are_counted_but_answers_stay(
     cable.unplug()
     agent.process.send_signal(signal.SIGHUP)  # its answer will be the oldest message
     agent.logged("config change is applied")
-    lines = grows(jsonl, 60)
+    lines = grown(jsonl, 60)
     cable.plugged = True
 
     assert heard.wait("config/result")[-1]["status"] in ("pending", "applied")
@@ -111,20 +109,22 @@ def test_past_the_limit_old_results_go_and_are_counted_but_answers_stay(
     assert outbox["bytes"] <= 0.01 * (1 << 20)
 
 
+@pytest.mark.long
 def test_live_results_pass_a_backlog_on_a_slow_link(start, broker, own, clip, state_dir):
 
     spool = Spool(state_dir / "agents/box", 1 << 24)
-    spool.write([(Rank.EVENTS, "events/cam", b'{"n":"%1000d"}' % n) for n in range(3000)], ())
+    spool.write([(Rank.EVENTS, "events/cam", b'{"n":"%1000d"}' % n) for n in range(1000)], ())
     spool.close()
     heard, cable = own(Auditor(broker.port)), own(Cable(broker.port))
-    cable.bytes_a_second = 30_000
+    cable.bytes_a_second = 15_000
     start(mqtt={"url": cable.url})
-    heard.wait(RESULTS, 25)
-    assert len(heard.more("events/cam")) < len(heard.all("events/cam")) < 3000
+    heard.wait(RESULTS, 10)
+    assert len(heard.more("events/cam")) < len(heard.all("events/cam")) < 1000
     cable.bytes_a_second = None
-    assert [int(event["n"]) for event in heard.wait("events/cam", 3000)] == list(range(3000))
+    assert [int(event["n"]) for event in heard.wait("events/cam", 1000)] == list(range(1000))
 
 
+@pytest.mark.long
 def test_once_delivers_every_frame_and_leaves_nothing(tmp_path, broker, own, colours, durable):
     heard = own(Auditor(broker.port))
     config = write_config(tmp_path, {"m": colours}, {"cam": durable}, broker)
@@ -134,6 +134,7 @@ def test_once_delivers_every_frame_and_leaves_nothing(tmp_path, broker, own, col
     assert (heard.skipped, heard.leaps, heard.repeats) == (0, 0, 0)
 
 
+@pytest.mark.long
 def test_twins_that_share_a_client_id_name_the_cause(start, broker, tmp_path, clip):
     mqtt, cameras = {"url": broker.url, "client_id": "clone"}, {"cam": {"url": clip, "fps": 1}}
     twins = [start(mqtt=mqtt, cameras=cameras, agent={"state_dir": tmp_path / n}) for n in "ab"]
@@ -151,6 +152,7 @@ class Amqtt(Program):
         super().__init__([sys.executable, "-c", serve], folder / "amqtt.log")
 
 
+@pytest.mark.long
 def test_a_broker_that_speaks_only_the_older_protocol(start, tmp_path, own, durable):
     broker = own(Amqtt(tmp_path))
     heard = own(Subscriber(broker.port))

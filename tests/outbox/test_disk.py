@@ -2,8 +2,7 @@
 
 import pytest
 
-from rig import eventually
-from rig.audit import Auditor, written
+from rig.audit import Auditor, grown
 from rig.disks import SmallDisk
 from rig.servers import Cable
 
@@ -25,8 +24,7 @@ class Box:
         )
 
     def infers(self, frames):
-        count = len(written(self._jsonl)) + frames
-        return eventually(lambda: len(lines := written(self._jsonl)) >= count and lines, 120)
+        return grown(self._jsonl, frames)
 
     def end(self, how):
         getattr(self.agent.process, how)()
@@ -47,6 +45,7 @@ def box(start, tmp_path, broker, own, clip):
     return Box(start, tmp_path, broker, own, clip)
 
 
+@pytest.mark.long
 def test_a_disk_that_something_else_fills(box):
     box.heard.wait(RESULTS)
     box.cable.unplug()
@@ -89,6 +88,7 @@ def test_a_disk_that_is_read_only_at_the_start_with_a_backlog_on_it(box):
     assert numbers[backlog[-1]["time"]] < latest[0]["seq"]
 
 
+@pytest.mark.long
 def test_a_database_that_is_overwritten(box):
     box.heard.wait(RESULTS, 5)
     box.end("terminate")

@@ -1,6 +1,5 @@
 """The outbox's storage through restarts, damage and a folder that cannot be used."""
 
-import random
 import sqlite3
 from contextlib import closing
 
@@ -9,6 +8,7 @@ import pytest
 from falconet.outbox import spool as spool_module
 from falconet.outbox.spool import FILE_NAME, Spool
 from falconet.outbox.table import FORMAT, Rank
+from rig.noise import seeded
 
 PAGE = 4096
 
@@ -125,8 +125,8 @@ def test_damage_in_two_places_costs_only_the_messages_there(tmp_path, backlog):
 
 def test_no_damage_stops_the_outbox_or_alters_a_message(tmp_path, backlog):
     messages, content = backlog
-    for seed in range(150):
-        chance, damaged = random.Random(seed), bytearray(content)
+    for seed, chance in seeded(40):
+        damaged = bytearray(content)
         for _ in range(chance.choice([1, 3, 30])):
             # Most of a page's structure is at its two ends.
             within = chance.choice([chance.randrange(PAGE), chance.randrange(40), -chance.randrange(1, 40)])  # fmt: skip

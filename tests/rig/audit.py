@@ -65,7 +65,7 @@ class Auditor(Subscriber):
 
     def receives(self, lines):
         assert lines
-        eventually(lambda: not self.missing(lines), 60)
+        eventually(lambda: not (self.missing(lines[-1:]) or self.missing(lines)), 60)
 
     def stats(self, condition):
         """The first `stats` after this call of which the condition holds."""
@@ -75,6 +75,17 @@ class Auditor(Subscriber):
 
 def _identity(result):
     return result["camera"], result["model"], result["frame"], result["time"]
+
+
+def grown(file, by):
+    """Waits for this many more lines, and returns all of `cam`."""
+
+    def count():
+        return file.read_bytes().count(b"\n") if file.exists() else 0
+
+    enough = count() + by
+    eventually(lambda: count() >= enough, 120)
+    return written(file)
 
 
 def written(file, camera="cam"):

@@ -18,6 +18,7 @@ class FalseClock:
             "FAKETIME_DONT_FAKE_MONOTONIC": "1",
             "FAKETIME_DISABLE_SHM": "1",  # which a killed process would leave behind
             "NO_FAKE_STAT": "1",
+            "FAKETIME_FORCE_MONOTONIC_FIX": "0",  # so that timed waits keep their length
         }
 
     def set(self, seconds_ahead):

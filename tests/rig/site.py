@@ -26,16 +26,16 @@ def edition(number):
 
 
 class Site:
-    def __init__(self, folder):
+    def __init__(self, folder, fps=25):
         with ExitStack() as self._stack:
-            self._build(folder)
+            self._build(folder, fps)
             self._stack = self._stack.pop_all()
 
     def _own(self, thing):
         self._stack.callback(thing.stop)
         return thing
 
-    def _build(self, folder):
+    def _build(self, folder, fps):
         self.clock = FalseClock(folder)
         self.disk = self._own(SmallDisk(folder / "disk", 16))
         self.broker = self._own(Mosquitto(folder, *PERSISTENT))
@@ -43,7 +43,7 @@ class Site:
         self.heard = self._own(Auditor(self.broker.port))
         self.operator = Operator(self.heard)
         rtsp = self._own(RtspServer(folder))
-        clip = media.colour_clip(folder / "clip.mp4", options={"g": "10", "bf": "0"})
+        clip = media.colour_clip(folder / "clip.mp4", rate=fps, options={"g": "10", "bf": "0"})
         self.camera = self._own(rtsp.publish(clip))
         self.jsonl = folder / "results.jsonl"
         self.edition, first = 0, edition(0)
