@@ -104,7 +104,9 @@ class Connection(aiomqtt.Client):
         verdicts = [self._post(message) for message in batch]
         waiting = {verdict for verdict in verdicts if not verdict.done()}
         while waiting:
-            settled, waiting = await asyncio.wait(waiting, timeout=SILENCE_SECONDS)
+            settled, waiting = await asyncio.wait(
+                waiting, timeout=SILENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED
+            )
             if not settled:
                 raise BrokerError(f"it has acknowledged nothing for {SILENCE_SECONDS:g} s")
         return [verdict.result() for verdict in verdicts]
