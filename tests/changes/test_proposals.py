@@ -132,7 +132,7 @@ def test_a_new_password_shows_as_a_change_but_is_not_shown(patch, local):
         ({"mqtt": {"password": "Hunter2"}}, "mqtt.password: a message may change only"),
         ({"remote": {"model_dirs": []}}, "remote.model_dirs: a message may change only"),
         ({"cameras": {"yard": {"fps:2": None}}}, "a colon and a space"),
-        ({"cameras": {"x": {"url": "file://a%00b"}}}, "cannot hold %00"),
+        ({"cameras": {"x": {"url": "file://a%00b"}}}, "null character"),
         ({"cameras": {"x": {"url": "rtsp://a:***@camera.example/x"}}}, "no secret here"),
         ({"models": {f"m{n}": {} for n in range(30_000)}}, "at most 64"),
         ({"cameras": {"yard": {"models": [f"n{n}" for n in range(30_000)]}}}, "yet more faults"),

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from rig.scenes import UPWARDS, Film, shaken, thing, camera_with
+from rig.scenes import UPWARDS, Film, camera_with, shaken, thing
 
 
 def watch(fps=10, points=UPWARDS, **keys):

@@ -53,6 +53,6 @@ def parse_place(text: str, base: Path) -> Url | Path:
         return parse_path(text, base)
     if choose(scheme, SCHEMES, "scheme") == "file":
         if "\0" in (path := unquote(text[len("file://") :])):
-            raise ValueError("a path cannot hold %00")
+            raise ValueError("a file's name cannot hold a null character")
         return base / path
     return parse_url(text)

@@ -26,7 +26,8 @@ MAX_MODELS = 64
 MAX_CAMERAS = 256
 
 
-def _switch(value: object) -> object:
+def _enabled(value: object) -> object:
+    """`remote: true` is short for `remote: {enabled: true}`."""
     if isinstance(value, str):
         return {"enabled": value.lower() != "none" and value}
     return value
@@ -37,12 +38,12 @@ class Config(Section):
 
     agent: AgentConfig = Field(default_factory=AgentConfig)
     mqtt: MqttConfig = Field(default_factory=MqttConfig)
-    remote: Annotated[RemoteConfig, BeforeValidator(_switch)] = RemoteConfig()
-    on_demand: Annotated[OnDemandConfig, BeforeValidator(_switch)] = OnDemandConfig()
+    remote: Annotated[RemoteConfig, BeforeValidator(_enabled)] = RemoteConfig()
+    on_demand: Annotated[OnDemandConfig, BeforeValidator(_enabled)] = OnDemandConfig()
     drivers: dict[Name, DriverConfig] = Field({}, max_length=MAX_DRIVERS)
     models: dict[Name, ModelConfig] = Field({}, max_length=MAX_MODELS)
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)
-    homeassistant: Annotated[scene.HomeAssistantConfig, BeforeValidator(_switch)] = Field(
+    homeassistant: Annotated[scene.HomeAssistantConfig, BeforeValidator(_enabled)] = Field(
         default_factory=scene.HomeAssistantConfig
     )
 

@@ -13,11 +13,12 @@ from falconet.changes.request import Id
 from falconet.errors import BrokerError, causes
 from falconet.mqtt.address import Broker
 from falconet.mqtt.backlog import Message
-from falconet.mqtt.connection import Connection, Incoming, connect
+from falconet.mqtt.connection import SILENCE_SECONDS, Connection, Incoming, connect
 from falconet.mqtt.failures import Remarks, explain
 from falconet.tasks import background, wait_at_most
 
 STATE_SECONDS = 3.0  # retained messages come at once, or there are none
+GREETING_SECONDS = 3.0  # the embedded broker never answers the first try, which is by MQTT 5
 MAX_UNREAD = 1000
 
 Payload = dict[str, Any]
@@ -70,9 +71,10 @@ async def session(broker: Broker, root: str) -> AsyncIterator[Session]:
     remarks, name = Remarks(), f"falconet-cli-{uuid.uuid4().hex[:10]}"
     try:
         async with (
-            connect(broker, remarks, identifier=name) as connection,
+            connect(broker, remarks, identifier=name, timeout=GREETING_SECONDS) as connection,
             background(connection.watch()),
         ):
+            connection.timeout = SILENCE_SECONDS
             opened = Session(connection, root)
             await opened.look()
             yield opened

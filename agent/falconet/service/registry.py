@@ -54,7 +54,7 @@ class Registry:
         try:
             await self.store(ledger)
         except StorageError as error:
-            structlog.get_logger().error(f"{error}; a restart will forget the latest change")
+            structlog.get_logger().error(f"{error}; a restart will go by what was stored before")
             self.ledger = ledger
 
     async def tell(self) -> None:
