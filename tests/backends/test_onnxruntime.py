@@ -13,6 +13,7 @@ from falconet.errors import InferenceError
 from falconet.sdks.driver import Driver
 from falconet_drivers.backends.onnxruntime import placement
 from falconet_drivers.backends.onnxruntime.backend import picture_shape
+from falconet_drivers.backends.onnxruntime.weights import as_constants
 from rig import ROOT, graphs
 from rig.conformance import Conformance, onnx_model
 from rig.workers import WorkerUnderTest, sdk_python
@@ -175,3 +176,21 @@ def test_a_log_that_cannot_be_read_excuses_nothing():
 )
 def test_the_warm_up_takes_the_shape_that_pictures_will_have(shape, size, expected):
     assert picture_shape(shape, size) == expected
+
+
+def test_weights_that_are_listed_as_inputs_become_constants(tmp_path, shared):
+    nodes, ports = (
+        [graphs.node("Mul", ["x", "w"], ["y"])],
+        {"x": ("float32", (2,)), "w": ("float32", (2,))},
+    )
+    file = graphs.save(
+        tmp_path / "m.onnx", nodes, ports, {"y": ("float32", (2,))}, {"w": np.float32([2, 3])}
+    )
+    mended = onnx.load_from_string(as_constants(str(file)))
+    assert [port.name for port in mended.graph.input] == ["x"]
+    assert mended.graph.initializer == onnx.load(file).graph.initializer
+    assert shared.infer(shared.load(file), x=np.float32([1, 2]))["y"].tolist() == [2, 6]
+
+    onnx.save(onnx.load(file), file, save_as_external_data=True, size_threshold=0)
+    assert as_constants(str(file)) is None
+    assert shared.infer(shared.load(file), x=np.float32([1, 2]))["y"].tolist() == [2, 6]

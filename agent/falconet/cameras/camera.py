@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -18,6 +19,7 @@ from falconet.retry import Retry, reason_of
 
 DAMAGE_LOG_SECONDS = 60.0
 DAMAGE_LOG_BURST = 10
+OVERDUE = 0.5  # of an interval: how long a live camera holds out for a frame that it must decode
 STUCK_SECONDS = 120.0  # room for a name look-up, and for the wait for a key frame
 
 
@@ -74,10 +76,12 @@ class Camera:
     ) -> None:
         self.frames = first_frame
         self.skipped = 0
+        self.undecoded = 0
         self.dropped = 0
         self.damaged = 0
         self.failures = 0
         self.address = address
+        self._is_live = address.is_live
         self._fps = fps
         self._deliver = deliver
         self._report = report
@@ -124,7 +128,7 @@ class Camera:
         self._become(Health(State.DOWN, "read to its end"))
 
     def _play(self, paced: bool) -> None:
-        with closing(read(self.address)) as items:
+        with closing(read(self.address, self)) as items:
             for item in items:
                 if self._stopping.is_set():
                     return
@@ -140,6 +144,22 @@ class Camera:
                 else:
                     self.skipped += 1
                 self.frames += 1
+
+    def wants(self, coming: Sequence[float | None], interval: float, exact: bool) -> bool:
+        """A file gives the very frames that decoding all would. A live camera waits a little."""
+        if self._fps is None:
+            return True
+        if self._is_live:
+            return self._sampler.is_due(time.monotonic(), 0 if exact else OVERDUE)
+        timeline, sampler = copy(self._timeline), copy(self._sampler)
+        return [sampler.takes(timeline.advance(pts, interval)) for pts in coming][-1]
+
+    def missed(self, pts: float | None, interval: float) -> None:
+        if not self._is_live:
+            self._timeline.advance(pts, interval)
+        self.frames += 1
+        self.skipped += 1
+        self.undecoded += 1
 
     def _note_picture(self, picture: Picture) -> None:
         self._retry.succeeded()

@@ -7,18 +7,25 @@ from pathlib import Path
 from falconet.cameras.address import Address
 from falconet.cameras.decoded import Damage, Picture
 from falconet.cameras.stills import is_still, read_stills
+from falconet.cameras.thinning import Appetite
 from falconet.cameras.video import read_video
 from falconet.errors import CameraError
 
 
-def read(address: Address) -> Generator[Picture | Damage, None, None]:
-    """Yields at least one picture, or raises CameraError."""
+def read(
+    address: Address, appetite: Appetite | None = None
+) -> Generator[Picture | Damage, None, None]:
+    """Yields at least one picture, or raises CameraError. Without `appetite`, it yields all."""
     place, empty = address.place, True
     if address.fence and (breach := address.fence.breach(Path(str(place)))):
         raise CameraError(breach)
     try:
         stills = isinstance(place, Path) and (place.is_dir() or is_still(place))
-        items = read_stills(Path(str(place)), address.fence) if stills else read_video(address)
+        items = (
+            read_stills(Path(str(place)), address.fence)
+            if stills
+            else read_video(address, appetite)
+        )
         with closing(items):
             for item in items:
                 empty = empty and isinstance(item, Damage)

@@ -48,12 +48,15 @@ class Sampler:
         self._last: float | None = None
 
     def takes(self, moment: float) -> bool:
-        if self._fps is None:
-            return True
-        if self._last is not None:
-            self._credit = min(2.0, self._credit + (moment - self._last) * self._fps)
-        self._last = moment
-        if self._credit < 1 - STAMP_ROUNDING * self._fps:
-            return False
-        self._credit -= 1
-        return True
+        due = self.is_due(moment)
+        self._credit, self._last = self._credit_at(moment) - due, moment
+        return due
+
+    def is_due(self, moment: float, overdue: float = 0.0) -> bool:
+        """`overdue` is in intervals of `fps`."""
+        return not self._fps or self._credit_at(moment) >= 1 + overdue - STAMP_ROUNDING * self._fps
+
+    def _credit_at(self, moment: float) -> float:
+        if self._fps is None or self._last is None:
+            return 1.0
+        return min(2.0, self._credit + (moment - self._last) * self._fps)

@@ -15,6 +15,7 @@ from falconet.cameras.decoded import MAX_PIXELS, Damage, Picture
 from falconet.cameras.intake import Intake
 from falconet.cameras.opening import explain, open_container, silence
 from falconet.cameras.planes import is_mirrored, wrap
+from falconet.cameras.thinning import Appetite, SpareFrames, WholeFrames
 from falconet.errors import CameraError
 
 KEY_FRAME_SECONDS = 30.0  # "smart" codecs space key frames this far in a still scene
@@ -25,7 +26,7 @@ SHORTFALL_SECONDS = 0.5  # the last packets' durations are often unknown
 Items = Generator[Picture | Damage, None, None]
 
 
-def read_video(address: Address) -> Items:
+def read_video(address: Address, appetite: Appetite | None) -> Items:
     """A file's pictures to its end. A live stream has no end: it raises CameraError instead."""
     container = open_container(address)
     try:
@@ -33,7 +34,8 @@ def read_video(address: Address) -> Items:
     except CameraError:
         container.close()
         raise
-    yield from (_live if address.is_live else _file)(container, stream, address)
+    decoder = _Decoder(stream, address, appetite)
+    yield from (_live if address.is_live else _file)(container, stream, decoder, address)
 
 
 def _video_stream(container: InputContainer, address: Address) -> VideoStream:
@@ -49,7 +51,7 @@ def _video_stream(container: InputContainer, address: Address) -> VideoStream:
 class _Decoder:
     """It keeps nothing of the container, which another thread may close."""
 
-    def __init__(self, stream: VideoStream, address: Address) -> None:
+    def __init__(self, stream: VideoStream, address: Address, appetite: Appetite | None) -> None:
         self._codec = stream.codec_context
         self._codec.options["max_pixels"] = str(MAX_PIXELS)
         self._interval = float(1 / (stream.guessed_rate or USUAL_RATE))
@@ -57,10 +59,22 @@ class _Decoder:
         self._address = address
         self._live = address.is_live
         self._mirrored: bool | None = None
+        codec = self._codec.name
+        self._whole = (
+            WholeFrames(appetite, self._interval) if appetite and codec == "mjpeg" else None
+        )
+        self._spare = (
+            SpareFrames(appetite, self._interval) if appetite and codec == "h264" else None
+        )
         self.dropped = 0
         """Frames that never reached it, since the last picture."""
 
     def decode(self, packet: "av.Packet[Any] | None", arrived: float | None = None) -> Items:
+        if packet is not None and self._whole and self._whole.skips(self._seconds(packet.pts)):
+            return
+        if packet is not None and self._spare:
+            spare = self._spare.may_skip(self._seconds(packet.pts))
+            self._codec.skip_frame = "NONREF" if spare else "DEFAULT"
         try:
             frames = self._codec.decode(packet)
         except av.FFmpegError as error:
@@ -71,14 +85,21 @@ class _Decoder:
         for frame in frames:
             if self._mirrored is None:
                 self._mirrored = is_mirrored(frame)
-            pts = None if frame.pts is None else float(frame.pts * self._tick)
+            pts = self._seconds(frame.pts)
+            if self._spare:
+                self._spare.came_out(pts, bool(frame.interlaced_frame))
             dropped, self.dropped = self.dropped, 0
             pixels = wrap(frame, self._mirrored)
             yield Picture(pixels, self._codec.name, self._interval, pts, None, arrived, dropped)
 
+    def _seconds(self, ticks: int | None) -> float | None:
+        return None if ticks is None else float(ticks * self._tick)
 
-def _file(container: InputContainer, stream: VideoStream, address: Address) -> Items:
-    decoder, end = _Decoder(stream, address), 0.0
+
+def _file(
+    container: InputContainer, stream: VideoStream, decoder: _Decoder, address: Address
+) -> Items:
+    end = 0.0
     with container:
         try:
             for packet in container.demux():
@@ -97,8 +118,9 @@ def _file(container: InputContainer, stream: VideoStream, address: Address) -> I
             yield Damage(f"{address} is cut short: it holds {end:.1f} of its {length:.1f} seconds")
 
 
-def _live(container: InputContainer, stream: VideoStream, address: Address) -> Items:
-    decoder = _Decoder(stream, address)
+def _live(
+    container: InputContainer, stream: VideoStream, decoder: _Decoder, address: Address
+) -> Items:
     give_up = time.monotonic() + max(KEY_FRAME_SECONDS, address.timeout)
     with closing(Intake(_live_packets(container, stream.index, address))) as intake:
         for packet, arrived, dropped in intake:

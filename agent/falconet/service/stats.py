@@ -50,6 +50,7 @@ class Stats:
             "fps": round(self._rate(feed, "frames"), 2),
             "frames": camera.frames,
             "skipped": camera.skipped,
+            "undecoded": camera.undecoded,
             "dropped": camera.dropped,
             "damaged": camera.damaged,
             "failures": camera.failures,

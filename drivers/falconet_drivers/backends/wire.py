@@ -60,6 +60,13 @@ class Fields:
                 edit(child)
                 self._items[index] = number, kind, bytes(child)
 
+    def drop_children(self, field: int, unwanted: Callable[[Fields], bool]) -> None:
+        self._items = [
+            (number, kind, value)
+            for number, kind, value in self._items
+            if not ((number, kind) == (field, _BYTES) and unwanted(Fields(value)))
+        ]
+
     def __bytes__(self) -> bytes:
         parts = []
         for number, kind, value in self._items:

@@ -17,6 +17,7 @@ from typing import Any
 
 from . import placement
 from .plan import CPU_PROVIDER, Plan, has_strict_flag, wheel
+from .weights import as_constants
 
 _STRICT_REFUSAL = "fallback to CPU EP has been explicitly disabled"
 
@@ -28,7 +29,7 @@ def open_session(path: str, plan: Plan) -> Any:
     if plan.plugin_device is None and wanted not in onnxruntime.get_available_providers():
         raise RuntimeError(f"{wheel()} was built without {wanted}; install a wheel that has it")
     if wanted == CPU_PROVIDER:
-        return _create(path, plan, strict=False)
+        return _create(as_constants(path) or path, plan, strict=False)
     if has_strict_flag():
         try:
             session = _create(path, plan, strict=True)
@@ -61,7 +62,7 @@ def _audited(path: str, plan: Plan) -> Any:
     return session
 
 
-def _create(path: str, plan: Plan, strict: bool, severity: int = placement.ERRORS) -> Any:
+def _create(model: str | bytes, plan: Plan, strict: bool, severity: int = placement.ERRORS) -> Any:
     import onnxruntime
 
     class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
@@ -79,6 +80,6 @@ def _create(path: str, plan: Plan, strict: bool, severity: int = placement.ERROR
         settings.add_session_config_entry(key, value)
     providers = [(name, dict(options)) for name, options in plan.providers]
     if plan.plugin_device is None:
-        return Session(path, settings, providers=providers)
+        return Session(model, settings, providers=providers)
     settings.add_provider_for_devices([plan.plugin_device], providers[0][1])
-    return Session(path, settings)
+    return Session(model, settings)

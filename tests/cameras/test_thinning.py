@@ -1,0 +1,79 @@
+"""Frames that `fps` leaves out need not be decoded, and nothing else may change."""
+
+import numpy as np
+import pytest
+
+from falconet.cameras.address import Address
+from falconet.cameras.camera import Camera
+from falconet.cameras.reading import read
+from falconet.cameras.timing import Sampler, Timeline
+from rig import eventually, media
+
+B_FRAMES = {"g": "30", "x264-params": "bframes=3:b-adapt=0"}
+
+
+def moving(count=90):
+    texture = (
+        np.random.default_rng(1).integers(0, 255, (12, 16, 3), np.uint8).repeat(4, 0).repeat(4, 1)
+    )
+    return [np.roll(texture, step, axis=1) for step in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "spares"),
+    [
+        ("pyramid.mp4", {"options": B_FRAMES}, True),
+        (
+            "open.mkv",
+            {
+                "options": {
+                    "g": "12",
+                    "x264-params": "bframes=2:b-adapt=0:b-pyramid=none:open-gop=1",
+                }
+            },
+            True,
+        ),
+        ("stream.ts", {"options": B_FRAMES}, True),
+        ("frames.avi", {"codec": "mjpeg", "pixels": "yuvj420p", "full_range": True}, True),
+        ("unstamped.h264", {"options": B_FRAMES}, False),
+        ("plain.mp4", {"options": {"bf": "0"}}, False),
+        ("interlaced.mp4", {"options": B_FRAMES | {"flags": "+ildct"}}, False),
+        ("hevc.mp4", {"codec": "libx265"}, False),
+    ],
+)
+def test_a_file_gives_the_same_frames_as_decoding_all(tmp_path, name, settings, spares):
+    address = Address(media.write_video(tmp_path / name, moving(), **settings))
+    every = [
+        (picture.pts, picture.interval, media.to_rgb(picture.frame).tobytes())
+        for picture in read(address)
+    ]
+    for fps in (None, 0.7, 5, 10, 24):
+        timeline, sampler, shots = Timeline(), Sampler(fps), []
+        expected = [
+            (n, pts, pixels)
+            for n, (pts, step, pixels) in enumerate(every)
+            if sampler.takes(timeline.advance(pts, step))
+        ]
+        camera = Camera("c", address, fps, shots.append, lambda _: None)
+        camera.run_once()
+        assert [
+            (s.stamp.number, s.stamp.pts, media.to_rgb(s.frame).tobytes()) for s in shots
+        ] == expected
+        assert (camera.frames, camera.skipped) == (90, 90 - len(expected))
+        if fps in (None, 5):
+            assert (camera.undecoded > 25) == (spares and fps == 5)
+
+
+def test_a_live_camera_keeps_its_rate_and_its_count(start, heard, rtsp, own, tmp_path):
+    own(rtsp.publish(media.write_video(tmp_path / "b.mp4", moving(), options=B_FRAMES)))
+    start(cameras={"slow": {"url": rtsp.url(), "fps": 5}, "quick": {"url": rtsp.url(), "fps": 20}})
+    heard.wait("results/slow/m", 25)
+    for camera, fps in (("slow", 5), ("quick", 20)):
+        first, *_, last = eventually(lambda: heard.all(f"results/{camera}/m"))[2:]  # noqa: B023
+        assert last["frame"] - first["frame"] == pytest.approx(
+            25 * (last["pts"] - first["pts"]), abs=1
+        )
+        stats = heard.all("stats")[-1]["cameras"][camera]
+        assert 1 - stats["skipped"] / stats["frames"] == pytest.approx(fps / 25, rel=0.25)
+    slow = heard.all("stats")[-1]["cameras"]["slow"]
+    assert slow["undecoded"] > slow["frames"] / 3
