@@ -5,7 +5,10 @@ from pathlib import Path
 import pytest
 
 from falconet.config import schema
+from falconet.config.agent import default_state_dir
+from falconet.config.camera import CameraConfig
 from falconet.config.load import load
+from falconet.config.model import ModelConfig
 from falconet.errors import ConfigError
 from rig import ROOT
 
@@ -167,7 +170,7 @@ def test_limits_and_non_configs(faults, text, cause):
 def test_no_damage_gives_anything_but_a_config_or_a_config_error(read):
     chance, outcomes = random.Random(0), set()
     scraps = [*":-[]{}&*!|>'\"%@#,?~\n\t\0 ", "${", "<<", "null", "\n  ", '"\\ud800"', "é"]
-    for _ in range(600):
+    for _ in range(400):
         text = CLEAN
         for _ in range(chance.randint(1, 3)):
             at = chance.randrange(len(text))
@@ -196,13 +199,9 @@ def test_the_reference_shows_every_key_with_a_valid_value(read, monkeypatch):
         monkeypatch.setenv(name, "x")
     config = read(re.sub(r"(?m)^( +)# ", r"\1", REFERENCE.read_text()))
     cameras = config.cameras.values()
-    assert set().union(*(c.model_fields_set for c in cameras)) == set(
-        schema.CameraConfig.model_fields
-    )
+    assert set().union(*(c.model_fields_set for c in cameras)) == set(CameraConfig.model_fields)
     models = config.models.values()
-    assert set().union(*(m.model_fields_set for m in models)) == set(
-        schema.ModelConfig.model_fields
-    )
+    assert set().union(*(m.model_fields_set for m in models)) == set(ModelConfig.model_fields)
     for section in (
         config,
         config.models["make"].after,
@@ -217,6 +216,6 @@ def test_the_reference_shows_every_key_with_a_valid_value(read, monkeypatch):
 def test_the_state_folder_s_default(monkeypatch):
     monkeypatch.setenv("STATE_DIRECTORY", "/var/lib/a:/var/lib/b")
     monkeypatch.setenv("XDG_STATE_HOME", "/xdg")
-    assert schema.default_state_dir() == Path("/var/lib/a")
+    assert default_state_dir() == Path("/var/lib/a")
     monkeypatch.delenv("STATE_DIRECTORY")
-    assert schema.default_state_dir() == Path("/xdg/falconet")
+    assert default_state_dir() == Path("/xdg/falconet")

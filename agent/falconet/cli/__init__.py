@@ -1,5 +1,6 @@
 """The `falconet` command. Each subcommand is a module with a `main(arguments)`."""
 
+import gc
 import importlib
 import os
 import signal
@@ -28,10 +29,15 @@ def main() -> NoReturn:
     if arguments.command == "run" and not arguments.once:
         signal.signal(signal.SIGHUP, lambda *_: None)  # the file is about to be read anyway
     try:
+        # What is imported lives for good, so the collector need not search it, now or later.
+        gc.disable()
         from falconet import logs
 
         logs.configure(arguments.log_level)
-        status = importlib.import_module(f"falconet.cli.{arguments.command}").main(arguments)
+        command = importlib.import_module(f"falconet.cli.{arguments.command}")
+        gc.freeze()
+        gc.enable()
+        status = command.main(arguments)
     except Exception as error:
         status = _report(error)
     with suppress(OSError):

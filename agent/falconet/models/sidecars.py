@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from falconet.errors import UnusableModelError
 
@@ -12,6 +12,12 @@ MAX_FILE_BYTES = 16 << 20
 MAX_PARSED_CHARACTERS = 1 << 20  # of YAML or Python, whose parsers need seconds for each MiB
 
 _Json = TypeVar("_Json", bound=BaseModel)
+
+
+class Shape(BaseModel):
+    """Of a file. Its validator is built at the first use, as most models have no such file."""
+
+    model_config = ConfigDict(defer_build=True)
 
 
 def read_text(path: Path) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, RootModel
+from pydantic import ConfigDict, Field, RootModel
 
 from falconet.errors import UnusableModelError
+from falconet.models.sidecars import Shape
 from falconet.models.text.folder import TextFolder
 
 # Named as in sentence-transformers, and in the order in which it joins several.
@@ -29,7 +30,7 @@ _FLAGS = {
 }
 
 
-class _Module(BaseModel):
+class _Module(Shape):
     type: str
     path: str = Field("", pattern=r"^[\w-]*$")
 
@@ -38,7 +39,7 @@ class _Modules(RootModel[list[_Module]]):
     root: list[_Module] = []
 
 
-class _Pooling(BaseModel):
+class _Pooling(Shape):
     model_config = ConfigDict(extra="allow")
 
     pooling_mode: str | list[str] | None = None
@@ -52,7 +53,7 @@ class _Pooling(BaseModel):
         return named or ["mean"]
 
 
-class _Usage(BaseModel):
+class _Usage(Shape):
     prompts: dict[str, str | None] = {}
     default_prompt_name: str | None = None
     truncate_dim: int | None = Field(None, ge=1)
