@@ -1,0 +1,1 @@
+"""falconet and its peers side by side. `python -m benchmarks.versus --help` tells how to run it."""

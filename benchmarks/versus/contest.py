@@ -1,0 +1,107 @@
+"""One kind of work: finding each contender's best settings for it, and a round of all of them."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from . import checks
+from .clips import RATE
+from .contenders import CONTENDERS, CORES, Settings, choices, command
+from .peers.job import Job
+from .trial import ROOT, Trial, TrialError, run_trial
+
+FILE_SECONDS, LIVE_SECONDS = 2.5, 5.0  # a live trial is one loop of the clip
+FILE_TUNING_SECONDS, LIVE_TUNING_SECONDS = 1.0, 2.0
+LEAST_GAIN = 1.03  # less is noise in so short a trial, and the likelier value stays
+LIMIT, LIMIT_SKIPPING = "limit", "limit, skipping"
+
+Figures = dict[str, Any]
+_trials = count()
+
+
+@dataclass(frozen=True)
+class Contest:
+    name: str
+    job: Job
+    clip: Path
+    folder: Path
+    ffmpeg: Path
+
+    def tune(self, contender: str) -> Settings:
+        """Varies one setting at a time, and keeps what gains."""
+        options = choices(contender, live=bool(self.job.fps))
+        best = {key: values[0] for key, values in options.items()}
+        if not options:
+            return best
+        record = self._merit(contender, best)
+        for key, values in options.items():
+            for value in values[1:]:
+                merit = self._merit(contender, {**best, key: value})
+                if merit > record * LEAST_GAIN:
+                    best[key], record = value, merit
+        return best
+
+    def play(self, settings: dict[str, Settings], turn: int) -> dict[str, Figures]:
+        """Each round starts with another contender, so that none always follows a pause."""
+        first = 2 * turn % len(CONTENDERS)
+        seconds = LIVE_SECONDS if self.job.fps else FILE_SECONDS
+        trials = {
+            name: self._trial(name, settings[name], seconds)
+            for name in CONTENDERS[first:] + CONTENDERS[:first]
+        }
+        figures: dict[str, Figures] = {
+            name: {
+                "fps": trial.fps,
+                "cpu_ms": trial.cpu_ms,
+                "pss_mb": trial.pss_mb,
+                "cores_of_others": trial.cores_of_others,
+                "people": checks.people(trial),
+                "gated": checks.gated(trial),
+                "faults": list(checks.own_faults(trial, self.job.fps)),
+            }
+            for name, trial in trials.items()
+        }
+        for name, fault in checks.disagreements(trials, self.job.fps):
+            figures[name]["faults"].append(fault)
+        return {name: figures[name] for name in CONTENDERS} | self._limits()
+
+    def _merit(self, contender: str, settings: Settings) -> float:
+        try:
+            if self.job.fps:
+                return 1 / self._trial(contender, settings, LIVE_TUNING_SECONDS).cpu_ms
+            return self._trial(contender, settings, FILE_TUNING_SECONDS).fps
+        except TrialError as error:
+            print(error, file=sys.stderr)
+            return 0
+
+    def _trial(self, contender: str, settings: Settings, seconds: float) -> Trial:
+        job = replace(self.job, settings=settings, agent=f"trial{next(_trials)}")
+        words = command(contender, job, self.folder, self.ffmpeg)
+        try:
+            trial = run_trial(words, job, seconds, self.folder / "contender.log")
+        except TrialError as error:
+            raise TrialError(f"{self.name}, {contender} with {settings}: {error}") from None
+        progress = f"{trial.fps:.1f} fps, {trial.cpu_ms:.1f} ms of CPU a frame"
+        print(f"{self.name}, {contender} {settings}: {progress}", file=sys.stderr)
+        return trial
+
+    def _limits(self) -> dict[str, Figures]:
+        """For a file each part is given every core, as cores slow one another down."""
+        job = self.job
+        words = [job.family, job.model, str(self.clip), str(1 if job.fps else CORES)]
+        program = [sys.executable, "-m", f"{__package__}.limit", *words]
+        parts = json.loads(subprocess.check_output(program, cwd=ROOT))
+
+        def total(decoding: str, clock: str) -> float:
+            inference = min(parts[runtime][clock] for runtime in ("openvino", "onnxruntime"))
+            return float(parts[decoding][clock] * (RATE / job.fps if job.fps else 1) + inference)
+
+        whole = {"cpu_ms": 1000 * total("decode", "cpu"), "parts": parts}
+        if job.fps:
+            skipping = {"cpu_ms": 1000 * total("decode_references", "cpu")}
+            return {LIMIT: whole, LIMIT_SKIPPING: skipping}
+        return {LIMIT: {"fps": 1 / total("decode", "wall"), **whole}}

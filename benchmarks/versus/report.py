@@ -1,0 +1,57 @@
+"""Tables of medians and ranges. A ratio is taken within each round, as the machine drifts."""
+
+from collections.abc import Sequence
+from statistics import median
+
+from .contenders import DEFAULT, PEERS, TUNED, Settings
+from .contest import Figures
+
+Rounds = Sequence[dict[str, Figures]]
+Ratios = dict[str, dict[str, list[float]]]
+
+
+def ratios(rounds: Rounds, measure: str) -> Ratios:
+    """falconet's figure over each other's, round by round."""
+    return {
+        ours: {
+            name: [figures[ours][measure] / figures[name][measure] for figures in rounds]
+            for name in rounds[0]
+            if name != ours
+        }
+        for ours in (DEFAULT, TUNED)
+    }
+
+
+def table(name: str, rounds: Rounds, measure: str, settings: dict[str, Settings]) -> str:
+    unit = {"fps": "frames a second", "cpu_ms": "CPU ms a frame"}[measure]
+    heads = ["", unit, f"{DEFAULT} / this", f"{TUNED} / this", "PSS MB", "people", "gated"]
+    rows = [[*heads, "settings"], ["---"] * (len(heads) + 1)]
+    over = ratios(rounds, measure)
+    for who, first in rounds[0].items():
+        row = [who, _spread([figures[who][measure] for figures in rounds], ".1f")]
+        row += [_spread(over[ours].get(who, []), ".2f") for ours in (DEFAULT, TUNED)]
+        for key, form in ("pss_mb", ".0f"), ("people", ".2f"), ("gated", ".0%"):
+            row.append(format(median(f[who][key] for f in rounds), form) if key in first else "")
+        row.append(" ".join(f"{key}={value}" for key, value in settings.get(who, {}).items()))
+        rows.append(row)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in rows]
+    best = (max if measure == "fps" else min)(
+        PEERS, key=lambda peer: median(figures[peer][measure] for figures in rounds)
+    )
+    return "\n".join([f"\n{name}: median (least to most); the best peer is {best}\n", *lines])
+
+
+def faults(name: str, rounds: Rounds) -> list[str]:
+    return [
+        f"{name}, round {turn}, {who}: {fault}"
+        for turn, everyone in enumerate(rounds, 1)
+        for who, figures in everyone.items()
+        for fault in figures.get("faults", ())
+    ]
+
+
+def _spread(values: Sequence[float], form: str) -> str:
+    if not values:
+        return ""
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
