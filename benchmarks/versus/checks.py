@@ -11,7 +11,7 @@ PEOPLE_TOLERANCE = 0.15
 RATE_TOLERANCE = 0.08
 MOST_CORES_OF_OTHERS = 0.3
 LEAST_FRESH = 0.9
-LEAST_OVERLAP = 0.85
+LEAST_OVERLAP = 0.93
 REORDERED = 16  # at either end of a trial, as several streams finish out of turn
 
 Box = list[float]
@@ -52,7 +52,7 @@ def disagreements(trials: dict[str, Trial], fps: int | None) -> Iterator[tuple[s
             yield name, f"{people(trial):.2f} people a frame, where {usual:.2f} is usual"
         # Cameras are joined at any point, so only a file's frames can be paired.
         if not fps:
-            overlap = median(_overlap(trial, other) for other in trials.values())
+            overlap = median(_overlap(trial, t) for t in trials.values() if t is not trial)
             if overlap < LEAST_OVERLAP:
                 yield name, f"its boxes overlap the others' on the same frames by {overlap:.2f}"
 
