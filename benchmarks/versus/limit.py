@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Literal
 
 import av
 import numpy as np
@@ -20,7 +21,7 @@ from .peers.runtimes import Infer, on_onnxruntime, on_openvino
 INFERENCES = 30
 
 
-def decode(clip: str, skip: str) -> int:
+def decode(clip: str, skip: Literal["DEFAULT", "NONREF"]) -> int:
     with av.open(clip) as source:
         video = source.streams.video[0]
         video.codec_context.thread_count = 1

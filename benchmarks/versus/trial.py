@@ -98,7 +98,7 @@ def _listening(job: Job) -> Iterator[Heard]:
     heard: Heard = {}
     client = Client(CallbackAPIVersion.VERSION2)
     client.on_message = lambda _, __, message: heard.setdefault(message.topic, []).append(
-        (time.monotonic(), message.payload)
+        (time.monotonic(), bytes(message.payload))
     )
     client.connect(HOST, job.port)
     client.subscribe(f"falconet/{job.agent}/results/#")
