@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from falconet.models.labels import MAX_LABELS, exported_labels, read_labels
 from falconet.models.metadata import read_metadata
-from falconet.models.sidecars import read_json
+from falconet.models.sidecars import Shape, read_json
 
 MAX_SIDE = 4096
 
@@ -43,14 +43,14 @@ class Card:
     """Both are for a family that reads files in a way of its own."""
 
 
-class _Timm(BaseModel):
+class _Timm(Shape):
     input_size: tuple[int, _Side, _Side]
     mean: _Mean
     std: _Spread
     crop_pct: _Fraction | None = None
 
 
-class _Config(BaseModel):
+class _Config(Shape):
     id2label: dict[Annotated[int, Field(ge=0, lt=MAX_LABELS)], str] | None = None
     model_type: str | None = None
     architectures: list[str] | None = None
@@ -58,14 +58,14 @@ class _Config(BaseModel):
     pretrained_cfg: _Timm | None = None
 
 
-class _Size(BaseModel):
+class _Size(Shape):
     width: _Side | None = None
     height: _Side | None = None
     shortest_edge: _Side | None = None
     longest_edge: _Side | None = None
 
 
-class _Processor(BaseModel):
+class _Processor(Shape):
     do_normalize: bool = True
     image_mean: _Mean | None = None
     image_std: _Spread | None = None

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from falconet.errors import UnusableModelError
 from falconet.models.card import MAX_SIDE, Triple
 from falconet.models.families.base import IMAGENET_MEAN, IMAGENET_STD
-from falconet.models.sidecars import read_yaml
+from falconet.models.sidecars import Shape, read_yaml
 
 FILES = ("infer_cfg.yml", "inference.yml")  # PaddleDetection's name, and PaddleX's
 
@@ -36,7 +36,7 @@ class Steps:
         return r, g, b
 
 
-class _Resize(BaseModel):
+class _Resize(Shape):
     type: Literal["Resize"]
     target_size: _Side | tuple[_Side, _Side]
     keep_ratio: bool = True
@@ -45,7 +45,7 @@ class _Resize(BaseModel):
         return replace(steps, size=_width_first(self.target_size), keep_ratio=self.keep_ratio)
 
 
-class _Normalize(BaseModel):
+class _Normalize(Shape):
     type: Literal["NormalizeImage"]
     mean: tuple[_Level, _Level, _Level] = (0, 0, 0)
     std: tuple[_Spread, _Spread, _Spread] = (1, 1, 1)
@@ -59,7 +59,7 @@ class _Normalize(BaseModel):
         return replace(steps, mean=scaled.pixel(levels.mean), std=scaled.pixel(levels.std))
 
 
-class _Pad(BaseModel):
+class _Pad(Shape):
     type: Literal["Pad"]
     size: _Side | tuple[_Side, _Side]
     fill_value: tuple[_Level, _Level, _Level] = (114, 114, 114)
@@ -68,7 +68,7 @@ class _Pad(BaseModel):
         return replace(steps, canvas=_width_first(self.size), pad=steps.pixel(self.fill_value))
 
 
-class _PadStride(BaseModel):
+class _PadStride(Shape):
     type: Literal["PadStride"]
     stride: Annotated[int, Field(le=256)] = 0
 
@@ -78,14 +78,14 @@ class _PadStride(BaseModel):
         return replace(steps, stride=self.stride, pad=steps.pixel((0, 0, 0)))
 
 
-class _Permute(BaseModel):
+class _Permute(Shape):
     type: Literal["Permute"]
 
     def after(self, steps: Steps) -> Steps:
         return steps
 
 
-class _File(BaseModel):
+class _File(Shape):
     steps: list[
         Annotated[_Resize | _Normalize | _Pad | _PadStride | _Permute, Field(discriminator="type")]
     ] = Field(alias="Preprocess", max_length=32)

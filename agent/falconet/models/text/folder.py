@@ -6,7 +6,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field
 
-from falconet.models.sidecars import read_json
+from falconet.models.sidecars import Shape, read_json
 
 # These number their positions from 2, after that of their padding token.
 _LATE_POSITIONS = ("roberta", "xlm-roberta", "camembert", "mpnet")
@@ -18,7 +18,7 @@ _Token = Annotated[
 ]
 
 
-class Architecture(BaseModel):
+class Architecture(Shape):
     """config.json"""
 
     model_type: str | None = None
@@ -34,7 +34,7 @@ class Architecture(BaseModel):
         return self.max_position_embeddings
 
 
-class TokenizerConfig(BaseModel):
+class TokenizerConfig(Shape):
     """tokenizer_config.json"""
 
     tokenizer_class: str | None = None
@@ -51,7 +51,7 @@ class TokenizerConfig(BaseModel):
     mask_token: _Token | None = None
 
 
-class SentenceConfig(BaseModel):
+class SentenceConfig(Shape):
     """sentence_bert_config.json"""
 
     max_seq_length: int | None = None

@@ -54,7 +54,7 @@ class _Pooling(Shape):
 
 
 class _Usage(Shape):
-    prompts: dict[str, str | None] = {}
+    prompts: dict[str, str | None] = Field({})
     default_prompt_name: str | None = None
     truncate_dim: int | None = Field(None, ge=1)
 
