@@ -23,6 +23,7 @@ from falconet.remote.signing import next_counter, read_private_key, sign
 from falconet.service.link import broker_of
 
 REJECTED, UNANSWERED = 2, 3
+_AS_PEOPLE_WRITE: Payload = {"sort_keys": False, "allow_unicode": True, "default_flow_style": None}
 
 
 def main(arguments: Namespace) -> int:
@@ -85,7 +86,7 @@ class _Get:
         notes = [f"revision {state['revision']}", "on trial" if state.get("trial") else None]
         notes.append(None if agent.online else "the agent is offline")
         print(f"# {', '.join(filter(None, notes))}")
-        print(yaml.safe_dump(state.get("config"), sort_keys=False, allow_unicode=True), end="")
+        print(yaml.safe_dump(state.get("config"), **_AS_PEOPLE_WRITE), end="")
         return 0
 
 
