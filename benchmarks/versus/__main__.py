@@ -53,7 +53,8 @@ def parse() -> argparse.Namespace:
     add("--work", nargs="+", choices=WORK, default=list(WORK))
     add("--json", type=Path, metavar="FILE", help="write every figure here")
     add("--settings", type=Path, metavar="FILE", help="reuse the tuning in an earlier --json file")
-    add("--peers-skip", action="store_true", help="live peers skip non-reference frames too")
+    skip = "whether live peers leave non-reference frames undecoded, as an expert's would"
+    add("--peers-skip", action=argparse.BooleanOptionalAction, default=True, help=skip)
     add("--ffmpeg", type=Path, default=ROOT / ".tools/ffmpeg/bin/ffmpeg")
     arguments = parser.parse_args()
     arguments.data, arguments.ffmpeg = arguments.data.resolve(), arguments.ffmpeg.resolve()
