@@ -208,3 +208,15 @@ def test_stills(tmp_path, kind):
         path.write_bytes(jpeg[:2] + segment + jpeg[2:])
     (picture,) = items(path)
     assert_shows(picture, expected)
+
+
+def test_a_title_that_is_not_utf_8_does_not_stop_the_video(tmp_path):
+    path = tmp_path / "v.mkv"
+    with av.open(path, "w") as container:
+        container.metadata["title"] = "Cafe door"
+        stream = container.add_stream("ffv1", 25, width=64, height=48)
+        container.mux(stream.encode(av.VideoFrame.from_ndarray(flat(RED), "rgb24")))
+        container.mux(stream.encode())
+    path.write_bytes(path.read_bytes().replace(b"Cafe door", "Café door".encode("latin-1")))
+    (picture,) = items(path)
+    assert_shows(picture, flat(RED))

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import Flags, InputContainer
@@ -14,6 +15,11 @@ from falconet.cameras.decoded import MAX_PIXELS
 from falconet.cameras.hardware import accelerator_for, is_gone
 from falconet.errors import CameraError, CameraLoginError
 
+# Camera firmware names its streams in any encoding. PyAV 19 accepts that by itself, and has
+# dropped the argument that earlier versions need.
+_ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 _WELL_FORMED = {"format_whitelist": "mpjpeg,flv,live_flv,mpegts", "formatprobesize": "2048"}
 # Playlists and numbered sequences (concat, hls, dash, image2) would open further files.
 _SELF_CONTAINED = {
@@ -40,7 +46,7 @@ def open_container(address: Address) -> InputContainer:
             options=options | {"max_pixels": str(MAX_PIXELS)},
             timeout=address.timeout if address.is_live else None,
             hwaccel=accelerator,
-            metadata_errors="replace",  # camera firmware names its streams in any encoding
+            **_ANY_METADATA,
         )
 
     started = time.monotonic()
