@@ -9,6 +9,7 @@ A slot belongs to one side at a time, and that side may grow it.
 
 from __future__ import annotations
 
+import ctypes
 import mmap
 import os
 from functools import lru_cache
@@ -23,6 +24,15 @@ if TYPE_CHECKING:
 
 MAX_SLOT_BYTES = 1 << 31
 ALIGNMENT = 64  # a cache line, and the widest vector that a runtime loads
+MFD_CLOEXEC = 1  # linux/memfd.h
+
+
+def memfd_create(name: str) -> int:
+    """Calls the C library directly, because conda-forge's Pythons have no `os.memfd_create`."""
+    descriptor: int = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
 
 
 def place(name: str, dtype: Any, shape: Sequence[int], after: Sequence[Message] = ()) -> Message:
@@ -51,7 +61,7 @@ def _end(tensor: Message) -> int:
 
 class Slot:
     def __init__(self, descriptor: int | None = None) -> None:
-        self.descriptor = os.memfd_create("falconet-tensors") if descriptor is None else descriptor
+        self.descriptor = memfd_create("falconet-tensors") if descriptor is None else descriptor
         self._memory: mmap.mmap | None = None
 
     def view(self, tensor: Message) -> NDArray[Any]:

@@ -1,19 +1,23 @@
 """The one test rig: real servers, real agents, and media and models made on the spot."""
 
 import os
+import sys
 import time
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
 
 def need(found, reason):
     """Skip for lack of something, except in CI, which must have everything."""
-    if not found:
-        (pytest.fail if os.environ.get("FALCONET_NO_SKIP") else pytest.skip)(reason)
-    return found
+    if found:
+        return found
+    pytest = sys.modules.get("pytest")
+    if pytest is None:  # the benchmarks use this rig too, where pytest may not be installed
+        sys.exit(reason)
+    if os.environ.get("FALCONET_NO_SKIP"):
+        pytest.fail(reason)
+    pytest.skip(reason)
 
 
 def eventually(condition, seconds=30):

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from falconet.errors import WorkerError
+from falconet_drivers.slots import memfd_create
 
 TAIL_BYTES = 1500
 REAP_SECONDS = 1.0
@@ -49,7 +50,7 @@ async def output_of(
 
 
 def _nameless_file() -> BinaryIO:
-    return os.fdopen(os.memfd_create("falconet-output"), "r+b")  # needs no writable disk
+    return os.fdopen(memfd_create("falconet-output"), "r+b")  # needs no writable disk
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
