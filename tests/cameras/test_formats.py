@@ -121,7 +121,8 @@ def test_a_damaged_frame_costs_only_itself(tmp_path):
 @pytest.mark.parametrize("suffix", ["mp4", "mkv"])
 def test_a_recording_that_was_cut_short_gives_what_it_has_and_says_so(tmp_path, suffix):
     noise = np.random.default_rng(0).integers(0, 255, (90, 48, 64, 3), np.uint8)
-    path = write_video(tmp_path / f"v.{suffix}", noise, container_options={"movflags": "faststart"})
+    index_first = {"movflags": "faststart"} if suffix == "mp4" else None
+    path = write_video(tmp_path / f"v.{suffix}", noise, container_options=index_first)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     *found, last = items(path)
     assert 5 < sum(isinstance(item, Picture) for item in found) < 90

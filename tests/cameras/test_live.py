@@ -9,7 +9,7 @@ import pytest
 
 from rig import eventually
 from rig.media import BLUE, GREEN, colour_clip, flat
-from rig.servers import CAMERA_PASSWORD, HOST, WebServer, free_port
+from rig.servers import CAMERA_PASSWORD, HOST, MediaServer, WebServer, free_port
 
 NOTICE_SECONDS = 10
 
@@ -106,12 +106,12 @@ FRAMINGS = {
 
 
 class MjpegCamera(WebServer):
-    def __init__(self, login=None, framing=FRAMINGS["proper"]):
+    def __init__(self, login=None, framing=FRAMINGS["proper"], tls=False):
         self.framing = framing
         self.show(flat(GREEN))
         self.stalled = False
         self.login = login and "Basic " + base64.b64encode(login.encode()).decode()
-        super().__init__(self.respond)
+        super().__init__(self.respond, tls)
 
     def show(self, picture):
         self.jpeg = cv2.imencode(".jpg", picture[:, :, ::-1])[1].tobytes()
@@ -133,6 +133,23 @@ def test_mjpeg_however_a_camera_frames_it(start, heard, own):
     start(cameras={name: {"url": url} for name, url in urls.items()})
     for name in FRAMINGS:
         assert winners(heard.wait(f"results/{name}/m", 5))[-1] == "green"
+
+
+def test_every_protocol_from_a_server_with_a_self_signed_certificate(
+    start, heard, own, clip, tmp_path
+):
+    server = own(MediaServer(tmp_path))
+    own(server.publish(clip))
+    cameras = {
+        "udp": {"url": server.at("rtsp"), "transport": "udp"},
+        "tunnel": {"url": server.at("rtsp"), "transport": "http"},
+        "rtsps": {"url": server.at("rtsps")},
+    }
+    start(cameras=cameras | {"https": {"url": own(MjpegCamera(tls=True)).url}})
+    for name in cameras:
+        assert set(winners(heard.wait(f"results/{name}/m", 20))) == {"red", "green", "blue"}
+    assert winners(heard.wait("results/https/m", 3))[-1] == "green"
+    assert "with UDP" in server.log.read_text()
 
 
 def test_http_mjpeg_with_a_login_and_a_size_that_changes(start, heard, own):

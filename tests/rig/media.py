@@ -39,8 +39,8 @@ def write_video(
     quiet = {"x265-params": "log-level=none"} if codec == "libx265" else {}
     with av.open(f"file:{path}", "w", container_options=container_options) as container:
         stream = container.add_stream(codec, rate, options=quiet | (options or {}))
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt = pixels
+        stream.codec_context.height, stream.codec_context.width = pictures[0].shape[:2]
+        stream.codec_context.pix_fmt = pixels
         stream.codec_context.color_range = 2 if full_range else 1
         if "yuv" in pixels:
             stream.codec_context.colorspace = {"ITU601": 5, "ITU709": 1}[matrix]

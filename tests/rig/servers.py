@@ -5,12 +5,14 @@ import os
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
 
+import trustme
 import yaml
 
 from rig import ROOT, eventually, need
@@ -34,6 +36,22 @@ def program(name):
 def free_port():
     with socket.create_server((HOST, 0)) as probe:
         return probe.getsockname()[1]
+
+
+def free_udp_ports():
+    """An even port and the next, as RTP and RTCP want them."""
+    while True:
+        port = free_port() & ~1
+        rtp, rtcp = (socket.socket(type=socket.SOCK_DGRAM) for _ in range(2))
+        with rtp, rtcp, suppress(OSError):
+            rtp.bind((HOST, port))
+            rtcp.bind((HOST, port + 1))
+            return port, port + 1
+
+
+def self_signed():
+    """A camera's certificate: nobody trusts its issuer, and it names another host."""
+    return trustme.CA().issue_cert("camera.invalid")
 
 
 def listening(port):
@@ -101,7 +119,7 @@ class Mosquitto(Program):
 class RtspServer(Program):
     """Anybody may read a path, except `locked`, which is for admin."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **more):
         self.port = free_port()
         anybody = [{"action": "publish"}, {"action": "read", "path": "~^cam"}]
         admin = [{"action": "read", "path": "locked"}]
@@ -114,6 +132,7 @@ class RtspServer(Program):
                 {"user": "admin", "pass": CAMERA_PASSWORD, "permissions": admin},
             ],
             "paths": {"all_others": {}},
+            **more,
         }
         file = folder / "mediamtx.yml"
         file.write_text(yaml.safe_dump(settings))
@@ -131,17 +150,40 @@ class RtspServer(Program):
         return camera
 
 
+class MediaServer(RtspServer):
+    """It also serves each path by RTSP over UDP and TLS, RTMP, RTMPS and SRT."""
+
+    def __init__(self, folder, **more):
+        pem = folder / "camera.pem"
+        self_signed().private_key_and_cert_chain_pem.write_to_path(pem)
+        self.ports = {scheme: free_port() for scheme in ("rtsps", "rtmp", "rtmps")}
+        self.ports["srt"] = free_udp_ports()[0]
+        rtp, rtcp, srtp, srtcp = *free_udp_ports(), *free_udp_ports()
+        ports = self.ports | {"rtp": rtp, "rtcp": rtcp, "srtp": srtp, "srtcp": srtcp}
+        settings = {f"{name}Address": f"{HOST}:{port}" for name, port in ports.items()}
+        settings |= {"rtspTransports": ["udp", "tcp"], "rtmp": True, "srt": True}
+        for name in ("rtsp", "rtmp"):
+            settings[f"{name}Encryption"] = "optional"
+            settings[f"{name}ServerKey"] = settings[f"{name}ServerCert"] = str(pem)
+        super().__init__(folder, **settings | more)
+        self.ports["rtsp"] = self.port
+        eventually(lambda: "[SRT] listener opened" in self.log.read_text())
+
+    def at(self, scheme, rest="/cam", login=""):
+        return f"{scheme}://{login}{HOST}:{self.ports[scheme]}{rest}"
+
+
 class WebServer(http.server.ThreadingHTTPServer):
     """Answers every GET with `respond(request)`."""
 
-    def __init__(self, respond):
+    def __init__(self, respond, tls=False):
         self.requests = []
         self.stopping = threading.Event()
 
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_GET(self):
                 self.server.requests.append(self.path)
-                with suppress(ConnectionError):
+                with suppress(ConnectionError, ssl.SSLError):
                     respond(self)
 
             def reply(self, status=200, body=b"", **headers):
@@ -155,7 +197,11 @@ class WebServer(http.server.ThreadingHTTPServer):
                 pass
 
         super().__init__((HOST, 0), Handler)
-        self.url = f"http://{HOST}:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://{HOST}:{self.server_port}"
+        if tls:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            self_signed().configure_cert(context)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def stop(self):

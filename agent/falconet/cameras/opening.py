@@ -20,6 +20,8 @@ from falconet.errors import CameraError, CameraLoginError
 _ANY_METADATA: dict[str, Any] = (
     {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
 )
+# Nearly all cameras have self-signed certificates, which FFmpeg 9 refuses by default.
+_ALWAYS = {"max_pixels": str(MAX_PIXELS), "tls_verify": "0"}
 _WELL_FORMED = {"format_whitelist": "mpjpeg,flv,live_flv,mpegts", "formatprobesize": "2048"}
 # Playlists and numbered sequences (concat, hls, dash, image2) would open further files.
 _SELF_CONTAINED = {
@@ -43,7 +45,7 @@ def open_container(address: Address) -> InputContainer:
         return av.open(
             name,
             format=container_format,
-            options=options | {"max_pixels": str(MAX_PIXELS)},
+            options=options | _ALWAYS,
             timeout=address.timeout if address.is_live else None,
             hwaccel=accelerator,
             **_ANY_METADATA,
@@ -72,7 +74,7 @@ def _open_web(
     but it comes second, as it knows that one has ended only when the next begins."""
     with suppress(av.InvalidDataError, av.ArgumentError, av.ExitError):
         container = attempt(None, options | _WELL_FORMED)
-        if container.format.name != "mpjpeg" or container.streams.video[0].width:
+        if container.format.name != "mpjpeg" or container.streams.video[0].codec_context.width:
             return container
         container.close()
     return attempt("mjpeg", options | {"probesize": "32"})
