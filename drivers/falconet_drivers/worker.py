@@ -14,7 +14,7 @@ import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -22,6 +22,7 @@ from . import options, protocol
 from .backends import backend_class
 from .backends.base import Backend, DeviceFaultError, DeviceLostError, Job
 from .protocol import Message
+from .quantization import Quantization
 from .slots import Slot, place
 from .streams import Replies, Streams
 
@@ -31,6 +32,26 @@ if TYPE_CHECKING:
 MAX_ERROR_CHARACTERS = 4000
 
 
+class _Model:
+    """A loaded model that takes and gives real numbers, however its ports are quantised."""
+
+    def __init__(self, backend: Backend, job: Job) -> None:
+        self.backend = backend
+        try:
+            self._ports = backend.quantized_ports(job)
+            self.inputs = self._ports.describe(backend.inputs)
+        except Exception:
+            backend.close()
+            raise
+        self._quantized = {spec["name"]: Quantization.of(spec) for spec in self.inputs}
+
+    def infer(self, inputs: dict[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
+        for name, array in inputs.items():
+            if how := self._quantized.get(name):
+                inputs[name] = how.quantize(array)
+        return self._ports.dequantize(dict(self.backend.infer(inputs)))
+
+
 class Host:
     """Answers requests with one backend."""
 
@@ -38,7 +59,7 @@ class Host:
         self._name = backend
         self._slots = slots
         self._replies = Replies(send)
-        self._models: dict[int, Backend] = {}
+        self._models: dict[int, _Model] = {}
         self._streams: dict[int, Streams] = {}
         self._busy: Streams | None = None
 
@@ -98,20 +119,21 @@ class Host:
             request.get("streams", 1),
             request.get("threads"),
         )
-        model = backend(job)
-        streams, batch = job.streams if model.concurrent else 1, request.get("batch", 1)
+        model = _Model(backend(job), job)
+        streams, batch = job.streams if model.backend.concurrent else 1, request.get("batch", 1)
         self._models[request["model"]] = model
         if streams > 1 or batch > 1:
             self._streams[request["model"]] = Streams(
                 streams, batch, self._answer_together, self._replies
             )
-        return {"inputs": model.inputs, "version": model.runtime or version, "streams": streams}
+        version = model.backend.runtime or version
+        return {"inputs": model.inputs, "version": version, "streams": streams}
 
     def _unload(self, request: Message) -> Message:
         if streams := self._streams.pop(request["model"], None):
             streams.close()
         if model := self._models.pop(request["model"], None):
-            model.close()
+            model.backend.close()
         return {}
 
     def _infer(self, requests: Sequence[Message]) -> list[Message]:

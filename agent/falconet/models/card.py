@@ -7,9 +7,11 @@ from typing import Annotated
 
 from pydantic import Field
 
+from falconet.models.formats import format_of
 from falconet.models.labels import MAX_LABELS, exported_labels, read_labels
-from falconet.models.metadata import read_metadata
+from falconet.models.metadata import as_texts, read_metadata
 from falconet.models.sidecars import Shape, read_json
+from falconet.models.tflite_metadata import Embedded, read_embedded
 
 MAX_SIDE = 4096
 
@@ -41,6 +43,9 @@ class Card:
     folder: Path = field(default=Path(), compare=False)
     labels_file: Path | None = field(default=None, compare=False)
     """Both are for a family that reads files in a way of its own."""
+    roles: Mapping[str, str] = field(default_factory=dict)
+    """What a detector's file says of its outputs, by their names: `classes`, `scores`, `count`,
+    `boxes` (top, left, bottom and right, in fractions) or `other_boxes` (in any other form)."""
 
 
 class _Timm(Shape):
@@ -88,10 +93,15 @@ def read_card(
         labels = read_labels(labels)
     if labels is None and (names := config.id2label):
         labels = tuple(names.get(index, str(index)) for index in range(max(names) + 1))
-    metadata = read_metadata(model, folder) if model else {}
-    labels = labels or tuple(config.label_names or ()) or exported_labels(folder, metadata)
+    embedded = read_embedded(model) if model and format_of(model) == "tflite" else Embedded()
+    metadata = as_texts(embedded.notes) or (read_metadata(model, folder) if model else {})
+    labels = labels or tuple(config.label_names or ()) or embedded.labels
+    card = _recipe(folder, config, labels or exported_labels(folder, metadata))
+    if embedded.normalization and not (card.mean or card.std):
+        card = replace(card, mean=embedded.normalization[0], std=embedded.normalization[1])
     return replace(
-        _recipe(folder, config, labels),
+        card,
+        roles=embedded.roles,
         architectures=tuple(config.architectures or ()),
         model_type=config.model_type,
         metadata=metadata,

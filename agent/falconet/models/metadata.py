@@ -20,16 +20,21 @@ def read_metadata(model: Path, folder: Path) -> dict[str, str]:
     # Ultralytics writes the same keys to this file for the formats that are folders.
     with suppress(UnusableModelError):
         if isinstance(notes := read_yaml(folder / "metadata.yaml"), dict):
-            entries = list(notes.items())[:MAX_ENTRIES]
-            return {str(key): str(value) for key, value in entries if _is_flat(value)}
+            return as_texts(notes)
     return {}
+
+
+def as_texts(notes: dict[object, object]) -> dict[str, str]:
+    """As Ultralytics writes them into an ONNX file."""
+    entries = list(notes.items())[:MAX_ENTRIES]
+    return {str(key): str(value) for key, value in entries if _is_flat(value)}
 
 
 def _is_flat(value: object) -> bool:
     """Printing anything else would spell out YAML's aliases, which can nest without end."""
     items = list(value.values()) if isinstance(value, dict) else value
     parts = items if isinstance(items, list) else [items]
-    if not all(isinstance(part, str | int | float) for part in parts):
+    if not all(isinstance(part, str | int | float | None) for part in parts):
         return False
     return sum(len(part) for part in parts if isinstance(part, str)) <= MAX_VALUE_CHARACTERS
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from falconet.errors import UnusableModelError
 from falconet.models.card import MAX_SIDE
+from falconet_drivers.quantization import Quantization
 
 _DTYPES = ("float32", "float16", "uint8")
 _CHANNELS = (3, 1)
@@ -17,7 +18,7 @@ _CHANNELS = (3, 1)
 Takes = Literal["picture", "text", "tensors"]
 WORDS: dict[Takes, str] = {"picture": "a picture", "text": "text", "tensors": "named tensors"}
 EXPECTED: dict[Takes, str] = {
-    "picture": f"one picture, [1,3,H,W] or [1,H,W,3], of {' or '.join(_DTYPES)}, "
+    "picture": f"one picture, [1,3,H,W] or [1,H,W,3], of {' or '.join(_DTYPES)} or quantised, "
     f"at most {MAX_SIDE} a side",
     "text": "tokens: integers [1,length]",
     "tensors": "something other than a picture or tokens",
@@ -30,6 +31,8 @@ class Port:
     dtype: str
     shape: tuple[int | None, ...]
     """None for a free dimension."""
+    quantization: Quantization | None = None
+    """With one, the port also takes float32, which the worker quantises."""
 
     def filled(self, value: object, *free: int) -> NDArray[Any]:
         """A batch of one. Free dimensions take their extents from the end of `free`, or are 1."""
@@ -37,18 +40,19 @@ class Port:
         shape = [
             n if fixed is None else fixed for fixed, n in zip(self.shape, extents, strict=True)
         ]
-        return np.full(shape, value, self.dtype)
+        return np.full(shape, value, "float32" if self.quantization else self.dtype)
 
 
 @dataclass(frozen=True)
 class PictureInput:
     name: str
-    dtype: Literal["float32", "float16", "uint8"]
+    dtype: str
     layout: Literal["nchw", "nhwc"]
     channels: int
     width: int | None
     height: int | None
     """None where the model takes any size."""
+    quantization: Quantization | None = None
 
     def sized(self, width: int, height: int) -> tuple[int, int]:
         """The size asked for, as far as the model leaves a choice."""
@@ -68,16 +72,18 @@ def describe(shapes: Mapping[str, Sequence[int | None]]) -> str:
 
 
 def picture_input(specs: Sequence[Mapping[str, Any]]) -> PictureInput:
-    if len(specs) == 1 and len(specs[0]["shape"]) == 4 and specs[0]["dtype"] in _DTYPES:
+    how = Quantization.of(dict(specs[0])) if specs else None
+    if len(specs) == 1 and len(specs[0]["shape"]) == 4 and (how or specs[0]["dtype"] in _DTYPES):
         name, dtype = specs[0]["name"], specs[0]["dtype"]
         batch, *rest = specs[0]["shape"]
         # An export with every dimension free, as transformers makes them, is NCHW in colour.
         last = rest[0] not in _CHANNELS and rest[2] in _CHANNELS
         channels, height, width = (rest[2], *rest[:2]) if last else rest
         sides_fit = all(side is None or 0 < side <= MAX_SIDE for side in (width, height))
-        if batch in (1, None) and channels in (*_CHANNELS, None) and sides_fit:
+        by_colour = not how or len(how.scales) == 1 or how.axis % 4 == (3 if last else 1)
+        if batch in (1, None) and channels in (*_CHANNELS, None) and sides_fit and by_colour:
             return PictureInput(
-                name, dtype, "nhwc" if last else "nchw", channels or 3, width, height
+                name, dtype, "nhwc" if last else "nchw", channels or 3, width, height, how
             )
     found = describe({f"{spec['name']} {spec['dtype']}": spec["shape"] for spec in specs})
     raise UnusableModelError(
@@ -96,7 +102,10 @@ class Inputs:
         for spec in specs:
             with suppress(UnusableModelError):
                 pictures.append(picture_input([spec]))
-        ports = tuple(Port(spec["name"], spec["dtype"], tuple(spec["shape"])) for spec in specs)
+        ports = tuple(
+            Port(spec["name"], spec["dtype"], tuple(spec["shape"]), Quantization.of(dict(spec)))
+            for spec in specs
+        )
         return cls(ports, pictures[0] if len(pictures) == 1 else None)
 
     @property
@@ -108,7 +117,10 @@ class Inputs:
     def takes(self) -> Takes:
         if self.picture and all(port.name in _COMPANIONS for port in self.others):
             return "picture"
-        tokens = [len(port.shape) == 2 and port.dtype.startswith("int") for port in self.ports]
+        tokens = [
+            len(port.shape) == 2 and port.dtype.startswith("int") and not port.quantization
+            for port in self.ports
+        ]
         return "text" if tokens and all(tokens) else "tensors"
 
     @property

@@ -12,6 +12,7 @@ from .base import Backend
 ENTRY_POINT_GROUP = "falconet.backends"
 
 BUILT_IN = {
+    "litert": "falconet_drivers.backends.litert:LiteRt",
     "openvino": "falconet_drivers.backends.openvino:OpenVino",
     "onnxruntime": "falconet_drivers.backends.onnxruntime:OnnxRuntime",
     "popart": "falconet_drivers.backends.popart:PopArt",

@@ -4,7 +4,13 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Mapping, Sequence
+
+from ..quantization import QuantizedPorts
+from . import onnx_quantization
+from .tflite import TfliteFile
+from .wire import mapped
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -102,6 +108,17 @@ class Backend(ABC):
     @abstractmethod
     def infer(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
         """The outputs in the model's own order. They need last until this thread calls again."""
+
+    def quantized_ports(self, job: Job) -> QuantizedPorts:
+        """The scales and zero points, which the worker applies on either side of `infer`.
+
+        They are read from an ONNX or .tflite file. Override this for a format of your own.
+        """
+        if job.format == "tflite":
+            return TfliteFile(mapped(Path(job.path))).quantized_ports()
+        if job.format == "onnx":
+            return onnx_quantization.quantized_ports(Path(job.path))
+        return QuantizedPorts({}, {})
 
     def close(self) -> None:  # noqa: B027 - most SDKs let go when the object does
         """Free what the model holds on the device."""

@@ -18,7 +18,7 @@ TYPES = {
     **{"float32": 1, "uint8": 2, "int8": 3, "uint16": 4, "int16": 5, "int32": 6, "int64": 7},
     **{"bool": 9, "float16": 10, "float64": 11, "uint32": 12},
 }
-_DTYPES = {number: name for name, number in TYPES.items()}
+DTYPES = {number: name for name, number in TYPES.items()}
 
 
 def ports_of(graph: Fields) -> tuple[list[Message], list[Message]]:
@@ -37,5 +37,5 @@ def _port(entry: Fields) -> Message:
     for given in tensor.children(_TENSOR_SHAPE):
         extents = [one.number(_DIMENSION_VALUE) for one in given.children(_SHAPE_DIMENSION)]
         shape = [extent if extent > 0 else None for extent in extents]  # some exporters write -1
-    dtype = _DTYPES.get(tensor.number(_TENSOR_ELEMENT))
+    dtype = DTYPES.get(tensor.number(_TENSOR_ELEMENT))
     return {"name": entry.text(_PORT_NAME), "dtype": dtype, "shape": shape}

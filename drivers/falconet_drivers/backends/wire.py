@@ -46,6 +46,16 @@ class Fields:
     def number(self, field: int) -> int:
         return [0, *self.numbers(field)][-1]
 
+    def packed_numbers(self, field: int) -> list[int]:
+        data, at, found = memoryview(self.blob(field)), 0, self.numbers(field)
+        while at < len(data):
+            value, at = _read_varint(data, at)
+            found.append(value - (1 << 64) if value >> 63 else value)
+        return found
+
+    def blob(self, field: int) -> bytes:
+        return b"".join(self._values(field, _BYTES))
+
     def texts(self, field: int) -> list[str]:
         return [bytes(value).decode() for value in self._values(field, _BYTES)]
 

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from falconet.errors import UnusableModelError
 from falconet.models.card import Card, Triple
+from falconet.models.input_levels import input_levels
 from falconet.models.ports import Inputs, Takes
 from falconet.models.subject import Arrays, Feed, Region, View
 from falconet.preprocess import Preprocessor
@@ -18,7 +19,7 @@ from falconet.spelling import suggest, unknown
 
 Floats = NDArray[np.float32]
 Outputs = Arrays
-"""In the model's order. Floats of any width come as float32, other types as they are."""
+"""In the model's order. Floats and quantised values come as float32, other types as they are."""
 Shapes = Mapping[str, tuple[int, ...]]
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
@@ -153,19 +154,22 @@ class PictureFamily(Family[Region, View]):
         std: Triple,
         **fitting: Any,
     ) -> Preprocessor:
-        """Size, layout and type are the model's. One that takes bytes normalises for itself."""
+        """Size, layout, type and quantisation are the model's.
+
+        `mean` and `std` are those of the model in floats. One that takes plain bytes, with no
+        scale, normalises for itself.
+        """
         port = self.port
-        if port.dtype == "uint8":
-            mean, std = (0, 0, 0), (1, 1, 1)
         if port.channels == 1:
             mean, std = (sum(mean) / 3,) * 3, (sum(std) / 3,) * 3
+        dtype, mean, std = input_levels(port, mean, std)
         width, height = port.sized(*size)
         return Preprocessor(
             width=width,
             height=height,
             order="gray" if port.channels == 1 else order,
             layout=port.layout,
-            dtype=port.dtype,
+            dtype=dtype,
             mean=mean,
             std=std,
             **fitting,

@@ -6,7 +6,9 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Mapping
 
+from .. import tflite
 from ..base import Job
+from ..wire import mapped
 from . import blobs
 from .ports import Port, fixed_shape
 from .runtime import Model, Runtime
@@ -25,7 +27,7 @@ class CurrentRuntime(Runtime):
         return self._core.get_property(handle, key)
 
     def load(self, job: Job, handle: str, settings: Mapping[str, Any]) -> Model:
-        model = self._core.read_model(_model_file(job))
+        model = self._read(job)
         if handle.startswith(("MYRIAD", "NPU")) and model.is_dynamic():
             shapes = {
                 port: fixed_shape(_own_name(port), _shape(port), job) for port in model.inputs
@@ -40,6 +42,21 @@ class CurrentRuntime(Runtime):
                 raise ValueError(f"{job.device} cannot compute in {job.options['precision']}")
         sharing = {"share_inputs": True, "share_outputs": True} if self.year >= 2024 else {}
         return _CurrentModel(model, compiled, sharing)
+
+    def _read(self, job: Job) -> Any:
+        if job.format != "tflite":
+            return self._core.read_model(_model_file(job))
+        file = tflite.TfliteFile(mapped(Path(job.path)))
+        if need := tflite.unmet_need(file):
+            raise ValueError(need)
+        try:
+            return self._core.read_model(job.path)
+        except Exception as error:  # the front ends have error classes of their own
+            custom = ", ".join(filter(None, file.custom_operators))
+            cause = f"it uses {custom}" if custom else str(error).strip().splitlines()[-1][-120:]
+            raise ValueError(
+                f"OpenVINO cannot read this .tflite ({cause}); use `backend: litert` on the cpu"
+            ) from None
 
     def _compile(self, model: Any, handle: str, settings: dict[str, Any], cache: str | None) -> Any:
         if handle.startswith("MYRIAD"):
