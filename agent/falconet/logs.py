@@ -15,8 +15,9 @@ from structlog.typing import EventDict, Processor
 from falconet.systemd.journal import Journal, stderr_is_journal
 
 
-def configure(level: str) -> None:
-    steps = [structlog.processors.add_log_level, *_output()]
+def configure(level: str, readable: bool = False) -> None:
+    """`readable` asks for lines for people even where stderr is not a terminal."""
+    steps = [structlog.processors.add_log_level, *_output(readable)]
     structlog.configure(
         processors=steps, wrapper_class=structlog.make_filtering_bound_logger(level)
     )
@@ -24,14 +25,16 @@ def configure(level: str) -> None:
     logging.captureWarnings(True)
 
 
-def _output() -> list[Processor]:
+def _output(readable: bool) -> list[Processor]:
     """Steps of which the last writes the line and drops the event."""
     # Plain tracebacks only: the rich kind prints local variables, passwords among them.
     if stderr_is_journal():
         return [structlog.processors.format_exc_info, _to_journal(Journal())]
-    if sys.stderr.isatty():
-        readable = structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
-        return [structlog.processors.TimeStamper("%H:%M:%S", utc=False), _to_stderr(readable)]
+    if readable or sys.stderr.isatty():
+        console = structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(), exception_formatter=structlog.dev.plain_traceback
+        )
+        return [structlog.processors.TimeStamper("%H:%M:%S", utc=False), _to_stderr(console)]
     return [
         structlog.processors.TimeStamper("iso"),
         structlog.processors.format_exc_info,

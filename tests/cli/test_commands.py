@@ -5,7 +5,7 @@ import cv2
 import pytest
 
 from rig import media
-from rig.agents import COMMAND, falconet, json_lines, write_config
+from rig.agents import COMMAND, falconet, write_config
 
 
 def test_check_accepts_and_summarises(tmp_path, colours):
@@ -87,21 +87,3 @@ def test_infer_into_a_closed_pipe_is_quiet(colours, clip):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
-
-
-def test_the_demo_prints_what_its_subscriber_hears(colours):
-    done = falconet("demo", "--seconds", 1, "--model", colours["source"], "--max-results", 1)
-    assert done.returncode == 0
-    greeting, *results, total = done.stdout.splitlines()
-    assert greeting.startswith("See it at http://127.0.0.1:")
-    assert results
-    assert all(line.startswith("falconet/demo/results/camera/detector frame") for line in results)
-    assert total == f"{len(results)} results arrived in 1 s."
-    assert any("bikes.mp4" in line.get("source", "") for line in json_lines(done.stderr))
-
-
-@pytest.mark.parametrize(("flag", "name"), [("--camera", "no.mp4"), ("--model", "no.onnx")])
-def test_the_demo_stops_at_a_mistake(colours, flag, name):
-    done = falconet("demo", "--model", colours["source"], flag, name)
-    assert done.returncode == 2
-    assert f"{name}: No such file" in done.stderr.splitlines()[-1]

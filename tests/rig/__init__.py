@@ -15,9 +15,8 @@ def need(found, reason):
     pytest = sys.modules.get("pytest")
     if pytest is None:  # the benchmarks use this rig too, where pytest may not be installed
         sys.exit(reason)
-    if os.environ.get("FALCONET_NO_SKIP"):
-        pytest.fail(reason)
-    pytest.skip(reason)
+    give_up = pytest.fail if os.environ.get("FALCONET_NO_SKIP") else pytest.skip
+    return give_up(reason)
 
 
 def eventually(condition, seconds=30):

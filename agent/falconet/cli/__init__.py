@@ -33,7 +33,7 @@ def main() -> NoReturn:
         gc.disable()
         from falconet import logs
 
-        logs.configure(arguments.log_level)
+        logs.configure(arguments.log_level, readable=arguments.command == "demo")
         command = importlib.import_module(f"falconet.cli.{arguments.command}")
         gc.freeze()
         gc.enable()

@@ -8,7 +8,7 @@ from typing import Any
 from falconet.cli import flags
 from falconet.cli.operator_arguments import add_config_actions, add_fleet_actions, add_watch_flags
 
-DEMO_MODEL = "hf://facebook/detr-resnet-50"
+DEMO_SECONDS = 20.0
 _SOURCE_HELP = "a file, a folder, hf://owner/name, or an https URL with --sha256"
 _MODEL_KEYS = "sha256 family devices backend options threshold only labels size max_results iou"
 
@@ -26,18 +26,18 @@ def parser() -> argparse.ArgumentParser:
         added.add_argument("--log-level", choices=levels, type=str.lower, default=log_level)
         return added
 
-    demo = command("demo", "run a clip through a detector to the embedded broker, and listen")
+    demo = command("demo", "show tracks, counts and events from a sample clip", "warning")
     demo.add_argument(
         "--seconds",
         type=flags.positive,
-        default=20.0,
         metavar="N",
-        help="how long to go on after the first result (default: 20; inf: until Ctrl-C)",
+        help="how long to go on after the first result; inf: until Ctrl-C "
+        f"(default: inf on a terminal, otherwise {DEMO_SECONDS:g})",
     )
     demo.add_argument(
         "--camera", metavar="URL", help="a stream, device, file or folder of your own"
     )
-    demo.add_argument("--model", default=DEMO_MODEL, help=f"{_SOURCE_HELP} (default: {DEMO_MODEL})")
+    demo.add_argument("--model", help=f"{_SOURCE_HELP} (default: FastestDet, downloaded once)")
     flags.add_config(demo, "drivers, servers, http and state_dir")
     _add_model_flags(demo)
 

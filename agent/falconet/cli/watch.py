@@ -12,7 +12,7 @@ import orjson
 
 from falconet.cli.operator import named_agent, named_broker
 from falconet.cli.signals import run_until_signalled
-from falconet.cli.wording import harmless, summary
+from falconet.cli.wording import event_words, harmless, summary
 from falconet.errors import ConfigError
 from falconet.mqtt.connection import Incoming
 from falconet.remote.line import Line
@@ -115,19 +115,11 @@ def worded(topic: str, body: Any) -> str:
         case ["results", camera, model]:
             moment, text = datetime.fromisoformat(body["time"]), f"{camera}/{model} {summary(body)}"
         case ["events", camera]:
-            moment, text = datetime.fromisoformat(body["time"]), f"{camera} EVENT {_event(body)}"
+            moment = datetime.fromisoformat(body["time"])
+            text = f"{camera} EVENT {event_words(body)}"
         case [kind, name]:
             state = ": ".join(filter(None, [body["state"], body["reason"]])) if body else "removed"
             text = f"{kind[:-1]} {name} is {state}"
         case _:
             text = f"the agent is {body}"
     return f"{moment.astimezone():%H:%M:%S.%f}"[:-3] + f" {text}"
-
-
-def _event(event: dict[str, Any]) -> str:
-    kind = "is dwelling in" if event["type"] == "dwelling" else event["type"]
-    notes = [event.get("direction"), event.get("reason")]
-    notes.append(None if event.get("duration") is None else f"{event['duration']:.1f} s")
-    more = f" ({', '.join(filter(None, notes))})" if any(notes) else ""
-    place = event.get("zone") or event.get("line")
-    return f"{event['label']} #{event['track_id']} {kind} {place}{more}"

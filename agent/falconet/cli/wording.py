@@ -40,6 +40,15 @@ def summary(result: dict[str, Any]) -> str:
     return f"frame {result['frame']} on {where}: {words or others or 'nothing'}{more}"
 
 
+def event_words(event: dict[str, Any]) -> str:
+    kind = "is dwelling in" if event["type"] == "dwelling" else event["type"]
+    notes = [event.get("direction"), event.get("reason")]
+    notes.append(None if event.get("duration") is None else f"{event['duration']:.1f} s")
+    more = f" ({', '.join(filter(None, notes))})" if any(notes) else ""
+    place = event.get("zone") or event.get("line")
+    return f"{event['label']} #{event['track_id']} {kind} {place}{more}"
+
+
 def _briefly(found: dict[str, Any]) -> str:
     track = f" #{found['track_id']}" if found.get("track_id") is not None else ""
     score = f" {found['score']:.2f}" if "score" in found else ""
