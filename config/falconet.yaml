@@ -108,6 +108,8 @@ cameras:
     enabled: true
     # fps: 5
     # models: [objects]
+    rotate: 0
+    # aspect: "16:9"
     # crop: [0.25, 0, 1, 0.5]
     # tiles: 3x2
     tile_overlap: 0.2

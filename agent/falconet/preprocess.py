@@ -123,6 +123,22 @@ class Frame:
         """Of the upright picture."""
         return self._native.height
 
+    @property
+    def pixel_aspect(self) -> float:
+        """The width of a pixel of the upright picture over its height."""
+        return self._native.pixel_aspect
+
+    def with_pixel_aspect(self, pixel_aspect: float) -> Self:
+        """The same planes, with pixels that are not square: 2 for a half-width stream.
+
+        A `Preprocessor` then keeps the true shape. Crops and boxes stay in the frame's own pixels.
+        """
+        return type(self)(self._native.with_pixel_aspect(pixel_aspect))
+
+    def rotated(self, degrees: int) -> Self:
+        """The same planes, turned a further 0, 90, 180 or 270 degrees counter-clockwise."""
+        return type(self)(self._native.rotated(degrees))
+
     def __repr__(self) -> str:
         return f"<Frame {self.width}x{self.height}>"
 
@@ -206,7 +222,10 @@ class Preprocessor:
 
 
 def crop_size(frame: Frame, crop: ArrayLike | None = None) -> tuple[float, float]:
-    """The width and height of a crop, clipped or straightened, before it is fitted."""
+    """The width and height of a crop, clipped or straightened, before it is fitted.
+
+    They are in square pixels, each as large as the shorter side of the frame's own.
+    """
     return _core.crop_size(_unwrap(frame), crop)
 
 

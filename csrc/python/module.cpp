@@ -132,6 +132,21 @@ HeldFrame make_frame(const py::object& format, const py::dict& planes, const py:
   return held;
 }
 
+HeldFrame rotated(HeldFrame held, const py::object& degrees) {
+  Frame& frame = held.frame;
+  const int before = std::exchange(frame.rotation, as_int("degrees", degrees));
+  validate(frame);
+  if (frame.sideways()) frame.pixel_aspect = 1 / frame.pixel_aspect;
+  frame.rotation = (before + frame.rotation) % 360;
+  return held;
+}
+
+HeldFrame with_pixel_aspect(HeldFrame held, double pixel_aspect) {
+  held.frame.pixel_aspect = pixel_aspect;
+  validate(held.frame);
+  return held;
+}
+
 // Preprocessing
 
 Preprocessor make_preprocessor(const py::kwargs& given) {
@@ -304,6 +319,10 @@ std::size_t compare(const py::object& now, const py::object& before, const py::o
 void define(py::module_& module) {
   py::class_<HeldFrame>(module, "Frame")
       .def(py::init(&make_frame))
+      .def("rotated", &rotated)
+      .def("with_pixel_aspect", &with_pixel_aspect)
+      .def_property_readonly("pixel_aspect",
+                             [](const HeldFrame& it) { return it.frame.pixel_aspect; })
       .def_property_readonly("width", [](const HeldFrame& it) { return it.frame.upright_width(); })
       .def_property_readonly("height",
                              [](const HeldFrame& it) { return it.frame.upright_height(); });

@@ -34,24 +34,30 @@ Box visible_part(const Frame& frame, const std::optional<Box>& crop) {
   return visible;
 }
 
-Placement fit(const Options& options, const Frame& frame, const Box& visible) {
+Point pixel_size(const Frame& frame) {
+  return {std::max(frame.pixel_aspect, 1.0), std::max(1 / frame.pixel_aspect, 1.0)};
+}
+
+Placement fit(const Options& options, const Frame& frame, const Box& visible, const Point& pixel) {
   Placement placed{
       visible, 0, 0, options.width, options.height, frame.upright_width(), frame.upright_height(),
       {}};
-  const double scale_x = options.width / visible.width();
-  const double scale_y = options.height / visible.height();
+  const double width = visible.width() * pixel.x;
+  const double height = visible.height() * pixel.y;
+  const double scale_x = options.width / width;
+  const double scale_y = options.height / height;
   if (options.fit == Fit::kLetterbox || options.fit == Fit::kHeight) {
     const double scale = options.fit == Fit::kHeight ? scale_y : std::min(scale_x, scale_y);
-    placed.width = whole_pixels(std::min<double>(visible.width() * scale, options.width));
-    placed.height = whole_pixels(visible.height() * scale);
+    placed.width = whole_pixels(std::min<double>(width * scale, options.width));
+    placed.height = whole_pixels(height * scale);
     if (options.align == Align::kCenter) {
       placed.left = (options.width - placed.width) / 2;
       placed.top = (options.height - placed.height) / 2;
     }
   } else if (options.fit == Fit::kCrop) {
     const double scale = std::max(scale_x, scale_y) / options.crop_fraction;
-    const double trim_x = (visible.width() - options.width / scale) / 2;
-    const double trim_y = (visible.height() - options.height / scale) / 2;
+    const double trim_x = (width - options.width / scale) / pixel.x / 2;
+    const double trim_y = (height - options.height / scale) / pixel.y / 2;
     placed.source = {visible.x1 + trim_x, visible.y1 + trim_y, visible.x2 - trim_x,
                      visible.y2 - trim_y};
   }

@@ -41,6 +41,8 @@ void validate(const Frame& frame) {
   if (frame.rotation != 0 && frame.rotation != 180 && !frame.sideways()) {
     refuse("rotation: found ", frame.rotation, ", expected 0, 90, 180 or 270");
   }
+  const bool is_in_range = frame.pixel_aspect >= 1e-6 && frame.pixel_aspect <= 1e6;  // Not NaN.
+  if (!is_in_range) refuse("pixel_aspect: found ", frame.pixel_aspect, ", expected 1e-6 to 1e6");
   const int planes = plane_count(frame.format);
   if (frame.bit_depth < 8 || frame.bit_depth > (planes == 3 ? 16 : 8)) {
     refuse("bit_depth: found ", frame.bit_depth, ", expected ", planes == 3 ? "8 to 16" : "8");

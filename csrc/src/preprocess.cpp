@@ -73,13 +73,14 @@ void paint(const Preprocessor& prepare, const Kernels& kernels, const Frame& fra
 Box crop_size(const Frame& frame, const std::optional<Box>& crop) {
   validate(frame);
   const Box visible = visible_part(frame, crop);
-  return {0, 0, visible.width(), visible.height()};
+  const Point pixel = pixel_size(frame);
+  return {0, 0, visible.width() * pixel.x, visible.height() * pixel.y};
 }
 
 Box quad_size(const Frame& frame, const Quad& crop) {
   validate(frame);
   validate(crop, frame);
-  return straightened(crop);
+  return straightened(crop, pixel_size(frame));
 }
 
 Preprocessor::Preprocessor(const Options& options) : options_(options) {
@@ -100,7 +101,7 @@ std::size_t Preprocessor::output_bytes() const {
 
 Placement Preprocessor::placement(const Frame& frame, const std::optional<Box>& crop) const {
   validate(frame);
-  return fit(options_, frame, visible_part(frame, crop));
+  return fit(options_, frame, visible_part(frame, crop), pixel_size(frame));
 }
 
 void Preprocessor::run(const Frame& frame, void* out, std::size_t out_bytes,
@@ -115,8 +116,9 @@ void Preprocessor::run(const Frame& frame, void* out, std::size_t out_bytes,
 }
 
 Placement Preprocessor::quad_placement(const Frame& frame, const Quad& crop) const {
-  Placement placed = fit(options_, frame, quad_size(frame, crop));
-  placed.perspective = perspective_onto(crop);
+  const Box size = quad_size(frame, crop);
+  Placement placed = fit(options_, frame, size, {1, 1});
+  placed.perspective = perspective_onto(crop, size);
   return placed;
 }
 

@@ -13,7 +13,6 @@ constexpr double kLeastTurn = 1e-6;  // Twice the area of the triangle at a corn
 
 Point step(const Point& from, const Point& to) { return {to.x - from.x, to.y - from.y}; }
 double cross(const Point& a, const Point& b) { return a.x * b.y - a.y * b.x; }
-double distance(const Point& a, const Point& b) { return std::hypot(a.x - b.x, a.y - b.y); }
 
 // False for NaN.
 bool is_convex(const Quad& quad) {
@@ -43,12 +42,15 @@ void validate(const Quad& quad, const Frame& frame) {
          height, " frame");
 }
 
-Box straightened(const Quad& quad) {
+Box straightened(const Quad& quad, const Point& pixel) {
+  const auto distance = [&](const Point& from, const Point& to) {
+    return std::hypot((to.x - from.x) * pixel.x, (to.y - from.y) * pixel.y);
+  };
   const auto& [a, b, c, d] = quad;
   return {0, 0, std::max(distance(a, b), distance(d, c)), std::max(distance(a, d), distance(b, c))};
 }
 
-Perspective perspective_onto(const Quad& quad) {
+Perspective perspective_onto(const Quad& quad, const Box& size) {
   // On the unit square the divisor is 1 at `a`, 1 + g at `b` and 1 + h at `d`. Asking that (1, 1)
   // lands on `c` leaves two linear equations. Both g and h are 0 for a parallelogram.
   const auto& [a, b, c, d] = quad;
@@ -56,7 +58,6 @@ Perspective perspective_onto(const Quad& quad) {
   const double determinant = cross(step(c, b), step(c, d));
   const double g = cross(skew, step(c, d)) / determinant;
   const double h = cross(step(c, b), skew) / determinant;
-  const Box size = straightened(quad);
   return {{(b.x * (1 + g) - a.x) / size.x2, (d.x * (1 + h) - a.x) / size.y2, a.x},
           {(b.y * (1 + g) - a.y) / size.x2, (d.y * (1 + h) - a.y) / size.y2, a.y},
           {g / size.x2, h / size.y2, 1}};

@@ -10,10 +10,11 @@ namespace falconet {
 void validate(const Quad& quad, const Frame& frame);
 
 // The rectangle at the origin that `quad` is straightened to: the longer of each pair of sides.
-Box straightened(const Quad& quad);
+// `pixel` is the width and height of one unit of `quad`.
+Box straightened(const Quad& quad, const Point& pixel);
 
-// Takes the corners of straightened(quad) to those of `quad`.
-Perspective perspective_onto(const Quad& quad);
+// Takes the corners of `size`, a rectangle at the origin, to those of `quad`.
+Perspective perspective_onto(const Quad& quad, const Box& size);
 
 Box bounds(const Quad& quad);
 

@@ -53,6 +53,8 @@ bool bad_calls_are_refused() {
          refused("plane 1", [](Call& call) { call.frame.format = Format::kNv12; }) &&
          refused("bit_depth", [](Call& call) { call.frame.bit_depth = 10; }) &&
          refused("rotation", [](Call& call) { call.frame.rotation = -90; }) &&
+         refused("pixel_aspect", [](Call& call) { call.frame.pixel_aspect = 0; }) &&
+         refused("pixel_aspect", [](Call& call) { call.frame.pixel_aspect = std::nan(""); }) &&
          refused("output size", [](Call& call) { call.options.width = kMaxOutputSide + 1; }) &&
          refused("std", [](Call& call) { call.options.std[2] = 0; }) &&
          refused("out", [](Call& call) { call.out = nullptr; }) &&
@@ -80,9 +82,10 @@ bool bad_quads_are_refused() {
 }
 
 bool stays_flat(Call& call) {
-  for (int variant = 0; variant < 16; ++variant) {
+  for (int variant = 0; variant < 48; ++variant) {
     call.frame.rotation = variant % 4 * 90;
-    call.options.fit = static_cast<Fit>(variant / 4);
+    call.options.fit = static_cast<Fit>(variant / 4 % 4);
+    call.frame.pixel_aspect = std::array{1.0, 1e-6, 1e6}[variant / 16];
     call.options.pad = {77, 77, 77};
     std::fill(call.tensor.begin(), call.tensor.end(), 0);
     call.run();

@@ -36,6 +36,7 @@ Frame random_frame(Dice& dice) {
   frame.full_range = dice.one_in(2);
   if (plane_count(frame.format) == 3) frame.bit_depth = dice.pick({8, 8, 8, 9, 10, 12, 16});
   frame.rotation = dice.pick({0, 0, 90, 180, 270});
+  if (dice.one_in(2)) frame.pixel_aspect = std::exp(dice.real(-2, 2));
   return frame;
 }
 

@@ -159,12 +159,14 @@ std::vector<double> reference(const Picture& picture, const Options& options,
   const auto at = [&](double across, double down) {
     return Point{view.x1 + across * view.width(), view.y1 + down * view.height()};
   };
-  return tensor_of(picture, options, {view, view, at});
+  const Box size{0, 0, view.width() * picture.frame.pixel_aspect, view.height()};
+  return tensor_of(picture, options, {size, view, at});
 }
 
 std::vector<double> reference(const Picture& picture, const Options& options, const Quad& crop) {
   const auto side = [&](int from, int to) {
-    return std::hypot(crop[from].x - crop[to].x, crop[from].y - crop[to].y);
+    return std::hypot((crop[from].x - crop[to].x) * picture.frame.pixel_aspect,
+                      crop[from].y - crop[to].y);
   };
   const Box size{0, 0, std::max(side(0, 1), side(3, 2)), std::max(side(0, 3), side(1, 2))};
   const Box whole{0, 0, 1.0 * picture.frame.upright_width(), 1.0 * picture.frame.upright_height()};

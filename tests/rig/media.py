@@ -35,6 +35,7 @@ def write_video(
     options=None,
     container_options=None,
     keys=(),
+    pixel_aspect=None,
 ):
     quiet = {"x265-params": "log-level=none"} if codec == "libx265" else {}
     with av.open(f"file:{path}", "w", container_options=container_options) as container:
@@ -44,6 +45,8 @@ def write_video(
         stream.codec_context.color_range = 2 if full_range else 1
         if "yuv" in pixels:
             stream.codec_context.colorspace = {"ITU601": 5, "ITU709": 1}[matrix]
+        if pixel_aspect:
+            stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
         if display:
             stream.set_display_rotation(**display)
         for index, picture in enumerate(pictures):

@@ -7,6 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from falconet.fence import Fence
+from falconet.preprocess import Frame
 from falconet.spelling import choose
 from falconet.urls import Url, parse_path, parse_url, scheme_of
 
@@ -23,9 +24,21 @@ class Address:
     input_format: str | None = None
     fence: Fence | None = None
     decoder: str = "auto"
+    rotate: int = 0
+    """Degrees clockwise, after the stream's own flag."""
+    aspect: float | None = None
+    """The true width over height of the picture, once it is turned."""
 
     def __str__(self) -> str:
         return str(self.place)
+
+    def corrected(self, frame: Frame) -> Frame:
+        """With `rotate` and `aspect`. No pixel is touched."""
+        if self.rotate:
+            frame = frame.rotated(360 - self.rotate)
+        if self.aspect:
+            frame = frame.with_pixel_aspect(self.aspect * frame.height / frame.width)
+        return frame
 
     @property
     def is_device(self) -> bool:

@@ -58,6 +58,7 @@ class Stamp:
     decode_seconds: float = 0.0
     rested: float = 0.0
     """Seconds so far that the motion gate has found still, and nobody has looked at."""
+    pixel_aspect: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -170,9 +171,10 @@ class Camera:
     def _stamp(self, picture: Picture, moment: float) -> Stamp:
         arrived = picture.arrived or time.monotonic()
         wall = time.time() - (time.monotonic() - arrived)
-        size = picture.frame.width, picture.frame.height
-        head = self.choice.frames, picture.pts, picture.file
-        return Stamp(*head, *size, wall, arrived, moment, picture.seconds, self.choice.rested)
+        frame = picture.frame
+        head = self.choice.frames, picture.pts, picture.file, frame.width, frame.height
+        times = wall, arrived, moment, picture.seconds, self.choice.rested
+        return Stamp(*head, *times, frame.pixel_aspect)
 
     def _rest(self, seconds: float) -> None:
         self.choice.heard_from = time.monotonic() + seconds

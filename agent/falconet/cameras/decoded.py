@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from falconet.preprocess import Frame
 
 MAX_PIXELS = 1 << 27  # above 8K video, and above the 108-megapixel stills of phones
+MAX_ASPECT = 16  # for the shape of a picture, and of a pixel; panoramic cameras reach about 4
 
 
 @dataclass(frozen=True, slots=True)

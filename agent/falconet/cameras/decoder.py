@@ -10,7 +10,7 @@ from av.video.stream import VideoStream
 
 from falconet.cameras import hardware
 from falconet.cameras.address import Address
-from falconet.cameras.decoded import MAX_PIXELS, Cue, Damage, Picture
+from falconet.cameras.decoded import MAX_ASPECT, MAX_PIXELS, Cue, Damage, Picture
 from falconet.cameras.nal import Headers
 from falconet.cameras.planes import is_mirrored, wrap
 from falconet_drivers.cores import usable_cores
@@ -26,6 +26,7 @@ class Output:
     frame: VideoFrame
     pts: float | None
     seconds: float
+    pixel_aspect: float
 
 
 class Decoder:
@@ -38,6 +39,10 @@ class Decoder:
         self._tick = stream.time_base or 0
         self._address = address
         self._mirrored: bool | None = None
+        # A container's own flag overrides the one in the video, as it does in players.
+        stated = stream.sample_aspect_ratio
+        self._container_aspect = None if stated == self._codec.sample_aspect_ratio else stated
+        self._pixel_aspect = 1.0
         self.codec: str = self._codec.name
         self.headers = Headers(self.codec, self._codec.extradata)
         self.interval = float(1 / (stream.guessed_rate or USUAL_RATE))
@@ -64,7 +69,18 @@ class Decoder:
                 return []
             return [Damage(f"{self._address} has a damaged frame: {error.strerror}")]
         seconds = time.perf_counter() - started
-        return [Output(frame, self.seconds(frame.pts), seconds) for frame in frames]
+        return [
+            Output(frame, self.seconds(frame.pts), seconds, self._pixel_aspect_of(frame))
+            for frame in frames
+        ]
+
+    def _pixel_aspect_of(self, frame: VideoFrame) -> float:
+        """PyAV gives only the decoder's, which is ahead of its frames when the size changes."""
+        codec = self._codec
+        if (frame.width, frame.height) == (codec.width, codec.height):
+            stated = float(self._container_aspect or codec.sample_aspect_ratio or 1)
+            self._pixel_aspect = stated if 1 / MAX_ASPECT <= stated <= MAX_ASPECT else 1.0
+        return self._pixel_aspect
 
     def drain(self) -> list[Output | Damage]:
         """What it has held back. After that it can go on only from a key frame."""
@@ -75,5 +91,6 @@ class Decoder:
     def picture(self, output: Output, cue: Cue, arrived: float | None, late: bool) -> Picture:
         if self._mirrored is None:
             self._mirrored = is_mirrored(output.frame)
-        pixels, name = wrap(output.frame, self._mirrored), hardware.name_of(self._codec)
+        pixels = self._address.corrected(wrap(output.frame, self._mirrored, output.pixel_aspect))
+        name = hardware.name_of(self._codec)
         return Picture(pixels, name, cue, None, arrived, self.dropped, output.seconds, late)

@@ -42,7 +42,7 @@ def open_container(address: Address) -> InputContainer:
     accelerator = accelerator_for(address)
 
     def attempt(container_format: str | None, options: dict[str, str]) -> InputContainer:
-        return av.open(
+        container: InputContainer = av.open(
             name,
             format=container_format,
             options=options | _ALWAYS,
@@ -50,6 +50,7 @@ def open_container(address: Address) -> InputContainer:
             hwaccel=accelerator,
             **_ANY_METADATA,
         )
+        return container
 
     started = time.monotonic()
     try:

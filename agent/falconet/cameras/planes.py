@@ -32,10 +32,18 @@ def is_mirrored(decoded: VideoFrame) -> bool:
     return bool(a * d < b * c)
 
 
-def wrap(decoded: VideoFrame, mirrored: bool = False) -> Frame:
+def wrap(decoded: VideoFrame, mirrored: bool = False, pixel_aspect: float = 1) -> Frame:
+    """Upright. `pixel_aspect` is that of the stored picture, as a stream states it."""
+    frame = _as_stored(decoded, mirrored)
+    if pixel_aspect != 1:
+        frame = frame.with_pixel_aspect(pixel_aspect)
+    rotation = round(decoded.rotation / 90) % 4 * 90
+    return frame.rotated(rotation) if rotation else frame
+
+
+def _as_stored(decoded: VideoFrame, mirrored: bool) -> Frame:
     name = decoded.format.name
-    upright: dict[str, Any] = {"rotation": round(decoded.rotation / 90) % 4 * 90}
-    yuv: dict[str, Any] = upright | {
+    yuv: dict[str, Any] = {
         "matrix": _MATRICES.get(decoded.colorspace, "bt601"),
         "full_range": decoded.color_range == _FULL_RANGE or name.startswith("yuvj"),
     }
@@ -57,6 +65,6 @@ def wrap(decoded: VideoFrame, mirrored: bool = False) -> Frame:
         return Frame.yuyv(rows(planes[0], 2 * width), **yuv)
     if name == "gray":
         full_range = decoded.color_range != _LIMITED_RANGE
-        return Frame.gray(rows(planes[0], width), full_range=full_range, **upright)
+        return Frame.gray(rows(planes[0], width), full_range=full_range)
     packed = decoded.reformat(format="bgr24").planes[0]
-    return Frame.bgr(rows(packed, 3 * width).reshape(-1, width, 3), **upright)
+    return Frame.bgr(rows(packed, 3 * width).reshape(-1, width, 3))

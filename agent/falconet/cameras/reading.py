@@ -20,7 +20,7 @@ def read(address: Address, choice: Choice | None = None) -> Generator[Picture | 
     try:
         stills = isinstance(place, Path) and (place.is_dir() or is_still(place))
         items = (
-            read_stills(Path(str(place)), address.fence)
+            read_stills(address)
             if stills
             else read_video(address, choice or Choice(address.is_live))
         )

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Generator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from falconet.cameras.address import Address
 from falconet.cameras.decoded import MAX_PIXELS, Cue, Damage, Picture
 from falconet.errors import CameraError
-from falconet.fence import Fence
 from falconet.preprocess import Frame
 from falconet.spelling import printable
 
@@ -22,10 +23,16 @@ def is_still(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES
 
 
-def read_stills(path: Path, fence: Fence | None) -> Generator[Picture | Damage, None, None]:
+def read_stills(address: Address) -> Generator[Picture | Damage, None, None]:
     """A bad picture in a folder is damage; one that was named itself is an error."""
+    path, fence = Path(str(address.place)), address.fence
+
+    def corrected(file: Path) -> Picture:
+        picture = read_picture(file)
+        return replace(picture, frame=address.corrected(picture.frame))
+
     if not path.is_dir():
-        yield read_picture(path)
+        yield corrected(path)
         return
     # Hidden files include the "._name.jpg" that macOS leaves beside each picture.
     files = [file for file in path.iterdir() if is_still(file) and file.name[0] != "."]
@@ -34,7 +41,7 @@ def read_stills(path: Path, fence: Fence | None) -> Generator[Picture | Damage, 
     for file in sorted(files, key=_as_people_count):
         try:
             breach = fence and fence.breach(file)
-            yield Damage(breach) if breach else read_picture(file)
+            yield Damage(breach) if breach else corrected(file)
         except CameraError as error:
             yield Damage(str(error))
 

@@ -72,6 +72,8 @@ def parser() -> argparse.ArgumentParser:
     infer.add_argument("--json", action="store_true", help="one line of JSON for each result")
     infer.add_argument("--draw", type=Path, metavar="DIR", help="save annotated pictures there")
     infer.add_argument("--tiles", metavar="CxR", help="also look at columns x rows of tiles")
+    infer.add_argument("--rotate", metavar="DEGREES", help="turn pictures clockwise: 90, 180, 270")
+    infer.add_argument("--aspect", metavar="W:H", help="the pictures' true shape, such as 16:9")
     flags.add_config(infer)
     _add_model_flags(infer)
 

@@ -46,12 +46,13 @@ def main(arguments: Namespace) -> int:
     # Only the model tells text from a path, but a mistyped picture need not wait for a download.
     for text in () if takes_text(model) else arguments.inputs:
         if text.lower().endswith(SUFFIXES) or _MEDIA.fullmatch(text):
-            _address(text)
+            _address(text, arguments)
     return run_until_signalled(_infer(config, model, tiling, arguments), stop_is_success=False)
 
 
-def _address(text: str) -> Address:
-    address = from_flags(CameraConfig, {"url": text}).address
+def _address(text: str, arguments: Namespace) -> Address:
+    keys = {"url": text, "rotate": arguments.rotate, "aspect": arguments.aspect}
+    address = from_flags(CameraConfig, keys).address
     if address.is_live:
         raise ConfigError(f"{address} is live; watch it with: falconet demo --camera")
     if not address.exists:
@@ -78,7 +79,7 @@ async def _infer(config: Config, model: ModelConfig, tiling: Tiling, arguments: 
 async def _pictures(
     runner: Runner, tiling: Tiling, arguments: Namespace
 ) -> AsyncIterator[str | Damage]:
-    inputs = {text: _address(text) for text in arguments.inputs}
+    inputs = {text: _address(text, arguments) for text in arguments.inputs}
     places = [Path(str(address.place)) for address in inputs.values()]
     gallery = Gallery(arguments.draw, places) if arguments.draw else None
     for (text, address), place in zip(inputs.items(), places, strict=True):
@@ -112,6 +113,8 @@ def _next(items: Iterator[Picture | Damage]) -> Picture | Damage | None:
 async def _texts(runner: Runner, arguments: Namespace) -> AsyncIterator[str | Damage]:
     if arguments.draw or arguments.tiles:
         raise ConfigError("--draw and --tiles are for pictures, and this model takes text")
+    if arguments.rotate or arguments.aspect:
+        raise ConfigError("--rotate and --aspect are for pictures, and this model takes text")
     texts = _each_text(arguments.inputs)
     while (text := await in_thread("reader", partial(next, texts, None))) is not None:
         if isinstance(text, Damage):

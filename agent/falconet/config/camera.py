@@ -1,5 +1,6 @@
 """A camera's keys."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Literal, get_args
@@ -7,11 +8,13 @@ from typing import Annotated, Literal, get_args
 from pydantic import (
     AfterValidator,
     Field,
+    PlainValidator,
     ValidationInfo,
     field_validator,
 )
 
 from falconet.cameras.address import Address, parse_place
+from falconet.cameras.decoded import MAX_ASPECT
 from falconet.config import area, scene
 from falconet.config.section import Section
 from falconet.config.values import (
@@ -27,6 +30,24 @@ from falconet.urls import Url
 Publish = Literal["always", "detections", "changes", "never"]
 Decoding = Literal["auto", "software", "hardware"]
 Transport = Literal["tcp", "udp", "http"]
+
+_NUMBER = r"\s*([0-9]{1,5}(?:\.[0-9]{1,20})?)\s*"
+
+
+def _rotation(value: object) -> int:
+    if str(value).strip() not in ("0", "90", "180", "270"):
+        raise ValueError("must be 90, 180 or 270 degrees clockwise, or 0")
+    return int(str(value))
+
+
+def _aspect(value: object) -> float:
+    match = re.fullmatch(rf"{_NUMBER}(?:[:/xX\N{{MULTIPLICATION SIGN}}]{_NUMBER})?", str(value))
+    if not match:
+        raise ValueError("must be the picture's width and height, such as 16:9")
+    width, height = float(match[1]), float(match[2] or 1)
+    if not 0 < max(width, height) <= MAX_ASPECT * min(width, height):
+        raise ValueError(f'must be from 1:{MAX_ASPECT} to {MAX_ASPECT}:1, such as "16:9" in quotes')
+    return width / height
 
 
 class CameraConfig(Section):
@@ -59,6 +80,12 @@ class CameraConfig(Section):
     """The mode of a V4L2 camera, such as `1280x720`. Default: as the camera is set."""
     format: Annotated[str, AfterValidator(str.lower)] | None = Field(None, pattern=r"^\w{1,32}$")
     """The format of a V4L2 camera: `mjpeg`, `yuyv422`, `h264`… Default: as the camera is set."""
+    rotate: Annotated[int, PlainValidator(_rotation, Literal[0, 90, 180, 270])] = 0
+    """Degrees clockwise to turn the picture, after the stream's own flag: 90, 180 or 270. Boxes,
+    zones and `crop` refer to the turned picture."""
+    aspect: Annotated[float, PlainValidator(_aspect, str | float)] | None = None
+    """The true shape of the turned picture, such as `"16:9"`. Boxes stay in stored pixels.
+    Default: as the stream's flag says."""
     crop: area.Crop | None = None
     """Left, top, right and bottom, in fractions of the frame and at least 0.01 apart. Its models
     see only this. Default: the whole frame."""
@@ -100,5 +127,13 @@ class CameraConfig(Section):
 
     def fenced(self, fence: Fence | None) -> Address:
         return Address(
-            self.url, self.timeout, self.transport, self.size, self.format, fence, self.decoder
+            self.url,
+            timeout=self.timeout,
+            transport=self.transport,
+            size=self.size,
+            input_format=self.format,
+            fence=fence,
+            decoder=self.decoder,
+            rotate=self.rotate,
+            aspect=self.aspect,
         )

@@ -16,6 +16,7 @@ from falconet.doctor.hardware import join_group
 from falconet.errors import BrokerLoginError, CameraError, CameraLoginError, ConfigError
 from falconet.mqtt.connection import connect
 from falconet.mqtt.failures import Remarks, explain
+from falconet.preprocess import crop_size
 from falconet.service.link import broker_of
 from falconet.tasks import in_thread
 from falconet.urls import Url
@@ -78,7 +79,8 @@ async def check_camera(name: str, address: Address, mends: Mends) -> Finding:
 def _first_size(address: Address) -> str:
     with closing(read(address)) as items:
         frame = next(item for item in items if isinstance(item, Picture)).frame
-        return f"{frame.width}x{frame.height}"
+        stored, shown = f"{frame.width}x{frame.height}", "{:.0f}x{:.0f}".format(*crop_size(frame))
+        return stored if shown == stored else f"{stored}, shown as {shown}"
 
 
 def _knock(host: str, port: int, advice: str) -> str:

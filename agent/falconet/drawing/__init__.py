@@ -41,8 +41,8 @@ def draw(
 ) -> bytes:
     """`zones` and `lines` are points by name, in fractions of the frame.
 
-    The picture is scaled down to `longest` pixels, and never up. Fields that it does not know are
-    left out. It blocks, so call it off the event loop.
+    The picture has its true shape, and is scaled down to `longest` pixels. Fields that it does not
+    know are left out. It blocks, so call it off the event loop.
     """
     from falconet.drawing.sketch import Sketch
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from falconet.models.masks import spread
-from falconet.preprocess import Frame, Preprocessor
+from falconet.preprocess import Frame, Preprocessor, crop_size
 from falconet.spelling import blanked
 
 Colour = tuple[int, int, int]
@@ -26,9 +26,10 @@ _FAR = 1 << 15  # OpenCV's fixed-point drawing overflows beyond this
 class Sketch:
     def __init__(self, frame: Frame, longest: int) -> None:
         whole = np.array([frame.width, frame.height])
-        size = np.maximum(1, np.rint(whole * min(1, longest / whole.max()))).astype(int)
+        shape = np.array(crop_size(frame))  # in square pixels
+        size = np.maximum(1, np.rint(shape * min(1, longest / shape.max()))).astype(int)
         # The core does not filter as it shrinks, so the last halving is done by averaging.
-        first = np.minimum(whole, 2 * size).tolist()
+        first = np.clip(whole, size, 2 * size).tolist()
         picture = Preprocessor(*first, order="bgr", layout="nhwc", dtype="uint8")(frame)[0]
         self._picture: NDArray[Any] = cv2.resize(
             picture, size.tolist(), interpolation=cv2.INTER_AREA

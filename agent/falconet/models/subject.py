@@ -30,13 +30,14 @@ class Region:
 
     @property
     def size(self) -> tuple[float, float]:
-        """Width and height; a quadrilateral's are its longer sides."""
+        """Width and height as `crop_size` gives them, in square pixels. It never raises."""
+        aspect = self.frame.pixel_aspect
+        across, down = max(aspect, 1), max(1 / aspect, 1)
         if self.quad:
-            a, b, c, d = self.quad
+            a, b, c, d = ((x * across, y * down) for x, y in self.quad)
             return max(math.dist(a, b), math.dist(d, c)), max(math.dist(a, d), math.dist(b, c))
-        if self.box:
-            return self.box[2] - self.box[0], self.box[3] - self.box[1]
-        return self.frame.width, self.frame.height
+        x1, y1, x2, y2 = self.box or (0, 0, self.frame.width, self.frame.height)
+        return (x2 - x1) * across, (y2 - y1) * down
 
 
 Subject: TypeAlias = Region | str | Arrays

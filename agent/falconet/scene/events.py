@@ -23,10 +23,11 @@ class Result:
     detections: Sequence[Detection]
     rested: float = 0.0
     """Seconds so far in which the scene was known to be still, and was not analysed."""
+    pixel_aspect: float = 1.0
 
     @property
     def aspect(self) -> float:
-        return self.width / self.height
+        return self.width * self.pixel_aspect / self.height
 
 
 def event(kind: str, result: Result, track: Track, **more: object) -> Event:

@@ -9,8 +9,8 @@ from falconet.scene.regions import Filter, anchor_of, area_of, distance_outside
 def box_of(detection: Detection, result: Result) -> Box:
     """In heights of the frame, and at least a pixel each way: clipping may leave a box no area."""
     x1, y1, x2, y2 = detection["box"]
-    unit = result.height
-    return x1 / unit, y1 / unit, max(x2, x1 + 1) / unit, max(y2, y1 + 1) / unit
+    across, down = result.height / result.pixel_aspect, result.height
+    return x1 / across, y1 / down, max(x2, x1 + 1) / across, max(y2, y1 + 1) / down
 
 
 class Sieve:

@@ -89,9 +89,8 @@ class Lookout:
         if not (self._scene and "detections" in fields):
             return fields, False
         size, when = (stamp.width, stamp.height), timestamp(stamp.time)
-        result = Result(
-            model, stamp.moment, when, stamp.number, *size, fields["detections"], stamp.rested
-        )
+        head = model, stamp.moment, when, stamp.number
+        result = Result(*head, *size, fields["detections"], stamp.rested, stamp.pixel_aspect)
         if self._config is None or stamp.arrived < self._interrupted:
             return fields | {"detections": self._scene.sift(result)}, False
         outcome, self._latest = self._scene.update(result), stamp

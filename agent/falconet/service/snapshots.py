@@ -11,7 +11,7 @@ from falconet.config.camera import CameraConfig
 from falconet.drawing import draw
 from falconet.inference.chores import PIXEL_WORK
 from falconet.outbox.table import Rank
-from falconet.preprocess import Frame
+from falconet.preprocess import Frame, crop_size
 from falconet.rates import Allowance
 from falconet.scene.events import Event
 from falconet.service.link import Link
@@ -71,12 +71,13 @@ class Snapshots:
         if not ((config := self._config) and config.snapshots):
             return None
         (width, height), stamp = config.snapshots.size, shot.stamp
-        scale = min(width / stamp.width, height / stamp.height)
+        shape = crop_size(shot.frame)
+        scale = min(width / shape[0], height / shape[1])
         job = partial(
             draw,
             shot.frame,
             *results,
-            longest=max(1, int(scale * max(stamp.width, stamp.height))),
+            longest=max(1, int(scale * max(shape))),
             zones={name: zone.points for name, zone in config.zones.items()},
             lines={name: line.points for name, line in config.lines.items()},
         )

@@ -25,6 +25,9 @@ struct Frame {
   bool full_range = false;  // For YUV and grey; RGB is always full.
   int bit_depth = 8;        // 9 to 16, for planar YUV, in the low bits of 16-bit samples.
   int rotation = 0;         // Degrees counter-clockwise that turn the stored picture upright.
+  // The width of a pixel of the upright picture over its height: 2 for a half-width stream. Fitting
+  // keeps the true shape. Crops and boxes stay in the frame's own pixels.
+  double pixel_aspect = 1;
 
   [[nodiscard]] bool sideways() const { return rotation == 90 || rotation == 270; }
   [[nodiscard]] int upright_width() const { return sideways() ? height : width; }

@@ -34,7 +34,8 @@ struct Options {
   std::array<double, 3> std{1, 1, 1};
 };
 
-// The size that a crop has before it is fitted, as a box at the origin.
+// The size that a crop has before it is fitted, as a box at the origin. It is in square pixels,
+// each as large as the shorter side of the frame's own.
 Box crop_size(const Frame& frame, const std::optional<Box>& crop);
 Box quad_size(const Frame& frame, const Quad& crop);
 

@@ -70,7 +70,7 @@ class OcrDetection(PictureFamily):
         lines = []
         for quad, score in _lines(output[0, 0, top:bottom, left:right], self.threshold):
             placed = view.points_in_frame(np.add(quad, (left, top)))
-            length, height = _sides(placed)
+            length, height = _sides(placed * (view.region.frame.pixel_aspect, 1))
             if min(length, height) > THINNEST:
                 # A tall line is read from its top down; the direction model may turn it again.
                 upright = height >= UPRIGHT_ASPECT * length
