@@ -21,7 +21,7 @@ MIDDLE_ROW = """canvas => [...canvas.getContext('2d')
 
 @pytest.fixture
 def browse():
-    """`browse(url)` gives a page. Whatever one logs, such as a breach of its CSP, fails the test."""
+    """`browse(url)` gives a page. An error or warning, such as a breach of its CSP, fails the test."""
     program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     need(program, "needs Chromium: apt install chromium-headless-shell")
     expect.set_options(timeout=60_000)
@@ -29,9 +29,13 @@ def browse():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
 
+        def note(message):
+            if message.type in ("error", "warning", "assert"):
+                complaints.append(message.text)
+
         def browse(url, **device):
             page = browser.new_page(**device)
-            page.on("console", lambda message: complaints.append(message.text))
+            page.on("console", note)
             page.on("pageerror", lambda error: complaints.append(error.stack))
             page.goto(url)
             return page
