@@ -57,6 +57,12 @@ def map_leaves(data: Json, change: Callable[[Key, Json], Json], key: Key = ()) -
     return change(key, data)
 
 
+def leaves(data: Json) -> list[tuple[Key, Json]]:
+    found: list[tuple[Key, Json]] = []
+    map_leaves(data, lambda key, value: found.append((key, value)))
+    return found
+
+
 def as_text(data: Json) -> Json:
     """Every scalar as the file would have it, so that one set of rules reads both."""
 

@@ -34,6 +34,8 @@ class Revision(_Frozen):
     previous: int | None = None
     proven: bool = False
     """It has come through its trial."""
+    sent_secrets: tuple[str, ...] | None = Field(None, exclude_if=lambda names: names is None)
+    """The secrets in its URLs that came in a message, not from the file. None if not noted."""
 
 
 class Remembered(_Frozen):
@@ -49,6 +51,9 @@ class Ledger(_Frozen):
     file: dict[str, Any] | None = None
     """The local file's changeable part, as it was when it last took effect."""
     file_failed: bool = False
+    before_file: Revision | None = Field(None, exclude_if=operator.not_)
+    """What came back when `file` failed its trial. Until the file is tried again, what this
+    revision has from the earlier file may still be used."""
     came_from: int | None = None
     """What ran before a rollback that was asked for."""
     crashes: int = 0
@@ -76,7 +81,9 @@ class Ledger(_Frozen):
         """At a start."""
         if not self.highest:
             return self.but(revisions={0: Revision(config=file, proven=True)}, file=file)
-        ledger = self.reloaded(file, remote)
+        # Earlier releases noted only `file_failed`.
+        before_file = self.before_file or (self.revision if self.file_failed else None)
+        ledger = self.but(before_file=before_file).reloaded(file, remote)
         if ledger.current != self.current or self.revision.proven:
             return ledger
         return ledger.but(crashes=self.crashes + self.running, running=True)
@@ -89,8 +96,8 @@ class Ledger(_Frozen):
         allowed = remote or not self.revision.by_message
         outdone = not insist if self.file_failed else remote or self.revision.drawn
         if allowed and (file == self.revision.config or (file == self.file and outdone)):
-            return self.but(file=file)
-        return self.adding(Revision(config=file)).but(file=file)
+            return self if file == self.file else self.but(file=file, before_file=None)
+        return self.adding(Revision(config=file)).but(file=file, before_file=None)
 
     def beginning(self, request: Id) -> "Ledger":
         """A change that loads models may bring the agent down, and must not do so for ever."""
@@ -109,9 +116,22 @@ class Ledger(_Frozen):
         on_trial = not self.revisions[number].proven
         return self.but(current=number, came_from=None, crashes=0, running=on_trial)
 
+    def amending(self, **changes: Any) -> "Ledger":
+        """Changes what is noted of the current revision."""
+        amended = self.revision.model_copy(update=changes)
+        return self.but(revisions=self.revisions | {self.current: amended})
+
     def passing_trial(self) -> "Ledger":
-        proven = self.revision.model_copy(update={"proven": True})
-        return self.but(revisions=self.revisions | {self.current: proven}, running=False, crashes=0)
+        ledger = self.amending(proven=True).but(running=False, crashes=0)
+        if self.revision.config == self.file:
+            return ledger.but(before_file=None, file_failed=False)
+        return ledger
+
+    def lineage(self, revision: Revision) -> list[Revision]:
+        """It and those that came before it, the nearest first."""
+        if revision.previous not in self.revisions:
+            return [revision]
+        return [revision, *self.lineage(self.revisions[revision.previous])]
 
     def way_back(self, remote: bool) -> list[int]:
         """The revisions that came before this one, the nearest first."""

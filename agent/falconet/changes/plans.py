@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from falconet.changes.desired import Desired, Local
 from falconet.changes.documents import digest
 from falconet.changes.ledger import Ledger, Revision
-from falconet.changes.proposal import propose
+from falconet.changes.proposal import check_media, propose
+from falconet.changes.recall import noting_origins, recall
 from falconet.changes.request import Request
 from falconet.errors import ConfigError
 
@@ -19,12 +20,10 @@ class Plan:
     restart_needed: list[str] = field(default_factory=list)
 
 
-def plan_of(local: Local, ledger: Ledger) -> Plan:
-    """For the ledger's current revision. Raises ConfigError if it is no longer valid."""
-    desired = local.resolve(ledger.revision.config, ledger.revision.foreign)
-    if breach := next(desired.breaches(), None):
-        raise ConfigError(breach)
-    return Plan(local, desired, ledger)
+def plan_of(local: Local, ledger: Ledger, running: Desired | None = None) -> Plan:
+    """For the ledger's current revision. Raises ConfigError if it is no longer allowed."""
+    desired = recall(local, ledger, running)
+    return Plan(local, desired, noting_origins(local, ledger, desired))
 
 
 def after(action: str, request: Request, now: Plan) -> Plan:
@@ -44,23 +43,18 @@ def after(action: str, request: Request, now: Plan) -> Plan:
             raise ConfigError(f"there is no such earlier revision; those kept are: {kept}")
         if number == ledger.current:
             return now
-        return plan_of(local, ledger.returning(number).but(came_from=ledger.current))
+        plan = plan_of(local, ledger.returning(number).but(came_from=ledger.current), now.desired)
+        check_media(plan.desired, now.desired)
+        return plan
     by_message, drawn = action != "rollback", action == "draw"
     form = "patch" if drawn else action
     desired = propose(form, request.config, now.desired, local) if by_message else local.desired
     if desired.stored == ledger.revision.config:
         return now
-    foreign = tuple(sorted(desired.foreign))
     if drawn and local.config.http.edit:  # by the file's own leave, not by that of `remote`
         by_message = ledger.revision.by_message
-    new = Revision(
-        config=desired.stored,
-        foreign=foreign,
-        request=request.id,
-        by_message=by_message,
-        drawn=drawn,
-    )
-    return Plan(local, desired, ledger.adding(new))
+    new = Revision(config=desired.stored, request=request.id, by_message=by_message, drawn=drawn)
+    return Plan(local, desired, noting_origins(local, ledger.adding(new), desired))
 
 
 def _reloaded(old: Local, ledger: Ledger) -> Plan:
@@ -78,10 +72,18 @@ def _reloaded(old: Local, ledger: Ledger) -> Plan:
 
 
 def retreat(local: Local, failed: Ledger) -> Plan:
-    """To the nearest earlier revision that is still valid, else to the file."""
-    failed = failed.but(file_failed=failed.file_failed or failed.revision.config == failed.file)
+    """To the nearest earlier revision that is still allowed, else to the file.
+
+    An edit of the file that fails is undone as a whole, with all that it had taken away.
+    """
+    is_file = failed.revision.config == failed.file
+    is_earlier_file = failed.before_file and failed.before_file.config == failed.revision.config
+    failed = failed.but(file_failed=failed.file_failed or is_file)
     for number in failed.way_back(local.config.remote.enabled):
+        ledger = failed.returning(number)
+        if is_file or is_earlier_file:
+            ledger = ledger.but(before_file=ledger.revision)
         with suppress(ConfigError):
-            return plan_of(local, failed.returning(number))
+            return plan_of(local, ledger)
     file = local.desired
     return Plan(local, file, failed.adding(Revision(config=file.stored, proven=True)))

@@ -39,11 +39,16 @@ def propose(action: str, sent: Json, running: Desired, local: Local) -> Desired:
         if isinstance(entries := at(sent, section), dict) and len(entries) > most:
             raise ConfigError(f"{section}: there may be at most {most}")
     stored = restore(changeable_part(sent), shown, running.stored, running.plain)
-    desired = local.resolve(stored)
-    trusted = [local.desired, running]
+    desired = guarded(local.resolve(stored), [local.desired, running])
+    check_media(desired, running)
+    return desired
+
+
+def guarded(desired: Desired, trusted: list[Desired]) -> Desired:
+    """With fences around all that `trusted` does not have from the file. Raises ConfigError."""
     desired = replace(desired, foreign=frozenset(_foreign(desired.config, trusted)))
     faults = [*_protocols(desired)] or [*desired.breaches()]
-    faults = faults or [*_model_faults(desired, trusted), *_media_faults(desired, running)]
+    faults = faults or [*_model_faults(desired, trusted)]
     if faults:
         raise ConfigError("\n".join(faults))
     return desired
@@ -135,8 +140,9 @@ def _protocols(desired: Desired) -> Iterator[str]:
             yield f"cameras.{name}.url: FFmpeg's own protocols cannot be used"
 
 
-def _media_faults(desired: Desired, running: Desired) -> Iterator[str]:
-    """The camera checks again whenever it opens the file, which may not be there yet."""
+def check_media(desired: Desired, running: Desired) -> None:
+    """Raises ConfigError. A camera checks again at each open, as its file may come later."""
+    faults = []
     for name in desired.config.cameras:
         address, before = desired.address(name), running.config.cameras.get(name)
         file = address.place
@@ -145,4 +151,6 @@ def _media_faults(desired: Desired, running: Desired) -> Iterator[str]:
                 if file.is_file() and not is_still(file):
                     open_container(address).close()
             except (CameraError, OSError) as error:
-                yield f"cameras.{name}.url: {error}"
+                faults.append(f"cameras.{name}.url: {error}")
+    if faults:
+        raise ConfigError("\n".join(faults))

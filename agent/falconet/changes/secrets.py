@@ -8,13 +8,18 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from falconet.changes.documents import Json, as_text, at, map_leaves
-from falconet.config.document import Key
+from falconet.changes.documents import Json, as_text, at, leaves, map_leaves
+from falconet.config.document import Key, variables_in
 from falconet.errors import ConfigError
 from falconet.urls import Url, parse_url, scheme_of
 
 MASK = "***"
 MAX_SHOWN_PATH = 200
+
+Secret = tuple[str, str]
+"""A server, and a password or a hidden path that is sent to it."""
+VariableUse = tuple[str, str, str]
+"""The variable, the last part of the key, and for a URL its server."""
 
 _WORDS = (
     "amp api av axis bin cam camera cgi ch channel channels feed flv h high hd img live low main "
@@ -46,9 +51,38 @@ def _masked(key: Key, value: Json) -> Json:
         # The file's `mqtt.url` needs no scheme.
         return MASK if section == "mqtt" and "@" in value and name == "url" else value
     login = f"{url.username}:{MASK}@" if url.password else f"{MASK}@" if url.username else ""
+    path = url.rest if _shows_path(url) else f"/{MASK}"
+    return str(url).replace("://", f"://{login}", 1) + path
+
+
+def _shows_path(url: Url) -> bool:
     usual = len(url.rest) <= MAX_SHOWN_PATH and _USUAL_PATH.fullmatch(url.rest)
-    shown = usual and not (url.password and url.password in url.rest)
-    return str(url).replace("://", f"://{login}", 1) + (url.rest if shown else f"/{MASK}")
+    return bool(usual) and not (url.password and url.password in url.rest)
+
+
+def secrets_in(data: Json) -> dict[str, Secret]:
+    """What `mask` hides of each URL, by a name such as `cameras.yard.url:login`."""
+    found = {}
+    for key, value in leaves(data):
+        if url := _url_in(value):
+            name, server = ".".join(key), str(url).casefold()
+            if login := url.password or url.username:
+                found[f"{name}:login"] = server, login
+            if not _shows_path(url):
+                found[f"{name}:path"] = server, url.rest
+    return found
+
+
+def variable_uses(stored: Json, plain: Json) -> dict[VariableUse, Key]:
+    """Each use of a variable, with a key that makes it."""
+    uses = {}
+    filled = dict(leaves(plain))
+    for key, value in leaves(stored):
+        for variable in variables_in(value) if isinstance(value, str) else ():
+            setting = next(part for part in reversed(key) if not part.isdecimal())
+            server = str(_url_in(filled.get(key)) or "").casefold()
+            uses[variable, setting, server] = key
+    return uses
 
 
 def _url_in(value: Json) -> Url | None:

@@ -50,6 +50,10 @@ def _folded(key: Key) -> Key:
     return tuple(part.casefold() for part in key)
 
 
+def variables_in(text: str) -> set[str]:
+    return {match[2] for match in _VARIABLE.finditer(text) if match[2]}
+
+
 def expand(text: str, environment: Mapping[str, str]) -> tuple[str, list[str]]:
     """The text with its variables filled in, and its faults."""
     faults = []
