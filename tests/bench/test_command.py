@@ -80,7 +80,8 @@ def test_mistakes(colours, flags, message):
 
 
 def test_a_file_that_nothing_loads(tmp_path):
-    (tmp_path / "m.onnx").write_bytes(b"\x08\x07" + bytes(100))
+    ports = {"x": ("float32", [1, 4])}, {"y": ("float32", [1, 4])}
+    graphs.save(tmp_path / "m.onnx", [graphs.node("NoSuchOperator", ["x"], ["y"])], *ports)
     done = falconet("bench", tmp_path / "m.onnx", "-d", "cpu")
     assert (done.returncode, done.stdout) == (2, "")
     assert done.stderr.count("falconet: cpu by ") == 2

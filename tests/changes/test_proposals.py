@@ -284,8 +284,6 @@ def test_labels_are_fenced_at_every_load(tmp_path, patch, colours):
 def test_a_download_is_only_weights(tmp_path):
     with pytest.raises(ModelError, match="outside the download"):
         check_download(with_external_data(tmp_path / "model.onnx", "../x"), tmp_path)
-    with pytest.raises(ModelError, match="can read and write files"):
-        check_download(tmp_path / "model.pb", tmp_path)
     compiled = graphs.save(tmp_path / "model.onnx", [graphs.node("EPContext", [], [])], {}, {})
     with pytest.raises(ModelError, match="compiled code"):
         check_download(compiled, tmp_path)

@@ -78,7 +78,7 @@ def test_a_failure_leaves_the_old_config_running(start, heard, operator, remote,
     heard.wait("results/cam/m")
     worker, state = agent.worker(), operator.state["config"]
     for model, cause in [
-        ({"source": "models/torn.onnx"}, "onnxruntime cannot run"),
+        ({"source": "models/torn.onnx"}, "is text, not a model"),
         ({"source": "models/none.onnx"}, "No such file"),
         ({"devices": ["vpu:1-2"]}, "vpu:1-2"),
         ({"labels": ["one"]}, "3 classes, but 1 labels"),

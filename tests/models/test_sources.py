@@ -15,7 +15,7 @@ import huggingface_hub
 import pytest
 
 from falconet.models import entry, formats
-from rig import eventually, graphs, need, samples
+from rig import eventually, graphs, need, tflite, samples
 from rig.agents import COMMAND, falconet, has_ended, json_lines
 from rig.servers import HOST, WebServer, free_port
 
@@ -132,7 +132,7 @@ def test_which_file_is_the_model(names, main, form, companions):
 
 
 def test_a_format_that_the_backend_does_not_read(tmp_path, clip):
-    (tmp_path / "m.tflite").write_text("x")
+    tflite.echo(tmp_path / "m.tflite", ["float32"])
     assert (
         "onnxruntime cannot run tflite models on cpu" in infer(tmp_path / "m.tflite", clip).stderr
     )
@@ -176,13 +176,12 @@ def test_a_folder_gives_its_model_and_labels(tmp_path, colours, clip):
     assert "name one: Best.ONNX, other.onnx" in infer(folder, clip).stderr
 
 
-@pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])
-def test_a_file_that_is_no_model(tmp_path, clip, backend):
+def test_a_file_that_is_no_model(tmp_path, clip):
     (tmp_path / "m.onnx").write_text("version https://git-lfs.github.com/spec/v1\n")
-    done = falconet("infer", tmp_path / "m.onnx", clip, "-b", backend)
+    done = falconet("infer", tmp_path / "m.onnx", clip)
     assert done.returncode == 2
     (line,) = done.stderr.splitlines()
-    assert line.startswith(f"falconet: {backend} cannot run {tmp_path}/m.onnx")
+    assert line.startswith(f"falconet: {tmp_path}/m.onnx is a Git LFS pointer")
 
 
 def test_a_hub_that_is_out_of_reach(clip):

@@ -63,7 +63,11 @@ class Record:
         delay = self._judge_death(error) if died and is_local else None
         if worn_out or isinstance(error, UnusableModelError):
             self._refusals[driver.name] = self.reason
-            self.reason = "; ".join(dict.fromkeys(self._refusals.values()))
+            # Each starts with its driver's name. A cause that several give is told once.
+            causes: dict[str, str] = {}
+            for refusal in self._refusals.values():
+                causes.setdefault(refusal.partition(": ")[2] or refusal, refusal)
+            self.reason = "; ".join(causes.values())
             if any(other.name not in self._refusals for other in able):
                 self.error, self.hopeless, self._barren_deaths, delay = None, False, 0, 0.0
             elif not died and is_local:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from falconet.models.formats import format_of
+from falconet.models.contents import backend_format
 from falconet.models.labels import MAX_LABELS, exported_labels, read_labels
 from falconet.models.metadata import as_texts, read_metadata
 from falconet.models.sidecars import Shape, read_json
@@ -93,7 +93,7 @@ def read_card(
         labels = read_labels(labels)
     if labels is None and (names := config.id2label):
         labels = tuple(names.get(index, str(index)) for index in range(max(names) + 1))
-    embedded = read_embedded(model) if model and format_of(model) == "tflite" else Embedded()
+    embedded = read_embedded(model) if model and backend_format(model) == "tflite" else Embedded()
     metadata = as_texts(embedded.notes) or (read_metadata(model, folder) if model else {})
     labels = labels or tuple(config.label_names or ()) or embedded.labels
     card = _recipe(folder, config, labels or exported_labels(folder, metadata))

@@ -10,10 +10,10 @@ import os
 import shutil
 import time
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
-from falconet.models.formats import format_of
+from falconet.models.contents import backend_format
 
 FORMAT = "v1"
 RECORD = "entry.json"
@@ -31,9 +31,9 @@ class ModelFile:
     fingerprint: str
     """Of every file that a backend reads, for the cache of compiled models."""
 
-    @property
+    @cached_property
     def format(self) -> str:
-        return format_of(self.path)
+        return backend_format(self.path)
 
 
 def sha256_of(path: Path) -> str:

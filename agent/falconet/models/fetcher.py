@@ -15,6 +15,7 @@ from pathlib import Path
 
 from falconet.errors import ModelError, UnusableModelError
 from falconet.models import download
+from falconet.models.contents import describe_file
 from falconet.models.entry import open_entry, seal_entry, sha256_of
 from falconet.models.formats import is_checkpoint
 from falconet.models.source import HubModel, Source, parse_source
@@ -50,6 +51,8 @@ def fill(source: Source, expected: str | None, entry: Path, limit: int) -> None:
         else:
             model = source
         sha256 = sha256_of(model)
+        if expected not in (None, sha256) and (what := describe_file(model)):
+            raise UnusableModelError(f"the download from {source} is {what}")
         check_sha256(sha256, expected, source)
         if is_checkpoint(model):
             model = _convert(model, staging)

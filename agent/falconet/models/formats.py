@@ -30,9 +30,14 @@ _SUFFIXES = {
 
 
 def format_of(file: PurePath) -> str:
+    """By its name alone. `contents.py` looks inside."""
     if file.name == SAVED_MODEL:
         return "savedmodel"
     return _SUFFIXES.get(file.suffix.lower(), _SUFFIXES[".onnx"])[0]
+
+
+def has_model_suffix(file: Path) -> bool:
+    return file.suffix.lower() in _SUFFIXES or is_checkpoint(file)
 
 
 def is_checkpoint(file: Path) -> bool:

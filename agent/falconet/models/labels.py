@@ -10,6 +10,7 @@ from pathlib import Path
 import yaml
 
 from falconet.errors import UnusableModelError
+from falconet.models.contents import check_not_a_failed_download
 from falconet.models.sidecars import MAX_PARSED_CHARACTERS, read_text
 
 MAX_LABELS = 200_000
@@ -24,6 +25,7 @@ _NUMBERED = re.compile(r"([0-9]{1,9})(\s*[:,;=\t]\s*|\.?\s+)(\S.*)")
 
 def read_labels(path: Path) -> Labels:
     text = read_text(path).strip()
+    check_not_a_failed_download(path, path)
     bracketed = text[:1] + text[-1:] == "{}" or re.match(r"\[\s*['\"].*\]$", text, re.DOTALL)
     try:
         if re.search(r"(?m)^item\s*\{", text):

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from falconet.errors import UnusableModelError
-from falconet.models.formats import format_of
+from falconet.models.contents import backend_format
 from falconet.models.sidecars import read_yaml
 from falconet_drivers.backends.wire import Fields, mapped
 
@@ -15,7 +15,7 @@ _METADATA_PROPS, _KEY, _VALUE = 14, 1, 2  # onnx.proto: ModelProto and StringStr
 
 
 def read_metadata(model: Path, folder: Path) -> dict[str, str]:
-    if format_of(model) == "onnx":
+    if backend_format(model) == "onnx":
         return _of_onnx(model)
     # Ultralytics writes the same keys to this file for the formats that are folders.
     with suppress(UnusableModelError):

@@ -1,11 +1,18 @@
-"""What else a model's file would make a backend read, for models that a message has named."""
+"""What else a model's file would make a backend read, for models that a message has named.
 
-from collections.abc import Iterator
+A file is judged by its content. One that is not recognised is refused, since an SDK might still
+find a way to read it.
+"""
+
+import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from falconet.errors import UnusableModelError
 from falconet.fence import Fence
-from falconet.models.formats import belongs_to, describes, format_of, is_checkpoint
+from falconet.models.contents import backend_format, check_model_file
+from falconet.models.formats import belongs_to, describes, is_checkpoint
+from falconet_drivers.backends.tflite import TfliteFile
 from falconet_drivers.backends.wire import Fields, mapped
 
 MAX_NESTING = 100  # protobuf's own limit
@@ -35,20 +42,23 @@ def check_local(main: Path, folder: Path, fence: Fence) -> None:
             if describes(main.name, str(file.relative_to(home))):
                 _within(file, fence)
     if main.is_file():
-        for location in _external_data(main):
-            for home in homes:
-                _within(home / location, fence)
+        check_model_file(main, main)
+        _check_external_data(main, homes, fence)
 
 
 def check_download(main: Path, entry: Path) -> None:
     """A download may be weights, never a program, and may refer to nothing outside itself."""
-    if format_of(main) in ("graphdef", "savedmodel", "paddle"):
+    check_model_file(main, "the download")
+    if backend_format(main) in ("graphdef", "savedmodel", "paddle"):
         raise UnusableModelError(
             "TensorFlow and Paddle graphs can read and write files, so a message may name one "
             "only in remote.model_dirs"
         )
-    for location in _external_data(main, compiled_too=False):
-        _within(main.parent / location, Fence("the download", (entry,)))
+    if main.suffix == ".ort" or (
+        backend_format(main) == "onnx" and mapped(main).find(b"EPContext") >= 0
+    ):
+        raise UnusableModelError("it holds compiled code, which a message may not download")
+    _check_external_data(main, [main.parent], Fence("the download", (entry,)))
 
 
 def _within(path: Path, fence: Fence) -> None:
@@ -56,13 +66,20 @@ def _within(path: Path, fence: Fence) -> None:
         raise UnusableModelError(breach)
 
 
-def _external_data(main: Path, compiled_too: bool = True) -> set[str]:
-    if format_of(main) != "onnx" or is_checkpoint(main) or not main.stat().st_size:
-        return set()
-    content = mapped(main)
-    if not compiled_too and content.find(b"EPContext") >= 0:
-        raise UnusableModelError("it holds compiled code, which a message may not download")
-    if content.find(b"location") < 0:
+def _check_external_data(main: Path, homes: Collection[Path], fence: Fence) -> None:
+    for location in _external_data(main):
+        for home in homes:
+            _within(home / location, fence)
+        # Runtimes give some names a meaning of their own, such as an address in memory.
+        if not any(os.path.isfile(home / location) for home in homes):  # noqa: PTH113 - never raises
+            raise UnusableModelError(f"the model's weights are missing: {location[:200]!r}")
+
+
+def _external_data(main: Path) -> set[str]:
+    form, content = backend_format(main), mapped(main)
+    if form == "tflite" and TfliteFile(content).refers_to_other_files:
+        raise UnusableModelError("a message may not name a .tflite whose weights are other files")
+    if form != "onnx" or is_checkpoint(main) or content.find(b"location") < 0:
         return set()
     try:
         return set(_locations(Fields(content), "model", 0))

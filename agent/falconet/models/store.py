@@ -10,6 +10,7 @@ from falconet import convert
 from falconet.children import child_process
 from falconet.errors import ModelError, UnusableDownloadError, UnusableModelError
 from falconet.fence import Fence
+from falconet.models.contents import check_model_file, check_not_a_failed_download
 from falconet.models.entry import (
     ModelFile,
     digest_of,
@@ -23,12 +24,14 @@ from falconet.models.formats import (
     CHECKPOINT,
     VOCABULARIES,
     belongs_to,
+    has_model_suffix,
     is_checkpoint,
     pick_file,
 )
 from falconet.models.reach import check_download, check_local
 from falconet.models.source import Source
 from falconet.urls import Url
+from falconet_drivers.backends import BUILT_IN, backend_names
 
 MAX_DOWNLOAD_BYTES = 8 << 30
 
@@ -63,6 +66,8 @@ async def obtain(
     model = await _cached(source, sha256, entry_path(state_dir, *identity), report, limit)
     if fence:
         await asyncio.to_thread(check_download, model.path, model.folder)
+    elif has_model_suffix(model.path):
+        await asyncio.to_thread(check_model_file, model.path, f"the download from {source}")
     return model
 
 
@@ -100,14 +105,19 @@ def _local(path: Path, fence: Fence | None) -> ModelFile:
             raise ModelError(f"{path} must be named {CHECKPOINT}, with its config.json beside it")
         if fence:
             check_local(path, folder, fence)
+        # A backend of the user's own may read a format that falconet does not know.
+        elif has_model_suffix(path) or backend_names() == list(BUILT_IN):
+            check_model_file(path, path)
         sha256 = sha256_at_rest(path)
         beside = sorted([*path.parent.iterdir(), *path.parent.glob("variables/*")])
         parts = [
-            sha256_at_rest(file)
+            file
             for file in beside
             if belongs_to(path.name, str(file.relative_to(path.parent))) and file.is_file()
         ]
-        return ModelFile(path, sha256, folder, digest_of(sha256, parts))
+        for part in parts:
+            check_not_a_failed_download(part, part)
+        return ModelFile(path, sha256, folder, digest_of(sha256, [*map(sha256_at_rest, parts)]))
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
 

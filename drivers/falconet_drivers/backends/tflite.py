@@ -45,7 +45,7 @@ class TfliteFile:
 
     def check_whole(self) -> None:
         """Converters store the weights last or first, so both ends of the file are looked at."""
-        for field in (_CODES, _METADATA):
+        for field in (_CODES, _METADATA, _EXTERNAL_BUFFERS):
             list(self._model.children(field))
         for tensor in self._graph.children(_TENSORS):
             tensor.text(_TENSOR_NAME)

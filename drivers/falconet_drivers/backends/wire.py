@@ -18,7 +18,8 @@ def mapped(path: Path) -> mmap.mmap:
 class Fields:
     """One message. Those nested in it are parsed on demand."""
 
-    def __init__(self, data: bytes | memoryview | mmap.mmap) -> None:
+    def __init__(self, data: bytes | memoryview | mmap.mmap, most: int | None = None) -> None:
+        """More fields than `most` count as damage."""
         self._items: list[tuple[int, int, Any]] = []
         view, at = memoryview(data), 0
         while at < len(view):
@@ -34,6 +35,8 @@ class Fields:
                 value, at = view[at : at + length], at + length
             if kind not in (_VARINT, _BYTES, _FIXED32, _FIXED64) or at > len(view):
                 raise ValueError("it is damaged or cut short")
+            if key >> 3 == 0 or len(self._items) == most:
+                raise ValueError("it is damaged")
             self._items.append((key >> 3, kind, value))
 
     def _values(self, field: int, kind: int) -> list[Any]:
@@ -61,6 +64,9 @@ class Fields:
 
     def text(self, field: int) -> str:
         return ["", *self.texts(field)][-1]
+
+    def has_child(self, field: int) -> bool:
+        return bool(self._values(field, _BYTES))
 
     def children(self, field: int) -> list[Fields]:
         return [Fields(value) for value in self._values(field, _BYTES)]

@@ -17,6 +17,8 @@ from .settings import PRECISION
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_FRONT_ENDS = {"graphdef": "tf", "savedmodel": "tf"}  # the others are named as the formats are
+
 
 class CurrentRuntime(Runtime):
     def __init__(self, api: Any) -> None:
@@ -44,6 +46,7 @@ class CurrentRuntime(Runtime):
         return _CurrentModel(model, compiled, sharing)
 
     def _read(self, job: Job) -> Any:
+        _check_front_end(_model_file(job), job.format)
         if job.format != "tflite":
             return self._core.read_model(_model_file(job))
         file = tflite.TfliteFile(mapped(Path(job.path)))
@@ -54,9 +57,7 @@ class CurrentRuntime(Runtime):
         except Exception as error:  # the front ends have error classes of their own
             custom = ", ".join(filter(None, file.custom_operators))
             cause = f"it uses {custom}" if custom else str(error).strip().splitlines()[-1][-120:]
-            raise ValueError(
-                f"OpenVINO cannot read this .tflite ({cause}); use `backend: litert` on the cpu"
-            ) from None
+            raise ValueError(f"OpenVINO reads fewer .tflite files than litert: {cause}") from None
 
     def _compile(self, model: Any, handle: str, settings: dict[str, Any], cache: str | None) -> Any:
         if handle.startswith("MYRIAD"):
@@ -106,6 +107,19 @@ def _model_file(job: Job) -> str:
             "for Paddle 3's .json programs use `backend: paddle`"
         )
     return str(programs[0])
+
+
+def _check_front_end(path: str, model_format: str) -> None:
+    """OpenVINO picks its reader by the content, and may see a program where the guards saw none."""
+    from openvino.frontend import FrontEndManager
+
+    manager = FrontEndManager()  # which must outlive its front ends
+    try:
+        name = manager.load_by_model(path).get_name()
+    except Exception:  # none takes the file, which reading it will explain
+        return
+    if name != _FRONT_ENDS.get(model_format, model_format):
+        raise ValueError(f"OpenVINO would read the file as {name}, not as {model_format}")
 
 
 def _check_placement(compiled: Any, handle: str) -> None:
