@@ -16,6 +16,7 @@ from rig import ROOT, graphs
 from rig.workers import WorkerUnderTest
 
 SDKS = [
+    "ai_edge_litert",
     "onnxruntime",
     "onnxruntime_ep_openvino",
     "openvino",

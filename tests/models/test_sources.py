@@ -15,7 +15,7 @@ import huggingface_hub
 import pytest
 
 from falconet.models import entry, formats
-from rig import eventually, graphs, need, tflite, samples
+from rig import eventually, graphs, need, samples, tflite
 from rig.agents import COMMAND, falconet, has_ended, json_lines
 from rig.servers import HOST, WebServer, free_port
 

@@ -3,7 +3,7 @@ import pytest
 from falconet.sdks.driver import Driver, known_drivers
 from falconet.sdks.records import FILE_NAME, Record, write_record
 
-OWN = ["openvino", "onnxruntime"]
+OWN = ["litert", "openvino", "onnxruntime"]
 
 
 def names(state_dir, *configured):

@@ -33,9 +33,9 @@ def plan(
         elif not able and wanted:
             trials.append(Trial(device.id, None, f"only {', '.join(device.drivers)} can drive it"))
         else:
-            for driver in able:
-                reads = model_format in survey.probes[driver.name].formats
-                error = None if reads else f"it does not read {model_format} models"
+            readers = [d for d in able if model_format in survey.probes[d.name].formats]
+            for driver in readers or able:
+                error = None if readers else f"it does not read {model_format} models"
                 trials.append(Trial(device.id, driver, error))
     for driver in drivers:
         if error := survey.probes[driver.name].error:

@@ -20,11 +20,9 @@ from falconet.inference.status import State, Status
 from falconet.inference.tuned import Tunings
 from falconet.models.card import Card, read_card
 from falconet.models.entry import ModelFile
-from falconet.models.store import Progress, obtain
+from falconet.models.store import REREAD_SECONDS, Progress, obtain
 from falconet.retry import Retry, reason_of
 from falconet.tasks import Interruptible, background
-
-REREAD_SECONDS = 10.0
 
 
 class Deployment:

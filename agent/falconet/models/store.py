@@ -34,6 +34,7 @@ from falconet.urls import Url
 from falconet_drivers.backends import BUILT_IN, backend_names
 
 MAX_DOWNLOAD_BYTES = 8 << 30
+REREAD_SECONDS = 10.0
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,9 @@ def _local(path: Path, fence: Fence | None) -> ModelFile:
         for part in parts:
             check_not_a_failed_download(part, part)
         return ModelFile(path, sha256, folder, digest_of(sha256, [*map(sha256_at_rest, parts)]))
+    except UnusableModelError as error:
+        error.retry_after = REREAD_SECONDS  # it may be a copy that is still under way
+        raise
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from None
 
