@@ -1,5 +1,6 @@
 """Times quadrilateral crops and class picking against OpenCV and numpy, on one thread."""
 
+import argparse
 import time
 
 import cv2
@@ -60,6 +61,7 @@ def classes(rng, count, side):
 
 
 if __name__ == "__main__":
+    argparse.ArgumentParser(description=__doc__).parse_args()
     cv2.setNumThreads(1)
     random = np.random.default_rng(0)
     line_of_text(random)

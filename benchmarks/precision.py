@@ -14,8 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, median
 
-from pycocotools.coco import COCO
-from tiling import score
+from tiling import COCO, score
 
 from falconet import logs
 from falconet.cameras.stills import read_picture

@@ -13,8 +13,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
+from optional import optional_imports
 
 from falconet import logs
 from falconet.config.camera import CameraConfig
@@ -27,6 +26,10 @@ from falconet.inference.scheduler import Share
 from falconet.inference.tiling import Tiling
 from falconet.preprocess import Frame
 from falconet.tasks import background
+
+with optional_imports("pip install pycocotools"):
+    from pycocotools.coco import COCO
+    from pycocotools.cocoeval import COCOeval
 
 COLUMNS, ROWS, WIDTH, HEIGHT = 4, 3, 640, 480
 THRESHOLD = 0.1

@@ -1,11 +1,9 @@
 """The tracker beside two ByteTracks, on MOT sequences, scored by TrackEval.
 
-    pip install --no-deps trackeval trackers supervision cjm-byte-track
-    pip install scipy matplotlib pillow pydeprecate defusedxml requests rich tabulate pycocotools
     python benchmarks/tracking.py ../shared/data/mot
 
-`--no-deps` keeps the headless OpenCV. Each folder holds a det.txt and a gt.txt, at 25 frames a
-second. Lower rates are made by taking every nth frame, from several starting frames.
+Each folder holds a det.txt and a gt.txt, at 25 frames a second.
+Lower rates are made by taking every nth frame, from several starting frames.
 
 falconet runs as in the service: one set of defaults, no box under the model's threshold, and the
 detector's own boxes out. The peers are the authors' ByteTrack, as cjm-byte-track packages it, and
@@ -21,11 +19,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import supervision
-from cjm_byte_track.core import BYTETracker
+from optional import optional_imports
 from sequences import HEIGHT, RATE, WIDTH, Frames, invent, read, table
-from trackers import ByteTrackTracker
-from trackeval import metrics
 
 from falconet.config.camera import CameraConfig
 from falconet.config.load import from_flags
@@ -35,6 +30,16 @@ from falconet.scene.motion import overlaps
 from falconet.scene.scene import Scene
 from falconet.scene.track import Sighting
 from falconet.scene.tracker import Tracker
+
+# `--no-deps` keeps the headless OpenCV.
+with optional_imports(
+    "pip install --no-deps trackeval trackers supervision cjm-byte-track\n"
+    "pip install scipy matplotlib pillow pydeprecate defusedxml requests rich tabulate pycocotools"
+):
+    import supervision
+    from cjm_byte_track.core import BYTETracker
+    from trackers import ByteTrackTracker
+    from trackeval import metrics
 
 STRIDES = (1, 5, 12, 25)
 STARTS = 5

@@ -48,7 +48,7 @@ def test_devices():
         ["CPU"],
         "ready",
     )
-    assert cpu["backends"] == ["openvino", "onnxruntime"]
+    assert cpu["backends"] == ["litert", "openvino", "onnxruntime"]
     assert falconet("devices").stdout.splitlines()[1].split()[:2] == ["cpu", "ready"]
 
 

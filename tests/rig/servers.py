@@ -12,7 +12,6 @@ import threading
 import time
 from contextlib import suppress
 
-import trustme
 import yaml
 
 from rig import ROOT, eventually, need
@@ -51,6 +50,8 @@ def free_udp_ports():
 
 def self_signed():
     """A camera's certificate: nobody trusts its issuer, and it names another host."""
+    import trustme  # the benchmarks use this module where the test extra is not installed
+
     return trustme.CA().issue_cert("camera.invalid")
 
 
