@@ -78,6 +78,7 @@ models:
   objects:
     source: hf://facebook/detr-resnet-50
     # sha256: 31cb14c017fce347cb4c846ec62fdf00d76bb3beecdf4be21e7116ac67feb880
+    files: {}
     # family: detr
     devices: [auto]
     fallback: []

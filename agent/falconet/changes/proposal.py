@@ -19,6 +19,7 @@ from falconet.config.document import Key
 from falconet.config.model import ModelConfig
 from falconet.config.schema import MAX_CAMERAS, MAX_MODELS, Config
 from falconet.errors import CameraError, ConfigError
+from falconet.models.source import PinnedUrl
 from falconet.sdks.driver import declared
 from falconet.spelling import suggest
 from falconet_drivers.backends import BUILT_IN, backend_names
@@ -101,7 +102,7 @@ def _foreign(config: Config, trusted: list[Desired]) -> Iterator[str]:
     for name, model in config.models.items():
         if _origin(model) not in sources:
             yield f"models/{name}"
-        if isinstance(model.labels, Path) and model.labels not in labels:
+        if isinstance(model.labels, Path | PinnedUrl) and model.labels not in labels:
             yield f"models/{name}/labels"
     for name, camera in config.cameras.items():
         if isinstance(camera.url, Path) and camera.url not in places:
@@ -109,7 +110,9 @@ def _foreign(config: Config, trusted: list[Desired]) -> Iterator[str]:
 
 
 def _origin(model: ModelConfig) -> object:
-    return model.source if isinstance(model.source, Path) else (model.source, model.sha256)
+    if isinstance(model.source, Path):
+        return model.source
+    return model.source, model.sha256, frozenset(model.files.items())
 
 
 def _model_faults(desired: Desired, trusted: list[Desired]) -> Iterator[str]:

@@ -175,7 +175,7 @@ def _add_model_flags(command: argparse.ArgumentParser) -> None:
     add("--threshold", metavar="SCORE")
     add("--iou", metavar="OVERLAP", help="of two boxes that overlap more, the weaker goes")
     add("--only", action="append", metavar="LABEL", help="may be repeated")
-    add("--labels", metavar="FILE")
+    add("--labels", metavar="FILE", help="or a URL that ends in #sha256=HASH")
     add("--size", metavar="WxH", help="for a model that takes any size")
     add("--max-results", metavar="N")
     add("--sha256", metavar="HASH")

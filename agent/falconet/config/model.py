@@ -1,5 +1,6 @@
 """A model's keys."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
@@ -29,16 +30,17 @@ from falconet.errors import ConfigError
 from falconet.models.card import MAX_SIDE
 from falconet.models.families import family_names
 from falconet.models.families.text import MAX_TOKENS
-from falconet.models.source import Source, parse_source
+from falconet.models.source import PinnedUrl, Source, parse_pinned, parse_source
 from falconet.models.text.pooling import POOLINGS
 from falconet.sdks.driver import declared
 from falconet.spelling import choose
-from falconet.urls import Url, parse_path
+from falconet.urls import Url, parse_path, scheme_of
 from falconet_drivers import options
 from falconet_drivers.backends import backend_names
 
 MAX_STREAMS = 16
 MAX_BATCH = 8
+MAX_FILES = 32
 
 
 def _device(name: str, info: ValidationInfo) -> str:
@@ -49,13 +51,21 @@ def _device(name: str, info: ValidationInfo) -> str:
 DeviceName = Annotated[str, AfterValidator(_device)]
 
 
-def _labels(value: object, info: ValidationInfo) -> Path | tuple[str, ...]:
+def _labels(value: object, info: ValidationInfo) -> Path | PinnedUrl | tuple[str, ...]:
     assert isinstance(info.context, Context)
+    if isinstance(value, str) and scheme_of(value.strip()):
+        return parse_pinned(value.strip())
     if isinstance(value, str):
         return parse_path(value, info.context.base)
     if isinstance(value, list) and value and all(isinstance(label, str) for label in value):
         return tuple(value)
     raise ValueError("must be a file of labels, or a list of labels")
+
+
+def _file_name(name: str) -> str:
+    if not re.fullmatch(r"(\w[\w.-]{0,127}/)?\w[\w.-]{0,127}", name, re.ASCII):
+        raise ValueError("must be a file's name, such as model.bin or variables/variables.index")
+    return name
 
 
 def _family(name: object) -> str:
@@ -73,6 +83,11 @@ class ModelConfig(Section):
     sha256: Sha256 | None = Field(None, validate_default=True)
     """The hash of its main file or checkpoint. A URL needs it, and so does any download that a
     message names."""
+    files: dict[
+        Annotated[str, AfterValidator(_file_name)], Annotated[PinnedUrl, from_text(parse_pinned)]
+    ] = Field({}, max_length=MAX_FILES)
+    """For a `source` that is a URL: the model's other files by name, such as `model.bin`. Each is
+    a URL that ends in `#sha256=` and the file's hash."""
     family: Annotated[str, BeforeValidator(_family)] | None = None
     """How to prepare its input and read its output. Default: the one that the model fits."""
     devices: Several[DeviceName] = Field((AUTO,), min_length=1, max_length=64)
@@ -97,11 +112,13 @@ class ModelConfig(Section):
     """The labels to report, in any letter case. Default: all."""
     labels: (
         Annotated[
-            Path | tuple[str, ...], PlainValidator(_labels, json_schema_input_type=str | list[str])
+            Path | PinnedUrl | tuple[str, ...],
+            PlainValidator(_labels, json_schema_input_type=str | list[str]),
         ]
         | None
     ) = None
-    """The names of its classes, or a file of them. Default: from the model's own files."""
+    """The names of its classes, a file of them, or a URL that ends in `#sha256=` and the file's
+    hash. Default: from the model's own files."""
     size: Size | None = None
     """The input's size, such as `640x384`, for a model that takes any, up to 4096 a side.
     Default: from the files beside the model, else the family's."""
@@ -128,6 +145,15 @@ class ModelConfig(Section):
         if sha256 is None and isinstance(info.data.get("source"), Url):
             raise ValueError("is required for a model that is downloaded from a URL")
         return sha256
+
+    @field_validator("files")
+    @classmethod
+    def _files_go_with_a_url(
+        cls, files: dict[str, PinnedUrl], info: ValidationInfo
+    ) -> dict[str, PinnedUrl]:
+        if files and "source" in info.data and not isinstance(info.data["source"], Url):
+            raise ValueError("is only for a source that is a URL; other files lie beside a model")
+        return files
 
     @field_validator("size")
     @classmethod

@@ -20,7 +20,8 @@ from falconet.inference.status import State, Status
 from falconet.inference.tuned import Tunings
 from falconet.models.card import Card, read_card
 from falconet.models.entry import ModelFile
-from falconet.models.store import REREAD_SECONDS, Progress, obtain
+from falconet.models.source import PinnedUrl
+from falconet.models.store import REREAD_SECONDS, Progress, obtain, obtain_labels
 from falconet.retry import Retry, reason_of
 from falconet.tasks import Interruptible, background
 
@@ -130,7 +131,7 @@ class Deployment:
         config = self.config
         try:
             file = await obtain(
-                config.source, config.sha256, self._state_dir, self._show, self.fence
+                config.source, config.sha256, self._state_dir, self._show, self.fence, config.files
             )
         finally:
             self._progress.close()
@@ -138,6 +139,9 @@ class Deployment:
 
     async def _card(self, file: ModelFile) -> Card:
         labels, fence = self.config.labels, self.labels_fence
+        if isinstance(labels, PinnedUrl):
+            stored = await obtain_labels(labels, self._state_dir, fence)
+            return await asyncio.to_thread(read_card, file.folder, stored, file.path)
 
         def read() -> Card:
             if fence and isinstance(labels, Path) and (breach := fence.breach(labels)):

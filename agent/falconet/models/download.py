@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from falconet.errors import ModelError, UnusableModelError
 from falconet.models.formats import belongs_to, describes, pick_file
-from falconet.models.source import HubModel
+from falconet.models.source import HubModel, url_suffix
 from falconet.urls import Url
 
 SPARE_BYTES = 64 << 20  # left free, for the outbox and the stored config
@@ -21,9 +21,14 @@ SILENCE_SECONDS = 30.0
 Progress = Callable[[int, int | None], None]
 
 
-def from_web(url: Url, folder: Path, limit: int, progress: Progress) -> Path:
-    suffix = Path(url.rest.partition("?")[0]).suffix.lower()
-    file = folder / f"model{suffix if suffix in ('.tflite', '.pb') else '.onnx'}"
+def from_web(
+    url: Url, folder: Path, limit: int, progress: Progress, name: str | None = None
+) -> Path:
+    """The `limit` is for all that lies in the folder."""
+    suffix = url_suffix(url)
+    file = folder / (name or f"model{suffix if suffix in ('.tflite', '.pb') else '.onnx'}")
+    file.parent.mkdir(exist_ok=True)
+    used = sum(other.stat().st_size for other in folder.rglob("*") if other.is_file())
     # The errors' own texts hold the URL, which may hold a token.
     try:
         with (
@@ -39,11 +44,11 @@ def from_web(url: Url, folder: Path, limit: int, progress: Progress) -> Path:
             if response.status_code != httpx2.codes.OK:
                 raise ModelError(f"{url} answered {response.status_code} {response.reason_phrase}")
             total = int(response.headers.get("Content-Length", 0)) or None
-            _check_size(total or 0, limit, url)
+            _check_size(used + (total or 0), limit, url)
             _check_room(total or 0, folder, url)
             for chunk in response.iter_bytes():
                 output.write(chunk)
-                _check_size(output.tell(), limit, url)
+                _check_size(used + output.tell(), limit, url)
                 _check_room(0, folder, url)
                 progress(output.tell(), total)
     except httpx2.RequestError as error:

@@ -14,6 +14,7 @@ from falconet.models.contents import check_not_a_failed_download
 from falconet.models.sidecars import MAX_PARSED_CHARACTERS, read_text
 
 MAX_LABELS = 200_000
+LABEL_SUFFIXES = (".json", ".yaml", ".yml", ".csv")  # those that change how a file is read
 
 Labels = tuple[str, ...]
 

@@ -1,7 +1,7 @@
 """Where a model comes from."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from falconet.spelling import choose
@@ -23,6 +23,15 @@ class HubModel:
         return f"hf://{self.repo}{revision}{f'/{self.file}' if self.file else ''}"
 
 
+@dataclass(frozen=True)
+class PinnedUrl:
+    url: Url
+    sha256: str
+
+    def reveal(self) -> str:
+        return f"{self.url.reveal()}#sha256={self.sha256}"
+
+
 Source = Path | Url | HubModel
 
 
@@ -37,3 +46,17 @@ def parse_source(text: str, base: Path) -> Source:
     if not match or ".." in match[0]:
         raise ValueError("must be hf://owner/name, with @revision and /file.onnx if needed")
     return HubModel(match["repo"], match["revision"], match["file"])
+
+
+def parse_pinned(text: str, _base: Path | None = None) -> PinnedUrl:
+    """A URL that ends in `#sha256=…`, as pip writes it. Raises ValueError, as above."""
+    url = parse_url(text)
+    choose(url.scheme, ("https", "http"), "scheme")
+    rest, _, fragment = url.rest.partition("#")
+    if not re.fullmatch("sha256=[0-9a-f]{64}", fragment := fragment.lower()):
+        raise ValueError("the URL must end in #sha256= and the 64 digits that sha256sum prints")
+    return PinnedUrl(replace(url, rest=rest), fragment.removeprefix("sha256="))
+
+
+def url_suffix(url: Url) -> str:
+    return Path(url.rest.partition("?")[0]).suffix.lower()

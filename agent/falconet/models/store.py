@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,8 +28,10 @@ from falconet.models.formats import (
     is_checkpoint,
     pick_file,
 )
+from falconet.models.labels import LABEL_SUFFIXES
 from falconet.models.reach import check_download, check_local
-from falconet.models.source import Source
+from falconet.models.sidecars import MAX_FILE_BYTES
+from falconet.models.source import PinnedUrl, Source, url_suffix
 from falconet.urls import Url
 from falconet_drivers.backends import BUILT_IN, backend_names
 
@@ -50,8 +52,9 @@ async def obtain(
     state_dir: Path,
     report: Callable[[Progress], object],
     fence: Fence | None = None,
+    files: Mapping[str, PinnedUrl] | None = None,
 ) -> ModelFile:
-    """What has been fetched once needs no network again."""
+    """What has been fetched once needs no network again. `files` go with a URL."""
     if isinstance(source, Path):
         local = await asyncio.to_thread(_local, source, fence)
         check_sha256(local.sha256, sha256, source)
@@ -62,14 +65,30 @@ async def obtain(
         converted = await _cached(local.path, sha256, entry, report)
         return ModelFile(converted.path, local.sha256, local.folder, converted.fingerprint)
     # A web download is known by its content alone, so a new mirror or token fetches nothing anew.
+    identity: list[object]
     identity = [sha256] if isinstance(source, Url) else [source, sha256, convert.VERSION]
+    if files:
+        identity += [*sorted(f"{name}={file.sha256}" for name, file in files.items())]
+        identity += [convert.VERSION] if "config.json" in files else []
     limit = fence.download_bytes if fence else MAX_DOWNLOAD_BYTES
-    model = await _cached(source, sha256, entry_path(state_dir, *identity), report, limit)
+    model = await _cached(source, sha256, entry_path(state_dir, *identity), report, limit, files)
     if fence:
         await asyncio.to_thread(check_download, model.path, model.folder)
     elif has_model_suffix(model.path):
         await asyncio.to_thread(check_model_file, model.path, f"the download from {source}")
     return model
+
+
+async def obtain_labels(labels: PinnedUrl, state_dir: Path, fence: Fence | None = None) -> Path:
+    suffix = url_suffix(labels.url)
+    name = f"labels{suffix if suffix in LABEL_SUFFIXES else '.txt'}"
+    entry = entry_path(state_dir, labels.sha256, name)
+    limit = min(MAX_FILE_BYTES, fence.download_bytes if fence else MAX_FILE_BYTES)
+    try:
+        file = await _cached(labels.url, labels.sha256, entry, lambda _: None, limit, name=name)
+    except ModelError as error:
+        raise type(error)(f"labels: {error}") from None
+    return file.path
 
 
 def check_sha256(found: str, expected: str | None, source: Source) -> None:
@@ -132,11 +151,20 @@ async def _cached(
     entry: Path,
     report: Callable[[Progress], object],
     limit: int = MAX_DOWNLOAD_BYTES,
+    files: Mapping[str, PinnedUrl] | None = None,
+    name: str | None = None,
 ) -> ModelFile:
     if model := await asyncio.to_thread(open_entry, entry):
         return model
     text = source.reveal() if isinstance(source, Url) else str(source)
-    job = {"source": text, "sha256": sha256, "entry": str(entry), "limit": limit}
+    job = {
+        "source": text,
+        "sha256": sha256,
+        "entry": str(entry),
+        "limit": limit,
+        "files": {key: file.reveal() for key, file in (files or {}).items()},
+        "name": name,
+    }
     async with child_process("falconet.models.fetcher", talk=True) as child:
         assert child.process.stdin
         assert child.process.stdout
