@@ -8,7 +8,7 @@ from pathlib import Path
 
 from falconet.config.schema import Config
 from falconet.devices.inventory import survey
-from falconet.doctor import drivers, hardware, network, servers
+from falconet.doctor import drivers, hardware, models, network
 from falconet.doctor.findings import Finding, Mends, pip
 from falconet.sdks.interpreter import Interpreter
 
@@ -59,10 +59,13 @@ async def _check_box(config: Config, mends: Mends) -> list[Finding]:
     ]
     if found.matching("vpu") or any(w.lower().startswith(("vpu", "myriad")) for w in wanted):
         findings += hardware.check_stick_rule()
+    labels = {}
     for name, model in config.models.items():
         findings += hardware.check_model(name, model, found, names, mends)
-        findings += await servers.check_model(name, config, found, mends)
-    return findings
+        checked = await models.check_model(name, config, found, mends)
+        findings += checked.findings
+        labels[name] = checked.labels
+    return [*findings, *models.check_labels(config, labels, mends)]
 
 
 def _check_state_dir(folder: Path) -> Finding:

@@ -47,9 +47,6 @@ def check_model(
     name: str, model: ModelConfig, survey: Survey, drivers: Sequence[str], mends: Mends
 ) -> Iterator[Finding]:
     subject, lacks = f"model {name}", []
-    if isinstance(model.source, Path) and not os.access(model.source, os.R_OK):
-        text = f"{model.source} does not exist or cannot be read"
-        yield Finding("fault", subject, text, mends.edit(f"correct models.{name}.source"))
     wanted = [*model.devices, *model.fallback]
     for word in wanted:
         anywhere = [device for device in survey.devices if not must_be_named(device)]
@@ -66,8 +63,6 @@ def check_model(
                 lacks.append((text, _device_mend(device, drivers, mends)))
     status: Status = "fault" if len(lacks) == len(wanted) else "warning"
     yield from (Finding(status, subject, text, mend) for text, mend in lacks)
-    if not lacks:
-        yield Finding("ok", subject, f"has its devices: {', '.join(wanted)}")
 
 
 def check_stick_rule(folders: Sequence[Path] = RULE_FOLDERS) -> Iterator[Finding]:

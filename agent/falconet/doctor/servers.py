@@ -5,19 +5,16 @@ The service can check only its ports. Here the file also runs on this box's CPU,
 
 from collections.abc import Mapping
 from contextlib import closing, suppress
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from falconet.bench.inputs import fill, lay_out
-from falconet.config.schema import Config
 from falconet.devices.survey import Survey
 from falconet.doctor.findings import Finding, Mends
-from falconet.errors import FalconetError, ModelError
-from falconet.inference.loading import LOAD_SECONDS
-from falconet.models.store import obtain
+from falconet.errors import FalconetError
+from falconet.inference.loading import LOAD_SECONDS, Blueprint
 from falconet.sdks.driver import Driver
 from falconet.workers.worker import start_worker
 from falconet_drivers.backends.ports import fixed
@@ -32,17 +29,10 @@ FREE_SIZE = (640, 640)  # a multiple of every usual stride
 Outputs = Mapping[str, NDArray[Any]]
 
 
-async def check_model(name: str, config: Config, survey: Survey, mends: Mends) -> list[Finding]:
-    """Nothing is downloaded for it."""
-    model, subject = config.models[name], f"model {name}"
+async def check_model(name: str, plan: Blueprint, survey: Survey, mends: Mends) -> list[Finding]:
+    model, file, subject = plan.config, plan.file, f"model {name}"
     named = [device for word in model.devices + model.fallback for device in survey.matching(word)]
     servers = {d.id: d for d in named if d.kind == REMOTE and d.state == READY}
-    if not (servers and isinstance(model.source, Path) and model.source.exists()):
-        return []
-    try:
-        file = await obtain(model.source, model.sha256, config.agent.state_dir, lambda _: None)
-    except ModelError as error:
-        return [Finding("fault", subject, str(error), mends.edit(f"correct models.{name}"))]
     load = {"op": "load", "model": 0, "path": str(file.path), "format": "onnx", "options": {}}
     own = [d for cpu in survey.matching("cpu") for d in survey.drivers_for(cpu, None, "onnx")]
     findings = []

@@ -1,7 +1,7 @@
 """One model's history on one device: when to try again, and with which driver."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from structlog.typing import FilteringBoundLogger
 
@@ -17,6 +17,14 @@ QUARANTINE_SECONDS = (2.0, 8.0, 30.0, 120.0, 600.0)
 REFUSED_SECONDS = 900.0
 # A stick whose worker has died leaves the bus and returns by itself within this time.
 RETURN_SECONDS = 10.0
+
+
+def join_refusals(refusals: Iterable[str]) -> str:
+    """Each may start with its driver's name. A cause that several drivers give is told once."""
+    causes: dict[str, str] = {}
+    for refusal in refusals:
+        causes.setdefault(refusal.partition(": ")[2] or refusal, refusal)
+    return "; ".join(causes.values())
 
 
 class Record:
@@ -63,11 +71,7 @@ class Record:
         delay = self._judge_death(error) if died and is_local else None
         if worn_out or isinstance(error, UnusableModelError):
             self._refusals[driver.name] = self.reason
-            # Each starts with its driver's name. A cause that several give is told once.
-            causes: dict[str, str] = {}
-            for refusal in self._refusals.values():
-                causes.setdefault(refusal.partition(": ")[2] or refusal, refusal)
-            self.reason = "; ".join(causes.values())
+            self.reason = join_refusals(self._refusals.values())
             if any(other.name not in self._refusals for other in able):
                 self.error, self.hopeless, self._barren_deaths, delay = None, False, 0, 0.0
             elif not died and is_local:

@@ -71,6 +71,26 @@ def describe(shapes: Mapping[str, Sequence[int | None]]) -> str:
     )
 
 
+def check_scales(
+    family: str, shapes: Mapping[str, Sequence[int]], dtypes: Mapping[str, str]
+) -> None:
+    """Refuses integers where one of falconet's families would read scores or boxes.
+
+    The worker has made floats of every output whose scale is known. Class numbers and counts are
+    rightly integers, but they are lists, and come with scores in floats.
+    """
+    if family in ("raw", "segmentation"):  # the largest of a pixel's values needs no scale
+        return
+    whole = [name for name, dtype in dtypes.items() if "int" in dtype]
+    narrow = [name for name in whole if np.dtype(dtypes[name]).itemsize <= 2]
+    suspects = whole if len(whole) == len(dtypes) else [n for n in narrow if len(shapes[n]) > 2]
+    if suspects:
+        raise UnusableModelError(
+            f"the output {suspects[0]} is {dtypes[suspects[0]]}, and the model gives no scale and "
+            "zero point for it; export the model with float outputs"
+        )
+
+
 def picture_input(specs: Sequence[Mapping[str, Any]]) -> PictureInput:
     how = Quantization.of(dict(specs[0])) if specs else None
     if len(specs) == 1 and len(specs[0]["shape"]) == 4 and (how or specs[0]["dtype"] in _DTYPES):
