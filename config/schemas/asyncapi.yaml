@@ -455,3 +455,4 @@ components:
         revisions: {type: array, items: *count, description: Those that are kept.}
         counter: {<<: *count, description: That of the last signed request.}
         retained: {type: [string, integer, "null"], description: The `id` of the retained set that it has answered.}
+        problem: {type: [string, "null"], description: Why a restart would lose remote changes.}

@@ -342,3 +342,28 @@ def test_new_rules_hold_at_once(start, heard, operator, remote, clip, tmp_path, 
     )
     eventually(lambda: operator.state["remote"] == "off")
     assert operator.state["last"]["status"] == "rejected"
+
+
+def test_a_deleted_state_folder_loses_no_change(start, heard, operator, remote, own, state_dir):
+    agent = start(remote=remote)
+    heard.wait("config/state")
+    operator.apply({"cameras": {"cam": {"fps": 2}}})
+    folder = state_dir / "agents/box"
+    (folder / "config.json").unlink()
+    agent.logged("the stored config was deleted, and is written again")
+
+    agent.process.suspend()
+    shutil.rmtree(state_dir)
+    state_dir.touch()
+    agent.process.resume()
+    assert "will lose remote changes" in eventually(lambda: operator.state["problem"])
+    state_dir.unlink()
+    eventually(lambda: operator.state["problem"] is None)
+
+    agent.process.suspend()
+    shutil.rmtree(state_dir)
+    agent.process.terminate()
+    agent.process.resume()
+    own(agent.again())
+    heard.wait("info", len(heard.all("info")) + 1)
+    assert heard.more("results/cam/m", 2)[-1]["revision"] == 1

@@ -2,7 +2,8 @@
 
 import fcntl
 import os
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import orjson
@@ -54,26 +55,38 @@ class LedgerFile:
         try:
             if self._untouchable:
                 raise OSError(0, self._untouchable)
-            self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-            folder = os.open(self.path.parent, os.O_RDONLY)
-            try:
-                fcntl.flock(folder, fcntl.LOCK_EX)
-                self._replace(ledger.model_dump_json().encode())
-                os.fsync(folder)
-            finally:
-                os.close(folder)
+            with locked(self.path.parent):
+                replace_file(self.path, ledger.model_dump_json().encode(), self._spare)
         except OSError as error:
             raise StorageError(
                 f"cannot store the config in {self.path}: {error.strerror}"
             ) from None
 
-    def _replace(self, content: bytes) -> None:
-        fresh = self.path.with_suffix(".new")
-        # It holds cameras' passwords.
-        with open(fresh, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
+    def is_missing(self) -> bool:
+        return not os.path.exists(self.path)  # noqa: PTH110 - pathlib's raises for lack of permission
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Makes the folder and keeps other writers out. What is renamed in it outlasts a power cut."""
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def replace_file(path: Path, content: bytes, spare: Path | None = None) -> None:
+    """The old file becomes `spare`. Only the owner may read it, as it may hold passwords."""
+    fresh = path.with_suffix(".new")
+    with open(fresh, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    if spare:
         with suppress(FileNotFoundError):
-            self.path.replace(self._spare)
-        fresh.replace(self.path)
+            path.replace(spare)
+    fresh.replace(path)

@@ -35,6 +35,7 @@ from falconet.tasks import background, in_thread, wait_at_most
 
 PENDING_SECONDS = 1.0
 CHECK_SECONDS = 0.25
+FILE_CHECK_SECONDS = 2.0
 
 _log = structlog.get_logger()
 
@@ -99,7 +100,9 @@ class Reconciler:
                     await self._serve(self.inbox.waiting[0])
                     del self.inbox.waiting[0]
                 else:
-                    await wait_at_most(self.inbox.news, CHECK_SECONDS if self._trial else None)
+                    await self.registry.restore_file()
+                    pause = CHECK_SECONDS if self._trial else FILE_CHECK_SECONDS
+                    await wait_at_most(self.inbox.news, pause)
 
     async def _serve(self, order: Order) -> None:
         request, registry = order.request, self.registry

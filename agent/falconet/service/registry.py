@@ -19,6 +19,7 @@ from falconet.tasks import in_thread
 
 MAX_ERROR_CHARACTERS = 2000
 DISK_SECONDS = 30.0
+LOST = "the stored config was deleted, so a restart will lose remote changes"
 
 
 class Registry:
@@ -27,6 +28,8 @@ class Registry:
         self.ledger = self._stored = self._file.read()
         self.listeners: list[Callable[[Answer], None]] = []
         """Called with every answer."""
+        self.problem: str | None = None
+        """Why a restart would lose changes."""
         self._link = link
         self._describe = describe
 
@@ -46,12 +49,34 @@ class Registry:
     async def store(self, ledger: Ledger) -> None:
         """Raises StorageError, and has then changed nothing."""
         if ledger != self._stored:
-            try:
-                async with asyncio.timeout(DISK_SECONDS):
-                    await in_thread("ledger", lambda: self._file.write(ledger))
-            except TimeoutError:
-                raise StorageError("cannot store the config: the disk does not answer") from None
+            await self._write(ledger)
         self.ledger = self._stored = ledger
+
+    async def _write(self, ledger: Ledger) -> None:
+        try:
+            async with asyncio.timeout(DISK_SECONDS):
+                await in_thread("ledger", lambda: self._file.write(ledger))
+        except TimeoutError:
+            raise StorageError("cannot store the config: the disk does not answer") from None
+        self._stored, self.problem = ledger, None
+
+    async def restore_file(self) -> None:
+        """Writes the file again if somebody has deleted it, or the whole state folder."""
+        if not self._is_lost():
+            return
+        log, before = structlog.get_logger().bind(file=str(self._file.path)), self.problem
+        try:
+            await self._write(self.ledger)
+            log.warning("the stored config was deleted, and is written again")
+        except StorageError as error:
+            if not before:
+                log.error(LOST, reason=str(error))
+            self.problem = f"{LOST}: {error}"
+        if self.problem != before:
+            self._publish_state()
+
+    def _is_lost(self) -> bool:
+        return self._stored != Ledger() and self._file.is_missing()
 
     async def note(self, ledger: Ledger) -> None:
         """For what holds whether or not it can be stored."""
@@ -92,12 +117,13 @@ class Registry:
             "revisions": sorted(ledger.revisions),
             "counter": ledger.counter,
             "retained": ledger.retained if answered else None,
+            "problem": self.problem,
         }
         self._link.retain("config/state", state)
 
     def stop_in_order(self) -> None:
-        """So that the next start does not count a crash."""
-        if self.ledger.running or self.ledger.begun is not None:
+        """So that the next start does not count a crash, and finds the file."""
+        if self.ledger.running or self.ledger.begun is not None or self._is_lost():
             self.ledger = self.ledger.but(running=False, interruptions=0)
             with suppress(StorageError):
                 self._file.write(self.ledger)
