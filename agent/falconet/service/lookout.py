@@ -4,7 +4,6 @@ With each `entered`, the outbox stores the `left` that it is to send if the agen
 `left` takes that back in the same transaction, so a visit ends exactly once whatever happens.
 """
 
-import itertools
 import time
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -22,12 +21,6 @@ from falconet.service.snapshots import Snapshots
 from falconet.service.taps import Taps
 
 MAX_REMEMBERED_TRACKS = 1024
-# Track IDs start from the clock, so that a subscriber does not meet one again after a restart.
-ID_EPOCH, IDS_A_SECOND = 1_767_225_600, 10
-
-
-def track_ids(once: bool) -> Iterator[int]:
-    return itertools.count(1 if once else max(1, int((time.time() - ID_EPOCH) * IDS_A_SECOND)))
 
 
 class Lookout:

@@ -1,6 +1,7 @@
 """The cameras and models that run, and the switch from one config to the next."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -20,10 +21,11 @@ from falconet.service.announcer import Announcer
 from falconet.service.feed import Feed
 from falconet.service.jsonl import ResultFile
 from falconet.service.link import Link
-from falconet.service.lookout import Lookout, track_ids
+from falconet.service.lookout import Lookout
 from falconet.service.outlet import Outlet
 from falconet.service.route import Route
 from falconet.service.taps import Taps
+from falconet.service.track_ids import TrackIds
 from falconet.tasks import background
 from falconet_drivers.inventory import Device
 
@@ -48,14 +50,16 @@ class Pipeline:
         self.devices: Sequence[Device] | None = None
         self._routes: dict[tuple[str, str], Route] = {}
         self._unchecked: set[str] = set()
-        self._track_ids = track_ids(once)
+        self._track_ids = itertools.count(1) if once else TrackIds(desired.config.agent.own_folder)
         self._announcer = Announcer(desired.config, link)
         self._lives: dict[Deployment, asyncio.Task[None]] = {}
         self.box.inventory.listeners.append(self._devices_changed)
 
     @asynccontextmanager
     async def running(self, desired: Desired, revision: int) -> AsyncIterator[None]:
-        chores = self.box.inventory.run(), self._keep_time()
+        chores = [self.box.inventory.run(), self._keep_time()]
+        if isinstance(self._track_ids, TrackIds):
+            chores.append(self._track_ids.keep_reserved())
         async with background(*chores), asyncio.TaskGroup() as self._tasks:
             models = {name: self.launch(name, desired) for name in desired.config.models}
             self.switch(desired, revision, models)
