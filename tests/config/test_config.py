@@ -1,3 +1,4 @@
+import json
 import random
 import re
 from pathlib import Path
@@ -112,6 +113,8 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, variant):
         ("0123", "!Hunter2", "line 6: mqtt.password: a value that begins with ! must be quoted"),
         ("0123", "&Hunter2", "line 6: mqtt.password: a value that begins with & must be quoted"),
         ("0123", "{Hunter2}", "line 6: mqtt.password: must be text"),
+        ("[person]", '["\\ud800"]', "line 11: models.people.only.0: holds a \\u escape that is only half"),
+        ("0123", '"\\UFFFFFFFF"', "line 1: a \\U escape in double quotes is no character"),
         ("0123", "${MY-PASS}", "line 6: mqtt.password: write ${NAME}"),
         ("password: 0123", "tls: {key_password Hunter2}", "line 6: mqtt.tls.key_password: write a key"),
         ("agent:", "drivers: {old: {python: p}}\nagent:", "line 1: drivers.old.backend: is required"),
@@ -130,6 +133,12 @@ def test_a_fault_names_its_key_and_line(faults, old, new, fault):
 )
 def test_a_no_break_space_from_a_web_page_is_named_first(faults, old, new, line):
     assert faults(CLEAN.replace(old, new))[0].startswith(f"line {line}: a no-break space")
+
+
+def test_an_emoji_as_json_writes_it(read):
+    assert list(read(CLEAN.replace("yard", json.dumps("\N{AUTOMOBILE}"))).cameras) == [
+        "\N{AUTOMOBILE}"
+    ]
 
 
 def test_a_no_break_space_in_a_value_stays(read):

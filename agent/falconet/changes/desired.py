@@ -1,6 +1,6 @@
 """A config to run: the local file's fixed sections, with the changeable part of one revision."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -8,8 +8,8 @@ from pathlib import Path
 from falconet.cameras.address import Address
 from falconet.changes.documents import Json, as_text, at, differences, map_leaves, typed
 from falconet.changes.secrets import mask
-from falconet.config.document import Key, expand
-from falconet.config.load import from_data, load_with_text
+from falconet.config.document import Fault, Key, expand
+from falconet.config.load import from_data, load_with_text, log_doubts, report
 from falconet.config.schema import Config
 from falconet.errors import ConfigError
 from falconet.fence import Fence
@@ -70,10 +70,22 @@ class Local:
     config: Config
     text: Json
     """All of it, with its `${VAR}` as written."""
+    doubts: Sequence[Fault] = ()
+    """Secrets that YAML may have cut short."""
 
     @classmethod
     def read(cls, path: Path, files_must_exist: bool = False) -> "Local":
-        return cls(path, *load_with_text(path, files_must_exist))
+        local = cls(path, *load_with_text(path, files_must_exist))
+        log_doubts(path, local.doubts)
+        return local
+
+    def read_again(self) -> "Local":
+        """Raises ConfigError. A new doubt is a fault: the old config can run on meanwhile."""
+        new = Local(self.path, *load_with_text(self.path, False))
+        known = {(doubt.key, doubt.message) for doubt in self.doubts}
+        if doubts := [doubt for doubt in new.doubts if (doubt.key, doubt.message) not in known]:
+            raise ConfigError(report(self.path, doubts))
+        return new
 
     @cached_property
     def desired(self) -> Desired:
@@ -125,7 +137,7 @@ class Local:
         agent = {key: getattr(new.config.agent, key) for key in LIVE_AGENT}
         update = {key: getattr(new.config, key) for key in self._live(new)}
         update["agent"] = self.config.agent.model_copy(update=agent)
-        return Local(self.path, self.config.model_copy(update=update), new.text)
+        return Local(self.path, self.config.model_copy(update=update), new.text, new.doubts)
 
     def _live(self, new: "Local") -> tuple[str, ...]:
         """Rules that were written for another address, such as no token, must not hold at this."""

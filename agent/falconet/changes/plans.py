@@ -58,7 +58,7 @@ def after(action: str, request: Request, now: Plan) -> Plan:
 
 
 def _reloaded(old: Local, ledger: Ledger) -> Plan:
-    read = Local.read(old.path)
+    read = old.read_again()
     local, restart = old.updated(read), old.needs_restart(read)
     # If the file no longer allows what a message has set, the file's own config takes over.
     for remote in dict.fromkeys([local.config.remote.enabled, False]):

@@ -17,6 +17,7 @@ from falconet.changes.documents import Json, as_text, at, key_in, merge_patch
 from falconet.changes.secrets import mask, restore
 from falconet.config.document import Key
 from falconet.config.model import ModelConfig
+from falconet.config.quoting import shown_key
 from falconet.config.schema import MAX_CAMERAS, MAX_MODELS, Config
 from falconet.errors import CameraError, ConfigError
 from falconet.models.source import PinnedUrl
@@ -62,10 +63,10 @@ def _keep_to_the_changeable(sent: Json, local: Local, is_patch: bool) -> None:
     for key, value in _settings(as_text(sent), ()):
         section = key[0].lower()
         if section not in Config.model_fields:
-            raise ConfigError(f"{key[0]}: unknown key; {suggest(key[0], CHANGEABLE)}")
+            raise ConfigError(f"{shown_key(key[:1])}: unknown key; {suggest(key[0], CHANGEABLE)}")
         if section in CHANGEABLE or [part.lower() for part in key[:2]] == ["agent", "groups"]:
             if value is None and ":" in key[-1] and at(written, *key) is None:
-                raise ConfigError(f"{'.'.join(key[:-1])}: write a key, a colon and a space")
+                raise ConfigError(f"{shown_key(key[:-1])}: write a key, a colon and a space")
             continue
         own = at(written, *key)
         allowed = [at(masked, *key), own if "${" in str(own) else None]
@@ -74,7 +75,7 @@ def _keep_to_the_changeable(sent: Json, local: Local, is_patch: bool) -> None:
         allowed += [[one] for one in allowed if isinstance(one, str)]
         if is_patch if value is None else value not in allowed:
             raise ConfigError(
-                f"{'.'.join(key)}: a message may change only models, cameras and agent.groups"
+                f"{shown_key(key)}: a message may change only models, cameras and agent.groups"
             )
 
 

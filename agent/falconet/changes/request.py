@@ -17,7 +17,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from falconet.changes.documents import Json
 from falconet.config.document import MAX_DEPTH, MAX_VALUES
 from falconet.errors import ConfigError
-from falconet.spelling import suggest
+from falconet.validation import explain_field
 
 ACTIONS = ("set", "patch", "rollback")
 MAX_BYTES = 1 << 20
@@ -122,10 +122,9 @@ def _check_shape(data: Json) -> None:
 
 
 def _fault(error: ValidationError) -> str:
-    detail = error.errors()[0]
-    name = str(detail["loc"][0])[:80]
-    if detail["type"] == "extra_forbidden":
-        return f"{name}: unknown field; {suggest(name, Request.model_fields)}"
-    if name == "id":
+    fault = error.errors()[0]
+    if fault["loc"][:1] == ("id",):
         return f"id: is required, as text of 1 to {MAX_ID_CHARACTERS} characters"
-    return f"{name}: {detail['msg'].replace('Input should', 'must')}"
+    if fault["loc"][:1] == ("revision",):
+        return 'revision: must be the number of a revision, or "file"'
+    return explain_field(error, Request.model_fields)

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from falconet.changes.documents import Json, as_text, at, leaves, map_leaves
 from falconet.config.document import Key, variables_in
+from falconet.config.quoting import is_secret
 from falconet.errors import ConfigError
 from falconet.urls import Url, parse_url, scheme_of
 
@@ -30,11 +31,6 @@ _USUAL_PATH = re.compile(
     rf"(?>{'|'.join(sorted(_WORDS.split(), key=len, reverse=True))}|\d{{1,3}}(?!\d)|[/?&=._-])*",
     re.IGNORECASE,
 )
-_SECRET_KEYS = {
-    "mqtt": ("password", "key_password"),
-    "http": ("token", "metrics_token"),
-    "servers": ("token", "key_password"),
-}
 
 
 def mask(data: Json) -> Json:
@@ -45,7 +41,7 @@ def _masked(key: Key, value: Json) -> Json:
     if not isinstance(value, str):
         return value
     section, name = key[0].lower(), key[-1].lower()
-    if name in _SECRET_KEYS.get(section, ()) or (section == "drivers" and len(key) > 3):
+    if is_secret(key) or (section == "drivers" and len(key) > 3):
         return MASK
     if (url := _url_in(value)) is None:
         # The file's `mqtt.url` needs no scheme.

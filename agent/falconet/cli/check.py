@@ -8,7 +8,7 @@ from falconet.service.link import broker_of
 
 
 def main(arguments: Namespace) -> int:
-    config = load(arguments.config, files_must_exist=True)
+    config = load(arguments.config, files_must_exist=True, strict=True)
     broker = broker_of(config.mqtt) or "the embedded broker"
     print(f"{arguments.config} is valid: agent {config.agent.id} publishes to {broker}")
     for name, camera in config.cameras.items():

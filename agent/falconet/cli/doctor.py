@@ -11,7 +11,7 @@ from falconet.doctor.findings import Finding
 
 
 def main(arguments: Namespace) -> int:
-    config = load_or_default(arguments.config)
+    config = load_or_default(arguments.config, strict=True)
 
     async def examine() -> int:
         findings = await checkup(config, arguments.config)

@@ -57,8 +57,8 @@ def read_document(given: str) -> Json:
     else:
         name, content = Path(given), read_file(Path(given))
     document = parse(content, None)
-    if document.faults:
-        raise ConfigError(report(name, pasted_spaces(content) + document.faults))
+    if faults := document.faults + document.doubts:
+        raise ConfigError(report(name, pasted_spaces(content) + sorted(set(faults))))
     if not isinstance(document.data, dict):
         raise ConfigError(f"{name} must hold keys such as models and cameras")
     # All of what `config get --json` prints will do.

@@ -5,10 +5,12 @@ Every scalar stays text until the schema says what it is. YAML's own guesses wou
 """
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import yaml
+
+from falconet.config import quoting
 
 MAX_VALUES = 100_000  # counted after aliases are followed
 MAX_DEPTH = 16
@@ -36,6 +38,10 @@ class _UnreadableError(Exception):
 class Document:
     data: object = None
     faults: list[Fault] = field(default_factory=list)
+    doubts: list[Fault] = field(default_factory=list)
+    """Secrets that YAML may have cut short. Each may also be right as it is."""
+    if_unknown: dict[Key, Fault] = field(default_factory=dict)
+    """What to say in place of `unknown key`, where that key may be the rest of a secret."""
     readable: bool = True
     lines: dict[Key, int] = field(default_factory=dict)
 
@@ -83,10 +89,13 @@ def parse(content: bytes, environment: Mapping[str, str] | None) -> Document:
     except _UnreadableError as error:
         fault = error.fault
     except yaml.MarkedYAMLError as error:
-        fault = _syntax_fault(error)
+        line, cause = quoting.syntax_fault(error)
+        fault = Fault(line, (), cause)
     except yaml.reader.ReaderError as error:
         line = content[: error.position].count(b"\n") + 1
         fault = Fault(line, (), "this is not UTF-8 text, or it holds a control character")
+    except (ValueError, OverflowError):  # PyYAML passes the number to `chr` unchecked
+        fault = Fault(1, (), "a \\U escape in double quotes is no character; use single quotes")
     except RecursionError:
         fault = Fault(1, (), f"it is nested deeper than {MAX_DEPTH} levels")
     return Document(faults=[fault], readable=False)
@@ -99,21 +108,6 @@ def pasted_spaces(content: bytes) -> list[Fault]:
     message = "a no-break space stands here, as in text from a web page; retype the spaces"
     lines = enumerate(content.splitlines(), 1)
     return [Fault(number, (), message) for number, line in lines if _NO_BREAK_SPACE.match(line)]
-
-
-def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
-    """Without PyYAML's excerpt and quotations, which may be from a password."""
-    line = error.problem_mark.line + 1 if error.problem_mark else 1
-    problem = error.problem or ""
-    if "'\\t'" in problem:
-        return Fault(line, (), "YAML does not allow tabs here; use spaces")
-    problem = (
-        re.sub(r" ?(?!'.')['\"].*['\"]", "", problem) if "expected '" not in problem else problem
-    )
-    if error.context_mark and error.context_mark.line + 1 != line:
-        problem += f" ({error.context} from line {error.context_mark.line + 1})"
-    hint = "check the indentation, and quote any value with special characters"
-    return Fault(line, (), f"this is not valid YAML: {problem}; {hint}")
 
 
 class _Reader:
@@ -137,22 +131,44 @@ class _Reader:
             return [
                 self.value(item, (*key, str(i)), depth + 1) for i, item in enumerate(node.value)
             ]
-        if isinstance(node, yaml.ScalarNode) and node.style is None and node.value in _NULLS:
+        assert isinstance(node, yaml.ScalarNode)
+        return self._scalar(node, key, plain)
+
+    def _scalar(self, node: yaml.ScalarNode, key: Key, plain: bool) -> str | None:
+        node.value = self._whole_characters(node, key)
+        if plain and (doubt := quoting.doubt(key, node)):
+            self.document.doubts.append(Fault(_line(node), key, doubt))
+        if node.style is None and node.value in _NULLS:
             if not node.value and node.end_mark.index > node.start_mark.index and plain:
-                self._fault(node, key, "a value that begins with & must be quoted")
+                sign = "&" if node.tag.endswith(":str") else "!"
+                self._fault(node, key, f"a value that begins with {sign} must be quoted")
             return None
         if self._environment is None:
-            return node.value
+            return str(node.value)
         text, faults = expand(node.value, self._environment)
+        if faults and quoting.may_hide_variable(key, node.value):
+            faults = ["write ${NAME} only for a variable that is set, and $${ for the plain text"]
         for fault in faults:
             self._fault(node, key, fault)
         return text
+
+    def _whole_characters(self, node: yaml.ScalarNode, key: Key) -> str:
+        """JSON writes an emoji as two escapes, which PyYAML leaves as two halves."""
+        text: str = node.value
+        if text.isascii():
+            return text
+        halves = text.encode("utf-16", "surrogatepass")
+        try:
+            return halves.decode("utf-16")
+        except UnicodeDecodeError:
+            self._fault(node, key, "holds a \\u escape that is only half of a character")
+            return halves.decode("utf-16", "replace")
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, object]:
         merged: dict[str, object] = {}
         own: dict[str, object] = {}
         seen: dict[str, int] = {}
-        for name_node, value_node in node.value:
+        for name_node, value_node in self._entries(node, key):
             name = name_node.value
             if not isinstance(name, str):
                 self._fault(name_node, key, "a key must be text; quote a value that has { or [")
@@ -166,6 +182,21 @@ class _Reader:
                 self.document.lines[_folded((*key, name))] = _line(name_node)
                 own[name] = self.value(value_node, (*key, name), depth)
         return {name: value for name, value in merged.items() if name.casefold() not in seen} | own
+
+    def _entries(self, node: yaml.MappingNode, key: Key) -> Iterator[tuple[yaml.Node, yaml.Node]]:
+        """Without those that are only the rest of a value with a comma in it."""
+        before: tuple[Key, yaml.Node] | None = None
+        for name, value in node.value:
+            if isinstance(name, yaml.ScalarNode):
+                name.value = self._whole_characters(name, key)
+            own = (*key, name.value if isinstance(name.value, str) else "")
+            if before and quoting.continues(*before, name, value):
+                self._fault(before[1], before[0], quoting.COMMA)
+                continue
+            if before and quoting.may_continue(*before, name):
+                self.document.if_unknown[own] = Fault(_line(before[1]), before[0], quoting.COMMA)
+            before = (own, value) if node.flow_style else None
+            yield name, value
 
     def _merge(self, node: yaml.Node, key: Key, depth: int) -> dict[str, object]:
         merged: dict[str, object] = {}

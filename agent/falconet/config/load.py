@@ -1,16 +1,17 @@
 """From a file, or from command-line flags, to a checked config."""
 
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+import structlog
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from falconet.config.agent import default_state_dir
 from falconet.config.document import Document, Fault, Key, parse, pasted_spaces
+from falconet.config.quoting import shown_key
 from falconet.config.schema import Config
 from falconet.config.section import Section
 from falconet.config.values import Context
@@ -18,39 +19,40 @@ from falconet.errors import ConfigError
 from falconet.sdks.driver import known_drivers
 from falconet.spelling import suggest
 from falconet.systemd.credentials import variables
+from falconet.validation import explain
 from falconet_drivers.backends import backend_names
 
 MAX_FILE_BYTES = 1 << 20
 MAX_FAULTS_SHOWN = 50
 
-_SECRET_TAIL = re.compile(r"[:=].*|(?<=password).+", re.IGNORECASE | re.DOTALL)
 _S = TypeVar("_S", bound=Section)
-_WORDING = {
-    "missing": "is required",
-    "model_type": "must be a section of keys, indented below it",
-    "dict_type": "must be a section of keys, indented below it",
-    "tuple_type": "must be a list",
-    "string_type": "must be text; quote a value that begins with [ or {",
-    "bool_parsing": "must be true or false",
-    "int_parsing": "must be a whole number",
-    "float_parsing": "must be a number, with a point for any decimals",
-    "too_short": "must not be empty",
-}
 
 
-def load(path: Path, files_must_exist: bool = False) -> Config:
+def load(path: Path, files_must_exist: bool = False, strict: bool = False) -> Config:
     """Raises ConfigError with one line for each fault.
 
     The service does not ask for `files_must_exist`: a disk that is mounted late must not keep the
-    other cameras down.
+    other cameras down. A secret that YAML may have cut short is a fault if `strict`, and is
+    otherwise logged, since the file may be right.
     """
-    return _checked(path, read_file(path), files_must_exist)
+    config, doubts = _checked(path, read_file(path), files_must_exist)
+    if doubts and strict:
+        raise ConfigError(report(path, doubts))
+    log_doubts(path, doubts)
+    return config
 
 
-def load_with_text(path: Path, files_must_exist: bool) -> tuple[Config, object]:
-    """The same, and the file as plain data with its variables as written."""
+def load_with_text(path: Path, files_must_exist: bool) -> tuple[Config, object, list[Fault]]:
+    """The same, the file as plain data with its variables as written, and the doubts."""
     content = read_file(path)
-    return _checked(path, content, files_must_exist), parse(content, None).data
+    config, doubts = _checked(path, content, files_must_exist)
+    return config, parse(content, None).data, doubts
+
+
+def log_doubts(path: Path, doubts: Sequence[Fault]) -> None:
+    for doubt in doubts:
+        reason = report(path, [doubt])
+        structlog.get_logger().error("a secret in the config may be cut short", reason=reason)
 
 
 def read_file(path: Path) -> bytes:
@@ -64,7 +66,7 @@ def read_file(path: Path) -> bytes:
     return content
 
 
-def _checked(path: Path, content: bytes, files_must_exist: bool) -> Config:
+def _checked(path: Path, content: bytes, files_must_exist: bool) -> tuple[Config, list[Fault]]:
     document = parse(content, variables())
     if document.readable and not document.data:
         raise ConfigError(f"{path} is empty; it needs models and cameras")
@@ -78,16 +80,17 @@ def _checked(path: Path, content: bytes, files_must_exist: bool) -> Config:
             if not os.path.exists(file)  # noqa: PTH110 - pathlib's raises for lack of permission
         ]
     # A variable that is not set would be reported again as an empty value.
-    explained = {fault.line for fault in document.faults}
-    faults = document.faults + [fault for fault in faults if fault.line not in explained]
-    if faults or config is None:
+    own = document.faults + document.doubts
+    if faults or document.faults or config is None:
+        explained = {fault.line for fault in own}
+        faults = own + [fault for fault in faults if fault.line not in explained]
         raise ConfigError(report(path, pasted_spaces(content) + sorted(set(faults))))
-    return config
+    return config, document.doubts
 
 
-def load_or_default(path: Path | None) -> Config:
+def load_or_default(path: Path | None, strict: bool = False) -> Config:
     """For the commands that take a config only for its drivers and state folder."""
-    return load(path) if path else Config()
+    return load(path, strict=strict) if path else Config()
 
 
 def from_flags(section: type[_S], values: Mapping[str, Any], config: Config | None = None) -> _S:
@@ -137,9 +140,16 @@ def _validate(document: Document, base: Path) -> tuple[Config | None, list[Fault
         ]
         return config, [Fault(document.line_of(key), key, "is required") for key in unnamed]
     except ValidationError as error:
-        return None, [
-            Fault(document.line_of(_key(d)), _key(d), _message(d)) for d in _details(error)
-        ]
+        return None, [_fault_in(document, detail) for detail in _details(error)]
+
+
+def _fault_in(document: Document, detail: ErrorDetails) -> Fault:
+    key = _key(detail)
+    if detail["type"] == "extra_forbidden":
+        for known, fault in document.if_unknown.items():
+            if known[-1] == key[-1] and document.line_of(known) == document.line_of(key):
+                return fault
+    return Fault(document.line_of(key), key, _message(detail))
 
 
 def _child(data: object, name: str) -> object:
@@ -167,14 +177,12 @@ def _key(detail: ErrorDetails) -> Key:
 
 
 def _message(detail: ErrorDetails) -> str:
-    if detail["type"] == "extra_forbidden":
-        *where, name = _key(detail)
-        if _SECRET_TAIL.search(name):
-            return "write a key, a colon and a space before the value"
-        section = Config.section_at(where)
-        return f"unknown key; {suggest(name, section.model_fields)}"
-    text = _WORDING.get(detail["type"], detail["msg"])
-    return re.sub(r"^(Input|String|Value) should", "must", text.removeprefix("Value error, "))
+    if detail["type"] != "extra_forbidden":
+        return explain(detail)
+    *where, name = _key(detail)
+    if shown_key([name]) != name[:80]:
+        return "write a key, a colon and a space before the value"
+    return f"unknown key; {suggest(name, Config.section_at(where).model_fields)}"
 
 
 def _named_files(config: Config) -> Iterator[tuple[Key, Path]]:
@@ -197,11 +205,10 @@ def _named_files(config: Config) -> Iterator[tuple[Key, Path]]:
     return ((key, value) for key, value in named.items() if isinstance(value, Path))
 
 
-def report(path: Path | None, faults: list[Fault]) -> str:
+def report(path: Path | None, faults: Sequence[Fault]) -> str:
     lines = []
     for fault in faults[:MAX_FAULTS_SHOWN]:
-        # In `{password:secret}` the missing space makes the secret part of the key.
-        key = ".".join(_SECRET_TAIL.sub("", part)[:80] for part in fault.key)
+        key = shown_key(fault.key)
         where = f"{path}, line {fault.line}: " if path else ""
         lines.append(f"{where}{key and key + ': '}{fault.message}")
     if len(faults) > MAX_FAULTS_SHOWN:

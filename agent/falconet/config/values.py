@@ -100,6 +100,13 @@ def _sha256(text: str) -> str:
     return digest
 
 
+def _local_path(text: str, base: Path) -> Path:
+    """A key that was pasted in must not be quoted as a missing file."""
+    if "PRIVATE KEY" in text:
+        raise ValueError("must be the path of the key's file, not the key itself")
+    return parse_path(text, base)
+
+
 def _options(value: object) -> object:
     return options.parse(value) if isinstance(value, str) else value
 
@@ -108,7 +115,7 @@ _Side = Annotated[int, Field(ge=1, le=MAX_SIZE)]
 
 Name = Annotated[str, AfterValidator(check_name)]
 Several = Annotated[tuple[_T, ...], BeforeValidator(_as_list)]
-LocalPath = Annotated[Path, from_text(parse_path)]
+LocalPath = Annotated[Path, from_text(_local_path)]
 Size = Annotated[tuple[_Side, _Side], BeforeValidator(_size)]
 Sha256 = Annotated[str, AfterValidator(_sha256)]
 Options = Annotated[dict[str, str], BeforeValidator(_options)]

@@ -13,7 +13,7 @@ from falconet.changes.request import MAX_ID_CHARACTERS, Id, glimpse_id
 from falconet.errors import SubjectError
 from falconet.mqtt.backlog import Message
 from falconet.mqtt.connection import Incoming
-from falconet.spelling import suggest
+from falconet.validation import explain_field
 
 MAX_TOPIC_CHARACTERS = 1024
 
@@ -49,11 +49,10 @@ def read_question(payload: bytes) -> Question:
     except orjson.JSONDecodeError as error:
         raise SubjectError(f"the request begins like JSON, but is not: {error}") from None
     except ValidationError as error:
-        fault = error.errors()[0]
-        name = str(fault["loc"][0])[:80]
-        unknown = fault["type"] == "extra_forbidden"
-        cause = f"unknown field; {suggest(name, _Form.model_fields)}" if unknown else fault["msg"]
-        raise SubjectError(f"{name}: {cause}") from None
+        if error.errors()[0]["loc"][:1] == ("id",):
+            limits = f"text of up to {MAX_ID_CHARACTERS} characters, or a whole number from 0"
+            raise SubjectError(f"id: must be {limits}") from None
+        raise SubjectError(explain_field(error, _Form.model_fields)) from None
     if form.image is None:
         return Question(form.id, form.text)
     if form.text is not None:

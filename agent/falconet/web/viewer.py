@@ -16,6 +16,7 @@ from falconet.rates import Allowance
 from falconet.service.messages import Payload, encode
 from falconet.service.reconciler import Reconciler
 from falconet.tasks import wait_at_most
+from falconet.validation import explain
 from falconet.web import access, wire
 from falconet.web.audience import TICK_SECONDS, Audience
 
@@ -173,4 +174,6 @@ def _read(message: WSMessage) -> wire.Said:
     try:
         return wire.read(message.data)
     except ValidationError as error:
-        raise _DismissalError(wire.MALFORMED, error.errors()[0]["type"]) from None
+        # A closing frame holds 123 bytes.
+        cause = explain(error.errors()[0], is_json=True).encode()[:120].decode(errors="ignore")
+        raise _DismissalError(wire.MALFORMED, cause) from None
