@@ -113,7 +113,7 @@ def test_a_file_as_people_save_it_reads_as_the_clean_one(read, variant):
         ("0123", "!Hunter2", "line 6: mqtt.password: a value that begins with ! must be quoted"),
         ("0123", "&Hunter2", "line 6: mqtt.password: a value that begins with & must be quoted"),
         ("0123", "{Hunter2}", "line 6: mqtt.password: must be text"),
-        ("[person]", '["\\ud800"]', "line 11: models.people.only.0: holds a \\u escape that is only half"),
+        ("[person]", '["\\ud800"]', "line 11: models.people.only.0: is not valid Unicode"),
         ("0123", '"\\UFFFFFFFF"', "line 1: a \\U escape in double quotes is no character"),
         ("0123", "${MY-PASS}", "line 6: mqtt.password: write ${NAME}"),
         ("password: 0123", "tls: {key_password Hunter2}", "line 6: mqtt.tls.key_password: write a key"),

@@ -161,7 +161,7 @@ class _Reader:
         try:
             return halves.decode("utf-16")
         except UnicodeDecodeError:
-            self._fault(node, key, "holds a \\u escape that is only half of a character")
+            self._fault(node, key, "is not valid Unicode: a \\u escape is half of a character")
             return halves.decode("utf-16", "replace")
 
     def _mapping(self, node: yaml.MappingNode, key: Key, depth: int) -> dict[str, object]:
