@@ -22,6 +22,10 @@ class CameraError(FalconetError):
     """A camera or file cannot be opened or read."""
 
 
+class CameraUnreachableError(CameraError):
+    """Nothing answers at the camera's host and port."""
+
+
 class CameraLoginError(CameraError):
     """The camera refused the user name or password."""
 

@@ -7,6 +7,7 @@ and the query, so a URL is only ever shown as its scheme, host and port.
 
 import os
 import re
+import string
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -19,7 +20,9 @@ _HOST = re.compile(
     r"(?::(?P<port>[0-9]{1,5}))?"
 )
 _BROKEN_URL = re.compile(
-    r"://|^(rtsps?|https?)(:|//)|^[^/:]*:.*@|^[^?]*\?.*=|(pass(w(or)?d)?|pwd|token)=", re.IGNORECASE
+    r"://|^(rt[sm]ps?|https?|srt)(:|//)|^[^/:]*:.*@|^[^?]*\?.*="
+    r"|(pass(w(or)?d|phrase)?|pwd|token|streamid)=",
+    re.IGNORECASE,
 )
 _AUTHORITY_END = re.compile(r"[/?]|$")
 
@@ -41,6 +44,12 @@ class Url:
         given = [part for part in (self.username, self.password) if part is not None]
         login = ":".join(quote(part, safe="", errors="surrogateescape") for part in given)
         return f"{self.scheme}://{login}{'@' if given else ''}{self._authority}{self.rest}"
+
+    @property
+    def target(self) -> str:
+        """The path and query, as a request line has them. They may hold a password."""
+        text = quote(self.rest.partition("#")[0], string.punctuation, errors="surrogateescape")
+        return text if text.startswith("/") else f"/{text}"
 
     @property
     def _authority(self) -> str:

@@ -176,10 +176,9 @@ def test_an_mjpeg_camera_that_stays_connected_but_gives_no_pictures(
     heard.state("cameras/cam", "streaming")
 
 
-@pytest.mark.parametrize("page", ["login", "clip", "snapshot"])
+@pytest.mark.parametrize("page", ["login", "clip"])
 def test_a_url_that_is_not_a_live_stream(start, heard, own, clip, page):
-    snapshot = cv2.imencode(".jpg", flat(GREEN))[1].tobytes()
-    body = {"login": b"<p>Please log in</p>", "clip": clip.read_bytes(), "snapshot": snapshot}[page]
+    body = {"login": b"<p>Please log in</p>", "clip": clip.read_bytes()}[page]
     server = own(WebServer(lambda request: request.reply(200, body, Content_Length=len(body))))
     start(cameras={"cam": {"url": server.url}})
     assert "not a live stream" in heard.state("cameras/cam", "down")["reason"]

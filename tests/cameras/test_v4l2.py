@@ -3,9 +3,10 @@
 import subprocess
 from pathlib import Path
 
+import cv2
 import pytest
 
-from rig import graphs
+from rig import graphs, media
 from rig.workers import STAND_INS
 
 
@@ -39,6 +40,35 @@ def test_a_lost_device_is_noticed_and_comes_back(start, heard, driver, tmp_path,
     switch.unlink()
     heard.state("cameras/cam", "streaming")
     assert heard.more("results/cam/m", 3)[-1]["classes"][0]["class_id"] == 1
+
+
+@pytest.mark.parametrize(
+    ("has_mjpeg", "keys", "decoder"),
+    [
+        (True, {"size": "1280x720"}, "mjpeg"),
+        (True, {"size": "1280x720", "format": "yuyv422"}, "rawvideo"),
+        (True, {"size": "640x480"}, "rawvideo"),
+        (False, {"size": "1280x720"}, "rawvideo"),
+    ],
+)
+def test_mjpeg_is_chosen_where_raw_would_be_slow(
+    start, heard, driver, tmp_path, has_mjpeg, keys, decoder
+):
+    if has_mjpeg:
+        driver["V4L2_STAND_IN_JPEG"] = str(tmp_path / "frame.jpg")
+        cv2.imwrite(tmp_path / "frame.jpg", media.flat(media.GREEN, 1280, 720))
+    start(cameras={"cam": {"url": "/dev/zero", **keys}}, env=driver)
+    health = heard.state("cameras/cam", "streaming")
+    assert (health["decoder"], f"{health['width']}x{health['height']}") == (decoder, keys["size"])
+
+
+def test_a_format_that_the_camera_lacks_is_refused(start, heard, driver):
+    start(
+        cameras={name: {"url": "/dev/zero", "format": name} for name in ("nv12", "mjpeg")},
+        env=driver,
+    )
+    assert "the format nv12; it offers yuyv422" in heard.state("cameras/nv12", "down")["reason"]
+    assert "size and format asked for" in heard.state("cameras/mjpeg", "down")["reason"]
 
 
 def test_what_is_not_a_camera_is_named_as_such(start, heard):

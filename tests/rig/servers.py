@@ -146,7 +146,7 @@ class RtspServer(Program):
         marker = f"is publishing to path '{path}'"
         before = self.log.read_text().count(marker)
         command = [sys.executable, ROOT / "tests/rig/rtsp_camera.py", clip, self.url(path)]
-        camera = Program(command, self.log.with_name(f"{path}.log"))
+        camera = Program(command, self.log.with_name(path.replace("/", "-") + ".log"))
         eventually(lambda: self.log.read_text().count(marker) > before)
         return camera
 
@@ -209,6 +209,31 @@ class WebServer(http.server.ThreadingHTTPServer):
         self.stopping.set()
         self.shutdown()
         self.server_close()
+
+
+class RawServer:
+    """Answers each piece that it receives with `respond(bytes)`. With None it hangs up."""
+
+    def __init__(self, respond):
+        self._respond = respond
+        self._listener = socket.create_server((HOST, 0))
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                connection, _ = self._listener.accept()
+                threading.Thread(target=self._talk, args=[connection], daemon=True).start()
+
+    def _talk(self, connection):
+        with connection, suppress(OSError):
+            while (said := connection.recv(65536)) and (answer := self._respond(said)) is not None:
+                connection.sendall(answer)
+
+    def stop(self):
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
 
 
 class Cable:

@@ -2,6 +2,8 @@
 // on a machine without a camera. The "device" is /dev/zero, which can be opened and mapped.
 // It sends green YUYV at 20 frames a second. The file named by V4L2_STAND_IN_FAULT sets a fault
 // while it holds 's' (stall), 'u' (unplugged) or 'c' (every other buffer corrupt).
+// With V4L2_STAND_IN_JPEG it is a USB 2 webcam: it also has MJPEG, in which it sends that
+// file. It then reports 30 frames a second for MJPEG, and 5 for YUYV above 640x480.
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -19,6 +21,7 @@ enum { BUFFERS = 4, FRAME_MICROSECONDS = 50000, STRIDE = 1 << 22 };
 static int device = -1;
 static unsigned width = 64, height = 48, sequence;
 static unsigned char* memory[BUFFERS];
+static int is_mjpeg;
 static int queued[BUFFERS];
 static long long last_frame;
 
@@ -48,6 +51,11 @@ static int dequeue(struct v4l2_buffer* buffer) {
       last_frame = micros;
       buffer->index = i;
       buffer->bytesused = width * height * 2;
+      if (is_mjpeg) {
+        int file = open(getenv("V4L2_STAND_IN_JPEG"), O_RDONLY);
+        buffer->bytesused = read(file, memory[i], width * height * 2);
+        close(file);
+      }
       buffer->timestamp = now;
       buffer->flags = fault() == 'c' && sequence++ % 2 ? V4L2_BUF_FLAG_ERROR : 0;
       return 0;
@@ -80,16 +88,20 @@ int ioctl(int fd, unsigned long wide_request, ...) {
     case VIDIOC_S_FMT:
       width = format->width;
       height = format->height;
+      is_mjpeg = getenv("V4L2_STAND_IN_JPEG") && format->pixelformat == V4L2_PIX_FMT_MJPEG;
       // fall through: like a real driver, it answers with what it can do
     case VIDIOC_G_FMT:
       format->width = width;
       format->height = height;
-      format->pixelformat = V4L2_PIX_FMT_YUYV;
+      format->pixelformat = is_mjpeg ? V4L2_PIX_FMT_MJPEG : V4L2_PIX_FMT_YUYV;
       format->field = V4L2_FIELD_NONE;
       return 0;
-    case VIDIOC_G_PARM:
-      ((struct v4l2_streamparm*)argument)->parm.capture.timeperframe = (struct v4l2_fract){1, 20};
+    case VIDIOC_G_PARM: {
+      int is_slow = getenv("V4L2_STAND_IN_JPEG") && width * height > 640 * 480;
+      struct v4l2_fract interval = {1, is_mjpeg ? 30 : is_slow ? 5 : 20};
+      ((struct v4l2_streamparm*)argument)->parm.capture.timeperframe = interval;
       return 0;
+    }
     case VIDIOC_REQBUFS:
       ((struct v4l2_requestbuffers*)argument)->count = BUFFERS;
       return 0;

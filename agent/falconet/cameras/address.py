@@ -1,17 +1,21 @@
 """Where pictures come from."""
 
 import os
+import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_to_bytes
 
+from falconet.cameras import login
 from falconet.fence import Fence
 from falconet.preprocess import Frame
 from falconet.spelling import choose
 from falconet.urls import Url, parse_path, parse_url, scheme_of
 
-SCHEMES = ("rtsp", "rtsps", "http", "https", "file")
+SCHEMES = ("rtsp", "rtsps", "http", "https", "rtmp", "rtmps", "srt", "file")
+PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443, "rtmp": 1935, "rtmps": 443}
+LONGEST_SRT_LATENCY_MS = 10_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,16 @@ class Address:
 
     def __str__(self) -> str:
         return str(self.place)
+
+    @property
+    def scheme(self) -> str:
+        """Empty for a file or a device."""
+        return self.place.scheme if isinstance(self.place, Url) else ""
+
+    @property
+    def url(self) -> Url:
+        assert isinstance(self.place, Url)
+        return self.place
 
     def corrected(self, frame: Frame) -> Frame:
         """With `rotate` and `aspect`. No pixel is touched."""
@@ -69,4 +83,41 @@ def parse_place(text: str, base: Path) -> Url | Path:
         if "\0" in (path := unquote(text[len("file://") :])):
             raise ValueError("a file's name cannot hold a null character")
         return base / path
-    return parse_url(text)
+    url = parse_url(text)
+    if scheme == "srt":
+        srt_options(url)
+    elif scheme.startswith("rtmp"):
+        login.for_rtmp(url)
+    return url
+
+
+def srt_options(url: Url) -> dict[str, int | bytes]:
+    """What the query sets. Raises ValueError, which quotes none of it: a part may be a secret."""
+    path, _, query = url.rest.partition("?")
+    if url.port is None or url.username is not None or path not in ("", "/"):
+        raise ValueError("an SRT URL is srt://host:port?streamid=…&passphrase=…")
+    options: dict[str, int | bytes] = {}
+    for pair in filter(None, query.split("&")):
+        name, _, text = pair.partition("=")
+        name, value = name.lower(), unquote_to_bytes(text)
+        if name == "mode":
+            if value.lower() != b"caller":
+                raise ValueError(
+                    "SRT's mode must be caller: a camera never opens a port on the box"
+                )
+        elif name in ("streamid", "passphrase"):
+            least, most = (1, 512) if name == "streamid" else (10, 79)
+            if not least <= len(value) <= most:
+                raise ValueError(f"an SRT {name} has {least} to {most} characters")
+            options[name] = value
+        elif name == "pbkeylen" and value in (b"16", b"24", b"32"):
+            options[name] = int(value)
+        elif name == "latency" and re.fullmatch(rb"[0-9]{1,7}", value):
+            # FFmpeg and OBS write microseconds here, and SRT's own tools milliseconds.
+            options[name] = int(value) // (1000 if int(value) > LONGEST_SRT_LATENCY_MS else 1)
+        else:
+            raise ValueError(
+                "an SRT URL takes only streamid, passphrase, pbkeylen (16, 24 or 32), latency "
+                "(under 10 s) and mode=caller; write & in a value as %26"
+            )
+    return options

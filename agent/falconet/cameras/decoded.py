@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from falconet.preprocess import Frame
 
 MAX_PIXELS = 1 << 27  # above 8K video, and above the 108-megapixel stills of phones
+MAX_SIDE = 32768  # the core's limit
+KEY_FRAME_SECONDS = 30.0  # "smart" codecs space key frames this far in a still scene
 MAX_ASPECT = 16  # for the shape of a picture, and of a pixel; panoramic cameras reach about 4
 
 

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import av
+from av.video.codeccontext import VideoCodecContext
 from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
 
 from falconet.cameras import hardware
 from falconet.cameras.address import Address
-from falconet.cameras.decoded import MAX_ASPECT, MAX_PIXELS, Cue, Damage, Picture
+from falconet.cameras.decoded import MAX_ASPECT, MAX_PIXELS, MAX_SIDE, Cue, Damage, Picture
 from falconet.cameras.nal import Headers
 from falconet.cameras.planes import is_mirrored, wrap
+from falconet.errors import CameraError
 from falconet_drivers.cores import usable_cores
 
 USUAL_RATE = 25
@@ -38,6 +40,8 @@ class Decoder:
         self._codec.thread_count = min(MOST_THREADS, usable_cores())
         self._tick = stream.time_base or 0
         self._address = address
+        if excess := self._excess(self._codec):
+            raise CameraError(excess)
         self._mirrored: bool | None = None
         # A container's own flag overrides the one in the video, as it does in players.
         stated = stream.sample_aspect_ratio
@@ -63,6 +67,8 @@ class Decoder:
         try:
             frames = self._codec.decode(packet)
         except av.FFmpegError as error:
+            if excess := self._excess(self._codec):
+                return [Damage(excess)]
             hardware.check(self._codec, error, self._address)
             # A live stream is joined between key frames, so errors before the first mean nothing.
             if self._address.is_live and not self.has_begun:
@@ -70,9 +76,20 @@ class Decoder:
             return [Damage(f"{self._address} has a damaged frame: {error.strerror}")]
         seconds = time.perf_counter() - started
         return [
-            Output(frame, self.seconds(frame.pts), seconds, self._pixel_aspect_of(frame))
+            Damage(excess)
+            if (excess := self._excess(frame))
+            else Output(frame, self.seconds(frame.pts), seconds, self._pixel_aspect_of(frame))
             for frame in frames
         ]
+
+    def _excess(self, sized: VideoFrame | VideoCodecContext) -> str | None:
+        width, height = sized.width, sized.height
+        if width * height <= MAX_PIXELS and max(width, height) <= MAX_SIDE:
+            return None
+        return (
+            f"{self._address} has frames of {width}x{height}, which is over the limit of "
+            f"{MAX_PIXELS} pixels, or {MAX_SIDE} a side"
+        )
 
     def _pixel_aspect_of(self, frame: VideoFrame) -> float:
         """PyAV gives only the decoder's, which is ahead of its frames when the size changes."""

@@ -4,9 +4,11 @@ from collections.abc import Generator
 from contextlib import closing
 from pathlib import Path
 
+from falconet.cameras import srt
 from falconet.cameras.address import Address
 from falconet.cameras.choice import Choice
 from falconet.cameras.decoded import Damage, Picture
+from falconet.cameras.http import read_http
 from falconet.cameras.stills import is_still, read_stills
 from falconet.cameras.video import read_video
 from falconet.errors import CameraError
@@ -18,13 +20,7 @@ def read(address: Address, choice: Choice | None = None) -> Generator[Picture | 
     if address.fence and (breach := address.fence.breach(Path(str(place)))):
         raise CameraError(breach)
     try:
-        stills = isinstance(place, Path) and (place.is_dir() or is_still(place))
-        items = (
-            read_stills(address)
-            if stills
-            else read_video(address, choice or Choice(address.is_live))
-        )
-        with closing(items):
+        with closing(_reader(address, choice or Choice(address.is_live))) as items:
             for item in items:
                 empty = empty and isinstance(item, Damage)
                 yield item
@@ -32,3 +28,12 @@ def read(address: Address, choice: Choice | None = None) -> Generator[Picture | 
         raise CameraError(f"cannot read {address}: {error.strerror}") from None
     if empty:
         raise CameraError(f"{address} holds no picture that can be decoded")
+
+
+def _reader(address: Address, choice: Choice) -> Generator[Picture | Damage, None, None]:
+    place = address.place
+    if isinstance(place, Path) and (place.is_dir() or is_still(place)):
+        return read_stills(address)
+    if address.scheme in ("http", "https"):
+        return read_http(address, choice)
+    return read_video(address, choice, srt.connect(address) if address.scheme == "srt" else None)

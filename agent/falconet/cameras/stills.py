@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from falconet.cameras.address import Address
+from falconet.cameras.content import check_picture
 from falconet.cameras.decoded import MAX_PIXELS, Cue, Damage, Picture
 from falconet.errors import CameraError
 from falconet.preprocess import Frame
@@ -68,15 +69,15 @@ def _read(file: Path) -> Frame:
 
 def decode(data: bytes) -> Frame:
     """Raises ValueError. For bytes from the network there is `uploads.decode_picture`."""
-    # OpenCV reads its limit as it loads. It is loaded late, as video has no use for its 15 MB.
-    os.environ.setdefault("OPENCV_IO_MAX_IMAGE_PIXELS", str(MAX_PIXELS))
-    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
-    import cv2
+    check_picture(data, MAX_PIXELS)
+    import cv2  # late, as video has no use for its 15 MB
 
+    if "OPENCV_LOG_LEVEL" not in os.environ:
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_COLOR)
     except cv2.error:
-        raise ValueError(f"it is damaged or over the limit of {MAX_PIXELS} pixels") from None
+        pixels = None
     if pixels is None:
-        raise ValueError("it is damaged or not a picture")
+        raise ValueError("it is damaged or cut short")
     return Frame.bgr(pixels)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Generator
-from contextlib import closing
+from contextlib import ExitStack, closing
 from typing import Any
 
 import av
@@ -10,39 +10,49 @@ from av.container import InputContainer
 from av.stream import Disposition
 from av.video.stream import VideoStream
 
+from falconet.cameras import faults
 from falconet.cameras.address import Address
+from falconet.cameras.bytestream import ByteStream
 from falconet.cameras.choice import Choice
-from falconet.cameras.decoded import Damage, Picture
+from falconet.cameras.decoded import KEY_FRAME_SECONDS, Damage, Picture
 from falconet.cameras.decoder import Decoder
 from falconet.cameras.intake import Intake
-from falconet.cameras.opening import explain, open_container, silence
+from falconet.cameras.opening import open_container, open_received
 from falconet.cameras.reel import Reel
 from falconet.errors import CameraError
 
-KEY_FRAME_SECONDS = 30.0  # "smart" codecs space key frames this far in a still scene
 DEVICE_POLL_SECONDS = 0.005
 SHORTFALL_SECONDS = 0.5  # the last packets' durations are often unknown
 
 Items = Generator[Picture | Damage, None, None]
+Packets = Generator["av.Packet[Any]", None, None]
 
 
-def read_video(address: Address, choice: Choice) -> Items:
-    """A file's pictures to its end. A live stream has no end: it raises CameraError instead."""
-    container = open_container(address)
-    try:
+def read_video(address: Address, choice: Choice, data: ByteStream | None = None) -> Items:
+    """A file's pictures to its end. A live stream has no end: it raises CameraError instead.
+
+    `data` is the stream of an HTTP or SRT address, and is closed here.
+    """
+    with ExitStack() as opened:
+        if data:
+            opened.callback(data.close)
+        container = open_received(address, data) if data else open_container(address)
+        opened.callback(container.close)
         stream = _video_stream(container, address)
-    except CameraError:
-        container.close()
-        raise
-    reel = Reel(Decoder(stream, address), choice)
-    with closing(reel):
+        reel = Reel(Decoder(stream, address), choice)
         if address.is_live:
-            yield from _live(container, stream, reel, address, choice)
+            packets = _live_packets(container, stream.index, address, data, opened.pop_all())
+            items = _live(packets, reel, address, choice)
         else:
-            yield from _file(container, stream, reel, address)
+            items = _file(container, stream, reel, address)
+        with closing(reel):
+            yield from items
 
 
 def _video_stream(container: InputContainer, address: Address) -> VideoStream:
+    is_mp4 = container.format.name.startswith("mov")
+    if is_mp4 and not any(stream.codec_context for stream in container.streams):
+        raise faults.unfinished_mp4(address)
     for stream in container.streams.video:
         # FFmpeg would play a text file as a scrolling terminal.
         if not stream.disposition & Disposition.attached_pic and container.format.name != "tty":
@@ -54,64 +64,75 @@ def _video_stream(container: InputContainer, address: Address) -> VideoStream:
 
 def _file(container: InputContainer, stream: VideoStream, reel: Reel, address: Address) -> Items:
     end = 0.0
-    with container:
-        try:
-            for packet in container.demux():
-                if packet.pts is not None:
-                    end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
-                # An empty packet means "drain" to a decoder; in AVI it marks a dropped frame.
-                if packet.size and packet.stream_index == stream.index:
-                    yield from reel.take(packet)
-        except av.FFmpegError as error:
-            raise explain(error, address, 0) from None
-        yield from reel.finish()
-        # Other formats' durations are estimates.
-        declared = container.format.name.startswith(("mov", "matroska"))
-        length = (container.duration or 0) / av.time_base
-        if declared and end < length - SHORTFALL_SECONDS:
-            yield Damage(f"{address} is cut short: it holds {end:.1f} of its {length:.1f} seconds")
+    try:
+        for packet in container.demux():
+            if packet.pts is not None:
+                end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+            # An empty packet means "drain" to a decoder; in AVI it marks a dropped frame.
+            if packet.size and packet.stream_index == stream.index:
+                yield from reel.take(packet)
+    except av.FFmpegError as error:
+        raise faults.of_reading(error, address) from None
+    yield from reel.finish()
+    # Other formats' durations are estimates.
+    declared = container.format.name.startswith(("mov", "matroska"))
+    length = (container.duration or 0) / av.time_base
+    if declared and end < length - SHORTFALL_SECONDS:
+        yield Damage(f"{address} is cut short: it holds {end:.1f} of its {length:.1f} seconds")
 
 
-def _live(
-    container: InputContainer, stream: VideoStream, reel: Reel, address: Address, choice: Choice
-) -> Items:
-    give_up = time.monotonic() + max(KEY_FRAME_SECONDS, address.timeout)
-    with closing(Intake(_live_packets(container, stream.index, address))) as intake:
+def _live(packets: Packets, reel: Reel, address: Address, choice: Choice) -> Items:
+    first_wait = max(KEY_FRAME_SECONDS, address.timeout)
+    give_up, has_key_frame = time.monotonic() + first_wait, False
+    with closing(Intake(packets)) as intake:
         for packet, arrived, dropped in intake:
             progress = reel.progress
+            has_key_frame |= packet.is_keyframe
             yield from reel.take(packet, arrived, dropped)
+            if choice.is_done:
+                return
             if reel.progress != progress:
-                if choice.is_done:
-                    return
                 choice.heard_from = time.monotonic()
                 give_up = choice.heard_from + 2 * address.timeout
             if time.monotonic() > give_up:
-                raise CameraError(f"{address} sends data, but no picture can be decoded from it")
+                if has_key_frame or reel.progress:
+                    raise faults.undecodable(address)
+                raise CameraError(
+                    f"{address} sends video, but no key frame came in {first_wait:g} s; "
+                    "shorten the camera's key frame interval, or raise timeout"
+                )
 
 
 def _live_packets(
-    container: InputContainer, index: int, address: Address
-) -> Generator["av.Packet[Any]", None, None]:
+    container: InputContainer,
+    index: int,
+    address: Address,
+    data: ByteStream | None,
+    opened: ExitStack,
+) -> Packets:
+    """It runs on the intake's thread, which must also be the one to close what is `opened`."""
     device = address.is_device
-    last_video = time.monotonic()
-    with container:
-        while time.monotonic() - last_video < address.timeout:
+    last_video, failure = time.monotonic(), None
+    with opened:
+        while not failure:
             try:
                 # Every stream is read: sound that goes on would hide video that has stopped.
                 for packet in container.demux():
                     if packet.size and packet.stream_index == index:
+                        if data:
+                            data.note_video()
                         yield _copy(packet) if device else packet
                         last_video = time.monotonic()
                     elif time.monotonic() - last_video >= address.timeout:
                         break
-                else:
-                    if time.monotonic() - last_video < address.timeout:
-                        raise CameraError(f"{address} ended the stream")
+                failure = faults.ended(address)
             except BlockingIOError:
                 time.sleep(DEVICE_POLL_SECONDS)
             except av.FFmpegError as error:
-                raise explain(error, address, time.monotonic() - last_video) from None
-    raise silence(address)
+                failure = faults.of_reading(error, address)
+            if time.monotonic() - last_video >= address.timeout:
+                failure = faults.silence(address)
+    raise (data and data.failure) or failure
 
 
 def _copy(packet: "av.Packet[Any]") -> "av.Packet[Any]":

@@ -52,6 +52,8 @@ def _masked(key: Key, value: Json) -> Json:
 
 
 def _shows_path(url: Url) -> bool:
+    if url.rest and url.scheme in ("rtmp", "rtmps", "srt"):  # a stream key may look like any word
+        return False
     usual = len(url.rest) <= MAX_SHOWN_PATH and _USUAL_PATH.fullmatch(url.rest)
     return bool(usual) and not (url.password and url.password in url.rest)
 

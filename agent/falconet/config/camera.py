@@ -52,11 +52,12 @@ def _aspect(value: object) -> float:
 
 class CameraConfig(Section):
     url: Annotated[Url | Path, from_text(parse_place)]
-    """An RTSP or HTTP stream, a V4L2 device, a video, a picture or a folder of pictures."""
+    """An RTSP, HTTP, RTMP or SRT stream, a snapshot URL, a V4L2 device, a video, a picture or a
+    folder of pictures."""
     enabled: bool = True
     """Whether it is opened."""
     fps: float | None = number(default=None, gt=0, le=1000)
-    """Frames a second to analyse. Default: every frame."""
+    """Frames a second to analyse. Default: every frame, or one snapshot or picture a second."""
     motion: scene.Motion = None
     """`true`, or these keys: frames are analysed only while something moves. Default: off."""
     models: Several[Annotated[str, AfterValidator(scene.model_name)]] | None = None
@@ -79,7 +80,8 @@ class CameraConfig(Section):
     size: Size | None = None
     """The mode of a V4L2 camera, such as `1280x720`. Default: as the camera is set."""
     format: Annotated[str, AfterValidator(str.lower)] | None = Field(None, pattern=r"^\w{1,32}$")
-    """The format of a V4L2 camera: `mjpeg`, `yuyv422`, `h264`… Default: as the camera is set."""
+    """The format of a V4L2 camera: `mjpeg`, `yuyv422`, `h264`… Default: a raw one, or `mjpeg`
+    where raw is slow."""
     rotate: Annotated[int, PlainValidator(_rotation, Literal[0, 90, 180, 270])] = 0
     """Degrees clockwise to turn the picture, after the stream's own flag: 90, 180 or 270. Boxes,
     zones and `crop` refer to the turned picture."""

@@ -7,23 +7,26 @@ from contextlib import closing
 
 import aiomqtt
 
-from falconet.cameras.address import Address
-from falconet.cameras.decoded import Picture
+from falconet.cameras.address import PORTS, Address
+from falconet.cameras.decoded import KEY_FRAME_SECONDS, Picture
 from falconet.cameras.reading import read
 from falconet.config.broker import MqttConfig
 from falconet.doctor.findings import Finding, Mends
 from falconet.doctor.hardware import join_group
-from falconet.errors import BrokerLoginError, CameraError, CameraLoginError, ConfigError
+from falconet.errors import (
+    BrokerLoginError,
+    CameraError,
+    CameraLoginError,
+    CameraUnreachableError,
+    ConfigError,
+)
 from falconet.mqtt.connection import connect
 from falconet.mqtt.failures import Remarks, explain
 from falconet.preprocess import crop_size
 from falconet.service.link import broker_of
 from falconet.tasks import in_thread
-from falconet.urls import Url
 
 BROKER_SECONDS = 5.0
-KEY_FRAME_SECONDS = 10.0  # a camera's first picture may be this far off
-_PORTS = {"rtsp": 554, "rtsps": 322, "http": 80, "https": 443}
 
 
 async def check_broker(config: MqttConfig, mends: Mends) -> Finding:
@@ -52,7 +55,8 @@ async def check_broker(config: MqttConfig, mends: Mends) -> Finding:
 
 
 async def check_camera(name: str, address: Address, mends: Mends) -> Finding:
-    subject, seconds = f"camera {name}", 2 * address.timeout + KEY_FRAME_SECONDS
+    # Longer than the reader's own limits, since the reader knows the cause.
+    subject, seconds = f"camera {name}", 4 * address.timeout + KEY_FRAME_SECONDS + 5
     try:
         async with asyncio.timeout(seconds):
             size = await in_thread("doctor", lambda: _first_size(address))
@@ -65,15 +69,30 @@ async def check_camera(name: str, address: Address, mends: Mends) -> Finding:
     if address.is_device and "another program" in text:
         mend = f"sudo fuser -v {shlex.quote(str(place))}  # if that is falconet, all is well"
         return Finding("warning", subject, text, mend)
-    mend = mends.edit(f"correct cameras.{name}.url")
-    if isinstance(failure, CameraLoginError):
-        mend = mends.edit(f"correct the user name and password in cameras.{name}.url")
-    elif address.is_device and "permission" in text:
-        mend = join_group("video")
-    elif isinstance(place, Url):
-        advice = f"switch the camera on, or correct cameras.{name}.url"
-        mend = _knock(place.host, place.port or _PORTS[place.scheme], advice)
-    return Finding("fault", subject, text, mend)
+    return Finding("fault", subject, text, _mend(f"cameras.{name}", address, failure, mends))
+
+
+def _mend(key: str, address: Address, failure: CameraError, mends: Mends) -> str:
+    text = str(failure).replace(str(address), "")
+    if isinstance(failure, CameraUnreachableError) and address.scheme in PORTS:
+        advice = f"switch the camera on, or correct {key}.url"
+        return _knock(address.url.host, address.url.port or PORTS[address.scheme], advice)
+    if address.is_device and "permission" in text:
+        return join_group("video")
+    if address.is_device and "format" in text:
+        return f"v4l2-ctl -d {shlex.quote(str(address))} --list-formats-ext  # then correct {key}"
+    if "needs libsrt" in text:
+        return "sudo apt install libsrt1.5-gnutls"
+    edits = {
+        "MD5 only": f"allow MD5 only in the camera, or put its HTTP URL in {key}.url",
+        "passphrase": f"correct the streamid and passphrase in {key}.url",
+        "key frame": f"raise {key}.timeout, or have the camera send more key frames",
+        "transport:": f"correct {key}.transport",
+        "this path": f"correct the path in {key}.url; the camera's manual gives it",
+    }
+    what = "the user name and password in " if isinstance(failure, CameraLoginError) else ""
+    usual = f"correct {what}{key}.url"
+    return mends.edit(next((edit for words, edit in edits.items() if words in text), usual))
 
 
 def _first_size(address: Address) -> str:
