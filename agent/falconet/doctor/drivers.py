@@ -17,7 +17,7 @@ from falconet_drivers.backends import backend_names
 from falconet_drivers.hardware import cpu
 
 _RUNTIMES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino")
-_PACKAGES = {"paddle": "paddlepaddle"}
+_PACKAGES = {"paddle": "paddlepaddle", "litert": "ai-edge-litert"}
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def _repair(driver: Driver, configured: bool, mends: Mends) -> str:
     if driver.backend == "popart":  # its SDK was enabled in this shell, but is for another Python
         return mends.install("popart")
     package = _PACKAGES.get(driver.backend, driver.backend)
-    if driver.backend in ("openvino", "onnxruntime", "paddle", "tensorflow"):
+    if driver.backend in ("litert", "openvino", "onnxruntime", "paddle", "tensorflow"):
         return pip(sys.executable, "install", "--reinstall-package", package, package)
     return f"{pip(sys.executable, 'list')}  # reinstall the SDK of {driver.backend}"
 

@@ -19,6 +19,8 @@ from falconet.models.ports import PictureInput
 # Of the normalised range, at either end. Calibration pictures need not reach black or white. The
 # nearest two conventions, ImageNet's and -1 to 1, are 34% apart.
 RANGE_TOLERANCE = 0.25
+# In integer steps. A model with the scale 1/128 for the deviation 127.5 is meant for plain pixels.
+PLAIN_TOLERANCE = 1.5
 
 _PLAIN_PIXELS = (0, 0, 0), (1, 1, 1)
 
@@ -56,4 +58,7 @@ def input_levels(port: PictureInput, mean: Triple, std: Triple) -> Levels:
         return Levels("uint8", *_PLAIN_PIXELS)
     steps = scales * std
     shifted = mean - (zero_points - limits.min) * steps
+    ends = (np.array([[0], [255]]) - shifted) / steps
+    if np.all(abs(ends - [[0], [255]]) <= PLAIN_TOLERANCE):
+        return Levels("uint8", *_PLAIN_PIXELS)
     return Levels("uint8", tuple(shifted.tolist()), tuple(steps.tolist()))
