@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 import psutil
 import pytest
+from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 import falconet
@@ -144,3 +145,19 @@ def test_a_trained_edge_tpu_file_says_what_it_needs(data):
     with pytest.raises(FalconetError, match="Coral Edge TPU") as refusal:
         falconet.load(data / "tflite/yolov5n-int8_edgetpu.tflite", "cpu")
     assert "Exception from" not in str(refusal.value)
+
+
+def test_outputs_in_tensorflow_2_s_order_give_the_same_detections(data, tmp_path):
+    model = schema.ModelT.InitFromPackedBuf((data / "tflite" / SSD).read_bytes())
+    boxes, classes, scores, count = model.subgraphs[0].outputs
+    graph = tflite.Graph()
+    graph.model, graph.graph, model.metadata = model, model.subgraphs[0], None
+    reordered = graph.save(
+        tmp_path / "m.tflite", graph.graph.inputs, [scores, boxes, count, classes]
+    )
+    picture, found = cv2.imread(data / "coco/val2017/000000397133.jpg"), []
+    for path in (data / "tflite" / SSD, reordered):
+        with falconet.load(path, "cpu") as loaded:
+            detections = loaded.predict(picture)["detections"]
+        found.append([(each["class_id"], each["score"], each["box"]) for each in detections])
+    assert found[0] == found[1] != []

@@ -46,6 +46,8 @@ class Card:
     roles: Mapping[str, str] = field(default_factory=dict)
     """What a detector's file says of its outputs, by their names: `classes`, `scores`, `count`,
     `boxes` (top, left, bottom and right, in fractions) or `other_boxes` (in any other form)."""
+    bgr: bool = False
+    """Whether it takes blue first, whatever its family usually takes."""
 
 
 class _Timm(Shape):
@@ -71,6 +73,11 @@ class _Size(Shape):
 
 
 class _Processor(Shape):
+    do_rescale: bool = True
+    rescale_factor: Annotated[float, Field(ge=1e-6, le=1000)] = 1 / 255
+    do_flip_channel_order: bool | None = None
+    do_flip_channels: bool | None = None
+    """Only MobileViT's processor has these two, of which this is the older name."""
     do_normalize: bool = True
     image_mean: _Mean | None = None
     image_std: _Spread | None = None
@@ -120,9 +127,12 @@ def _recipe(folder: Path, config: _Config, labels: tuple[str, ...] | None) -> Ca
 
 
 def _processor_card(processor: _Processor, labels: tuple[str, ...] | None) -> Card:
-    mean, std = _scaled(processor.image_mean), _scaled(processor.image_std)
-    if not processor.do_normalize:
-        mean, std = (0, 0, 0), (255, 255, 255)
+    unit = round(1 / processor.rescale_factor, 6) if processor.do_rescale else 1
+    mean, std = _scaled(processor.image_mean, unit), _scaled(processor.image_std, unit)
+    flips = processor.do_flip_channel_order
+    flips = processor.do_flip_channels if flips is None else flips
+    if not processor.do_normalize or flips is not None:  # MobileViT's never normalises
+        mean, std = (0, 0, 0), (unit, unit, unit)
     size = (
         processor.size if isinstance(processor.size, _Size) else _Size(shortest_edge=processor.size)
     )
@@ -132,7 +142,8 @@ def _processor_card(processor: _Processor, labels: tuple[str, ...] | None) -> Ca
         fraction = min(1.0, crop[1] / (size.shortest_edge or size.height or crop[1]))
         fixed = crop
     longest = size.longest_edge or processor.max_size
-    return Card(labels, mean, std, fixed, size.shortest_edge, longest, fraction, fraction is None)
+    card = Card(labels, mean, std, fixed, size.shortest_edge, longest, fraction, fraction is None)
+    return replace(card, bgr=bool(flips))
 
 
 def _pair(size: int | _Size | None) -> tuple[int, int] | None:
@@ -141,5 +152,5 @@ def _pair(size: int | _Size | None) -> tuple[int, int] | None:
     return (size.width, size.height) if size and size.width and size.height else None
 
 
-def _scaled(values: Triple | None) -> Triple | None:
-    return (255 * values[0], 255 * values[1], 255 * values[2]) if values else None
+def _scaled(values: Triple | None, unit: float = 255) -> Triple | None:
+    return (unit * values[0], unit * values[1], unit * values[2]) if values else None

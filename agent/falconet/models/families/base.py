@@ -167,7 +167,7 @@ class PictureFamily(Family[Region, View]):
         return Preprocessor(
             width=width,
             height=height,
-            order="gray" if port.channels == 1 else order,
+            order="gray" if port.channels == 1 else "bgr" if self.card.bgr else order,
             layout=port.layout,
             dtype=dtype,
             mean=mean,
