@@ -108,7 +108,7 @@ def test_labels_as_people_save_them(tmp_path, text):
         ("labels.txt", b"cat\n\ndog", "line 2, is blank"),
         ("labels.txt", b"t\xfcr", "not UTF-8"),
         ("preprocessor_config.json", b'{"image_mean": [NaN, 0, 1]}', "image_mean"),
-        ("config.json", b"{", "Invalid JSON"),
+        ("config.json", b"{", "is not valid JSON"),
         ("preprocessor_config.json", b'{"image_std": [1, 0, 1]}', "image_std"),
     ],
 )

@@ -66,7 +66,7 @@ def shown_key(key: Sequence[str]) -> str:
 
 def may_hide_variable(key: Sequence[str], text: str) -> bool:
     """Whether what looks like a variable may be a part of a password, as in `ab${cd}ef`."""
-    return (is_secret(key) or _is_url(key)) and bool(_JOINED_VARIABLE.search(text))
+    return (is_secret(key) or _is_url(key, text)) and bool(_JOINED_VARIABLE.search(text))
 
 
 def syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int, str]:
@@ -93,10 +93,10 @@ def syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int, str]:
 
 def doubt(key: Sequence[str], node: yaml.ScalarNode) -> str | None:
     """How a secret may have lost a part. The same text may also be just what was meant."""
-    if not (is_secret(key) or _is_url(key)):
+    if not (is_secret(key) or _is_url(key, node.value)):
         return None
     text, before, after = node.value, _after(node.start_mark), _after(node.end_mark)
-    if _is_url(key):
+    if not is_secret(key):
         is_cut = _URL_ENDS_IN_SECRET.fullmatch(text) and re.match(r" #\S", after)
         is_rest = "=" in text or ("@" in after and "://" not in after)
         return _COMMENT if node.style is None and is_cut and is_rest else None
@@ -121,19 +121,21 @@ def continues(key: Sequence[str], value: yaml.Node, name: yaml.Node, inner: yaml
         return False
     if is_secret(key):
         return True
-    if _is_url(key) and (_URL_ENDS_IN_SECRET.fullmatch(value.value) or "@" in str(name.value)):
+    is_url = _is_url(key, value.value)
+    if is_url and (_URL_ENDS_IN_SECRET.fullmatch(value.value) or "@" in str(name.value)):
         return True
     # `fps:5` lacks a space, and has a message of its own.
-    return _touches_comma(name) and (_is_url(key) or ":" not in str(name.value))
+    return _touches_comma(name) and (is_url or ":" not in str(name.value))
 
 
 def may_continue(key: Sequence[str], value: yaml.Node, name: yaml.Node) -> bool:
     """The same for an entry with a colon, if its key should turn out to be unknown."""
-    return (is_secret(key) or _is_url(key)) and _is_bare(value) and _touches_comma(name)
+    is_cut = _is_bare(value) and _touches_comma(name)
+    return is_cut and (is_secret(key) or _is_url(key, value.value))
 
 
-def _is_url(key: Sequence[str]) -> bool:
-    return bool(key) and key[-1].lower() in ("url", "source")
+def _is_url(key: Sequence[str], text: str) -> bool:
+    return (bool(key) and key[-1].lower() in ("url", "source")) or "://" in text
 
 
 def _is_bare(node: yaml.Node) -> bool:

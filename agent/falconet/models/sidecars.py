@@ -7,6 +7,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from falconet.errors import UnusableModelError
+from falconet.validation import explain
 
 MAX_FILE_BYTES = 16 << 20
 MAX_PARSED_CHARACTERS = 1 << 20  # of YAML or Python, whose parsers need seconds for each MiB
@@ -44,7 +45,9 @@ def read_json(path: Path, shape: type[_Json]) -> _Json | None:
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(str(part) for part in fault["loc"][:1])
-        raise UnusableModelError(f"{path}: {where and where + ': '}{fault['msg']}") from None
+        raise UnusableModelError(
+            f"{path}: {where and where + ': '}{explain(fault, is_json=True)}"
+        ) from None
 
 
 def read_yaml(path: Path) -> object:

@@ -10,6 +10,7 @@ from falconet.errors import UnusableModelError
 from falconet.models.card import MAX_SIDE, Triple
 from falconet.models.families.base import IMAGENET_MEAN, IMAGENET_STD
 from falconet.models.sidecars import Shape, read_yaml
+from falconet.validation import explain
 
 FILES = ("infer_cfg.yml", "inference.yml")  # PaddleDetection's name, and PaddleX's
 
@@ -101,7 +102,7 @@ def read_steps(folder: Path) -> Steps:
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(str(part) for part in fault["loc"]) or "Preprocess"
-        raise UnusableModelError(f"{path}: {where}: {fault['msg']}") from None
+        raise UnusableModelError(f"{path}: {where}: {explain(fault, is_json=True)}") from None
     steps = Steps()
     for step in listed:
         steps = step.after(steps)
