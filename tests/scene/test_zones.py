@@ -207,3 +207,26 @@ def test_a_rest_is_no_evidence_for_what_happens_after_it():
     film.rest(9)  # but it has stood there through this one
     film.show(thing(500))
     assert film.story == ["entered"]
+
+
+def test_ruling_out_far_tracks_changes_no_event(monkeypatch):
+    def events(seed):
+        chance, zones = random.Random(seed), {}
+        for number in range(20):
+            x, y = chance.uniform(0, 0.8), chance.choice([0.7, chance.uniform(0, 0.7)])
+            points = [[x, y], [x + 0.2, y + chance.uniform(0, 0.3)], [x + 0.1, y + 0.3]]
+            zones[f"z{number}"] = {"points": points, "anchor": chance.choice(["bottom", "centre"])}
+        film = Film(zones=zones)
+        spots = [complex(chance.uniform(0, 1000), chance.uniform(100, 500)) for _ in range(12)]
+        speeds = [complex(chance.gauss(0, 5), chance.gauss(0, 3)) for _ in spots]
+        for frame in range(60):
+            now = [spot + frame * speed for spot, speed in zip(spots, speeds, strict=True)]
+            film.show(*(thing(p.real, p.imag) for p in now if chance.random() < 0.9))
+        return film.events
+
+    quick = [events(seed) for seed in range(4)]
+    assert {event["type"] for event in quick[0]} == {"entered", "left"}
+    monkeypatch.setattr(
+        "falconet.scene.scene.concerned", lambda zones, tracks, _: ((z, tracks) for z in zones)
+    )
+    assert quick == [events(seed) for seed in range(4)]

@@ -1,6 +1,9 @@
-import pytest
+import shutil
 
-from rig import eventually, graphs, media
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from rig import eventually, graphs, media, need
 from rig.agents import RunningAgent, write_config
 from rig.visitors import Visitor, Web
 
@@ -53,3 +56,29 @@ def web(tmp_path_factory, blobs, walk, colours, clip):
 @pytest.fixture
 def visit(own):
     return lambda *arguments, **more: own(Visitor(*arguments, **more))
+
+
+@pytest.fixture
+def browse():
+    """`browse(url)` gives a page. An error or warning, such as a breach of its CSP, fails the test."""
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    need(program, "needs Chromium: apt install chromium-headless-shell")
+    expect.set_options(timeout=60_000)
+    complaints = []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program)
+
+        def note(message):
+            if message.type in ("error", "warning", "assert"):
+                complaints.append(message.text)
+
+        def browse(url, **device):
+            page = browser.new_page(**device)
+            page.on("console", note)
+            page.on("pageerror", lambda error: complaints.append(error.stack))
+            page.goto(url)
+            return page
+
+        yield browse
+        browser.close()
+    assert not [text for text in complaints if "ERR_CONNECTION_REFUSED" not in text]

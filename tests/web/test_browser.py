@@ -1,15 +1,14 @@
 """The page in real Chromium, with a mouse and with a finger."""
 
 import re
-import shutil
 import signal
 from urllib.parse import quote
 
 import pytest
 import yaml
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from rig import eventually, need
+from rig import eventually
 from rig.visitors import Web
 
 TOKEN = "a+token&of%sixteen"
@@ -17,32 +16,6 @@ HOSTILE = "<img src=x onerror=alert(1)>"
 PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 MIDDLE_ROW = """canvas => [...canvas.getContext('2d')
     .getImageData(0, Math.round(canvas.height * 72 / 128), canvas.width, 1).data]"""
-
-
-@pytest.fixture
-def browse():
-    """`browse(url)` gives a page. An error or warning, such as a breach of its CSP, fails the test."""
-    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
-    need(program, "needs Chromium: apt install chromium-headless-shell")
-    expect.set_options(timeout=60_000)
-    complaints = []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program)
-
-        def note(message):
-            if message.type in ("error", "warning", "assert"):
-                complaints.append(message.text)
-
-        def browse(url, **device):
-            page = browser.new_page(**device)
-            page.on("console", note)
-            page.on("pageerror", lambda error: complaints.append(error.stack))
-            page.goto(url)
-            return page
-
-        yield browse
-        browser.close()
-    assert not [text for text in complaints if "ERR_CONNECTION_REFUSED" not in text]
 
 
 def press(page, name):

@@ -99,9 +99,9 @@ class CameraConfig(Section):
     track: scene.Track = None
     """`true`, or these keys: detections get a `track_id`. Default: on if there are zones or
     lines."""
-    filters: scene.Filters = Field((), max_length=scene.MAX_SHAPES)
+    filters: scene.Filters = Field((), max_length=scene.MAX_FILTERS)
     """A detection stays only if one of these takes it. Default: all stay."""
-    masks: scene.Named[scene.MaskConfig] = Field({}, max_length=scene.MAX_SHAPES)
+    masks: scene.Named[scene.MaskConfig] = Field({}, max_length=scene.MAX_FILTERS)
     """Detections inside these are dropped."""
     zones: scene.Named[scene.ZoneConfig] = Field({}, max_length=scene.MAX_SHAPES)
     """Areas whose visits are events, and are counted."""

@@ -13,7 +13,7 @@ from falconet.scene.lines import Line
 from falconet.scene.sieve import Sieve, box_of
 from falconet.scene.track import Sighting, Track
 from falconet.scene.tracker import MAX_SIGHTINGS, Tracker
-from falconet.scene.zones import Zone
+from falconet.scene.zones import Zone, concerned
 
 # A model has stalled after this long without a result, or a few of its own steps if it is slow.
 STALL_SECONDS = 10.0
@@ -104,9 +104,11 @@ class Scene:
         owners, ended = feed.tracker.update(sightings, result.moment)
         events += self._end(ended, result, "lost")
         seen = [track for track in owners if track]
-        places: list[Zone | Line] = [*self._lines, *self._zones] if seen else []
-        for place in places:
-            events += place.see(seen, result, Step(feed.step, rest))
+        elapsed = Step(feed.step, rest)
+        for line in self._lines if seen else ():
+            events += line.see(seen, result, elapsed)
+        for zone, tracks in concerned(self._zones, seen, result.aspect):
+            events += zone.see(tracks, result, elapsed)
 
         ids = {n: track.id for n, track in zip(best, owners, strict=True) if track}
         return self._outcome([{**d, "track_id": ids.get(n)} for n, d in enumerate(kept)], events)

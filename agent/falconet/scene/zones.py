@@ -8,11 +8,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from falconet.config.scene import ZoneConfig
 from falconet.scene.events import Event, Result, event
 from falconet.scene.evidence import Evidence, Step, margin
 from falconet.scene.regions import Filter, anchor_of, area_of, distance_outside
 from falconet.scene.track import Track
+
+_ROUNDING = 1e-9
 
 
 @dataclass
@@ -33,12 +37,20 @@ class Zone:
         self._filter = Filter(config)
         self._visits: dict[Track, _Visit] = {}
         self._changing: dict[Track, Evidence] = {}
+        corners = np.array(config.points)
+        self.bounds = (*corners.min(axis=0) - _ROUNDING, *corners.max(axis=0) + _ROUNDING)
+        """Left, top, right and bottom, in fractions of the frame."""
+
+    @property
+    def followed(self) -> set[Track]:
+        """The tracks that are inside, or on their way in."""
+        return self._visits.keys() | self._changing.keys()
 
     def count(self) -> Counter[str]:
         return Counter(visit.label for visit in self._visits.values())
 
     def see(self, tracks: Sequence[Track], result: Result, step: Step) -> Iterator[Event]:
-        """`tracks` are those seen in this result, which came `step` after the last."""
+        """`tracks` were seen in this result, which came `step` after the last."""
         tracks = [
             t for t in tracks if t in self._visits or self._filter.covers(result.model, t.label)
         ]
@@ -91,3 +103,30 @@ class Zone:
         visit = self._visits[track]
         fields = event(kind, result, track, zone=self.name, visit=visit.key, **more)
         return fields | {"label": visit.label}
+
+
+def concerned(
+    zones: Sequence[Zone], tracks: Sequence[Track], aspect: float
+) -> Iterator[tuple[Zone, list[Track]]]:
+    """Each zone with the tracks that can change it, in their order.
+
+    A car park has hundreds of both. One array operation rules out nearly all of the pairs: those
+    where the zone does not follow the track, and the track is outside the zone's bounding box.
+    """
+    if not (zones and tracks):
+        return
+    kinds = [zone.config.anchor for zone in zones]
+    anchors = {
+        kind: np.array([anchor_of(track.last.box, kind, aspect) for track in tracks]).T
+        for kind in set(kinds)
+    }
+    x, y = np.stack([anchors[kind] for kind in kinds], axis=1)
+    left, top, right, bottom = np.array([zone.bounds for zone in zones]).T[:, :, None]
+    near = (left * aspect <= x) & (x <= right * aspect) & (top <= y) & (y <= bottom)
+    columns = {track: column for column, track in enumerate(tracks)}
+    for row, zone in enumerate(zones):
+        for track in zone.followed:
+            if track in columns:
+                near[row, columns[track]] = True
+    for row in np.flatnonzero(near.any(axis=1)).tolist():
+        yield zones[row], [tracks[column] for column in np.flatnonzero(near[row]).tolist()]

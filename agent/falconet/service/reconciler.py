@@ -134,7 +134,8 @@ class Reconciler:
         request, registry, pipeline = order.request, self.registry, self._pipeline
         now = Plan(self._local, pipeline.desired, self._ledger)
         plan = await in_thread("config", partial(plans.after, order.action, request, now))
-        answer = registry.answer(request.id, "applied", diff=plan.desired.diff(now.desired))
+        diff = await in_thread("config", partial(plan.desired.diff, now.desired))
+        answer = registry.answer(request.id, "applied", diff=diff)
         if request.dry_run:
             registry.send(answer | {"status": "dry_run"})
             return

@@ -12,7 +12,7 @@ from falconet.config.camera import CameraConfig
 from falconet.config.values import Name
 from falconet.service.messages import Payload, encode
 
-MAX_BYTES = 256 << 10
+MAX_BYTES = 1 << 20  # as for a config message; 256 zones of 64 corners take a quarter of it
 MAX_VIEWS = 32
 KINDS = ("zones", "lines", "masks")
 
