@@ -92,10 +92,13 @@ def _signed_text(envelope: dict[str, Any], keys: Sequence[bytes]) -> bytes:
     from cryptography.exceptions import InvalidSignature
     from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-    text = str(envelope["signed"]).encode()
+    signed, written = envelope["signed"], envelope.get("signature") or ""
+    if not (isinstance(signed, str) and isinstance(written, str)):
+        raise ConfigError("signed and signature must be text")
+    text = signed.encode()
     for key in keys:
         with suppress(InvalidSignature, ValueError):
-            signature = base64.b64decode(str(envelope.get("signature")))
+            signature = base64.b64decode(written)
             Ed25519PublicKey.from_public_bytes(key).verify(signature, text)
             return text
     if keys:
