@@ -58,8 +58,8 @@ def mosaics(folder):
     return [Frame.bgr(frame) for frame in frames], truth
 
 
-def score(truth, results):
-    """`results` are in the order of the truth's pictures."""
+def score(truth, results, label=None):
+    """`results` are in the order of the truth's pictures. A `label` scores that class alone."""
     categories = {category["name"]: category["id"] for category in truth.dataset["categories"]}
     found = [
         {
@@ -73,6 +73,8 @@ def score(truth, results):
         for x1, y1, x2, y2 in [detection["box"]]
     ]
     evaluation = COCOeval(truth, truth.loadRes(found), "bbox")
+    if label:
+        evaluation.params.catIds = [categories[label]]
     evaluation.evaluate()
     evaluation.accumulate()
     evaluation.summarize()

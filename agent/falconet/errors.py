@@ -74,6 +74,14 @@ class SubjectError(InferenceError):
     """A picture or text is unreadable, too large, or not what the model takes."""
 
 
+class OutputsError(InferenceError):
+    """A model's outputs break the rules of its family, so they must not become a result."""
+
+    def __init__(self, message: str, not_finite: bool = False) -> None:
+        super().__init__(message)
+        self.not_finite = not_finite
+
+
 class BrokerError(FalconetError):
     """The MQTT broker cannot be started or reached."""
 

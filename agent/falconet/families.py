@@ -1,6 +1,6 @@
 """For a family of your own, added through the entry-point group `falconet.families`."""
 
-from falconet.errors import SubjectError, UnusableModelError
+from falconet.errors import OutputsError, SubjectError, UnusableModelError
 from falconet.models.families.base import Family, Fit, Outputs, PictureFamily, Probe, Settings
 from falconet.models.subject import Feed, Region, View
 
@@ -9,6 +9,7 @@ __all__ = [
     "Feed",
     "Fit",
     "Outputs",
+    "OutputsError",
     "PictureFamily",
     "Probe",
     "Region",

@@ -40,9 +40,6 @@ def guess(shapes, card=None, asked=None):
         ([(1, 300, 6)], said(task="detect", head="RTDETRDecoder"), "rtdetr"),
         ([(1, 300, 84)], None, "rtdetr"),
         ({"logits": (1, 300, 80), "pred_boxes": (1, 300, 4)}, Card(model_type="rt_detr_v2"), "rtdetr"),
-        ({"logits": (1, 300, 80), "pred_boxes": (1, 300, 4)}, None, "detr"),
-        ({"scores": (1, 100, 92), "boxes": (1, 100, 4)}, None, "detr"),
-        ({"scores": (1, 4420, 2), "boxes": (1, 4420, 4)}, None, "ssd"),
         ([(1, 1, 200, 7)], None, "ssd"),
         ([(1, 6)], None, "classifier"),
         ([(1, 85, 40, 40)], None, "fastestdet"),
@@ -54,7 +51,7 @@ def test_metadata_or_shapes_settle_it(shapes, card, family):
 
 @pytest.mark.parametrize(
     ("shape", "names"),
-    [((1, 56, 8400), ["yolo_pose", "yolov8"]), ((1, 300, 6), ["end2end", "rtdetr"])],
+    [((1, 56, 8400), ["yolo_pose", "yolov8"]), ((0, 7), ["end2end", "yolo_nas"])],
 )
 def test_where_they_do_not_the_candidates_are_listed(shape, names):
     with pytest.raises(UnusableModelError, match=r"`family`.*: {} \(.*; {} \(".format(*names)):

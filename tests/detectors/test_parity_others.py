@@ -1,4 +1,4 @@
-"""Against PaddleDetection and LiteRT. docs/accuracy.md says what to install."""
+"""Against PaddleDetection, rfdetr, SuperGradients and LiteRT. See docs/accuracy.md for installs."""
 
 import os
 import subprocess
@@ -40,8 +40,44 @@ def test_seeded_paddledetection(data, tmp_path, case):
         assert all(own["label"] == ("ant", "bee", "cat")[own["class_id"]] for *_, own in pairs)
 
 
+def run_maker(case, frames, folder):
+    """Its answers that pass a threshold, and that threshold. Its exports are left in the folder."""
+    python = os.environ.get("FALCONET_MAKERS") or pytest.skip("needs $FALCONET_MAKERS")
+    names = [f"{index}.png" for index in range(len(frames))]
+    for name, frame in zip(names, frames, strict=True):
+        cv2.imwrite(str(folder / name), frame)
+    script = Path(__file__).with_name("maker_export.py")
+    env = os.environ | {"HOME": str(folder), "HF_HUB_OFFLINE": "1"}  # both keep files at home
+    subprocess.run([python, script, case, *names], cwd=folder, env=env, check=True)
+    theirs = [np.load(folder / f"{name}.npy") for name in names]
+    threshold = in_a_gap(np.concatenate(theirs)[:, 4], 50)
+    return [rows[rows[:, 4] > threshold] for rows in theirs], threshold
+
+
+@pytest.mark.timeout(900)
+def test_seeded_rfdetr(data, tmp_path):
+    frames = [enlarged(frame, 2, 1) for frame in shrunk(pictures(data, 4), 384, 384)]
+    theirs, threshold = run_maker("rfdetr", frames, tmp_path)
+    (path,) = tmp_path.glob("*.onnx")
+    for backend in ("onnxruntime", "openvino"):
+        ours = detect(path, "rfdetr", frames, backend, threshold=threshold)
+        pairs = agree(f"RF-DETR on {backend}", frames, ours, theirs, 0.98)
+        assert all(own["label"] == ("ant", "bee", "cat", "3")[own["class_id"]] for *_, own in pairs)
+
+
+@pytest.mark.timeout(900)
+def test_seeded_yolo_nas(data, tmp_path):
+    frames = [enlarged(frame) for frame in shrunk(pictures(data, 4), 320, 200)]
+    theirs, threshold = run_maker("yolo_nas", frames, tmp_path)
+    for export in ("bare", "flat", "batch"):
+        for backend in ("onnxruntime", "openvino"):
+            path = tmp_path / f"{export}.onnx"
+            ours = detect(path, "yolo_nas", frames, backend, threshold=threshold)
+            agree(f"YOLO-NAS, {export}, on {backend}", frames, ours, theirs, 0.98)
+
+
 def test_trained_tflite_ssd(data):
-    """No backend has TFLite's post-processing operator, so the model goes through tf2onnx."""
+    """The same model through tf2onnx, which writes the post-processing in ONNX's operators."""
     from ai_edge_litert.interpreter import Interpreter
 
     runtime = Interpreter(str(trained("ssd_mobilenet_v1.tflite")))

@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 
 import jsonschema
 import numpy as np
@@ -39,11 +40,9 @@ def test_every_family_has_a_schema_and_a_row(name):
     [
         ({"y": (1, 2)}, "classifier"),
         ({"y": (1, 6)}, "classifier"),
-        ({"image_embeds": (1, 512)}, "classifier"),
+        ({"image_embeds": (1, 512)}, "embedding"),
         ({"y": (1, 1000, 1, 1)}, "classifier"),
         ({"y": (1, 21, 4, 4)}, "fastestdet"),
-        ({"logits": (1, 300, 80), "pred_boxes": (1, 300, 4)}, "detr"),
-        ({"a": (1, 100, 4), "b": (1, 100, 92)}, "detr"),
         ({"last_hidden_state": (1, 17, 384), "pooler_output": (1, 384)}, "embedding"),
     ],
 )
@@ -55,11 +54,13 @@ def test_no_shapes_make_a_family_stumble():
     chance = np.random.default_rng(0)
     for _ in range(400):
         shapes = [chance.choice([0, 1, 1, 1, 2, 4, 6, 64, 84], chance.integers(1, 5)) for _ in range(chance.integers(1, 5))]  # fmt: skip
-        shown = probe({f"y{n}": np.broadcast_to(np.float32(0), s) for n, s in enumerate(shapes)})
+        if max(map(np.prod, shapes)) > 1 << 16:
+            continue
+        scale = chance.choice([0, 1, 100])
+        shown = probe({f"y{n}": np.float32(scale * chance.random(s)) for n, s in enumerate(shapes)})
         assert FAMILIES["raw"].fit(shown)
-        for one in FAMILIES.values():
-            if "picture" in one.takes:
-                one.fit(shown)
+        with suppress(UnusableModelError):
+            identify(None, shown)
 
 
 def test_the_error_lists_the_candidates():

@@ -46,9 +46,9 @@ def test_picodet_on_a_size_that_its_strides_do_not_divide(classes):
 
 
 def detr_outputs(classes):
-    logits = np.zeros((1, 3, classes + 1), np.float32)
-    logits[0, :2, 1] = logits[0, 2, -1] = 30
-    return {"pred_boxes": np.tile(np.float32([0.5, 0.5, 0.5, 0.25]), (1, 3, 1)), "logits": logits}
+    logits = np.zeros((1, 5, classes + 1), np.float32)
+    logits[0, :2, 1] = logits[0, 2:, -1] = 30
+    return {"pred_boxes": np.tile(np.float32([0.5, 0.5, 0.5, 0.25]), (1, 5, 1)), "logits": logits}
 
 
 @pytest.mark.parametrize("classes", [3, 91])
@@ -72,6 +72,44 @@ def test_classifier_takes_logits_or_probabilities():
     expected = [("1", 1, 0.7), ("2", 2, 0.2)]
     assert answer({"y": shares}, max_results=2) == expected
     assert answer({"y": np.log(shares)[:, :, None, None] + 5}, threshold=0.15) == expected
+
+
+@pytest.mark.parametrize("classes", [10, 1001])
+def test_a_quantised_softmax_is_not_taken_for_logits(classes):
+    shares = np.zeros((1, classes), np.float32)
+    shares[0, 3] = 249 / 256  # the others were each rounded to 0
+    assert answer({"y": shares}) == [("3", 3, 0.9727)]
+
+
+def test_many_sigmoids_are_not_taken_for_logits():
+    scores = np.full((1, 20), 0.25, np.float32)
+    scores[0, [2, 5]] = 0.75, 0.5
+    assert answer({"y": scores}, max_results=2) == [("2", 2, 0.75), ("5", 5, 0.5)]
+
+
+@pytest.mark.parametrize(
+    ("task", "outputs"),
+    [("classify", np.zeros((1, 3), np.float32)), ("semantic", np.zeros((1, 64, 64), np.uint8))],
+)
+def test_ultralytics_other_tasks_get_pixels_from_0_to_1(task, outputs):
+    card = Card(metadata={"task": task, "imgsz": "[96, 96]"})
+    prepare = family({"y": outputs}, card=card, free=True).preprocessor(Region(FRAME))
+    assert prepare.shape == (1, 3, 96, 96)
+    assert prepare(FRAME)[0, :, 0, 0].tolist() == [1, 0, 0]
+    if task == "classify":  # the whole height is shown
+        assert prepare.placement(FRAME).to_source([[0, 0, 96, 96]]).tolist() == [[160, 0, 480, 320]]
+
+
+def test_ultralytics_depth_map_is_no_matte():
+    with pytest.raises(UnusableModelError, match="cannot tell the model's family"):
+        family({"y": np.ones((1, 64, 64, 1), np.float32)}, card=Card(metadata={"task": "depth"}))
+
+
+def test_a_vector_of_length_one_is_not_taken_for_logits():
+    vector = np.random.default_rng(0).normal(size=(1, 512)).astype(np.float32)
+    assert family({"y": vector}).kind == "classes"
+    with pytest.raises(UnusableModelError, match=r"one of: classifier \(.*; embedding \("):
+        family({"y": vector / np.linalg.norm(vector)})
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])

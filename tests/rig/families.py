@@ -16,7 +16,8 @@ def probe(outputs, size=(64, 64), card=None, free=False, inputs=None):
     specs = [{"name": name, "dtype": t, "shape": shape} for name, (t, shape) in inputs.items()]
     shapes = {name: array.shape for name, array in outputs.items()}
     dtypes = {name: array.dtype.name for name, array in outputs.items()}
-    return Probe(Inputs.of(specs), size, shapes, dtypes, card or Card())
+    values = {name: np.nan_to_num(array, posinf=0, neginf=0) for name, array in outputs.items()}
+    return Probe(Inputs.of(specs), size, shapes, dtypes, card or Card(), values)
 
 
 def family(outputs, name=None, size=(64, 64), card=None, free=False, inputs=None, **settings):

@@ -88,19 +88,13 @@ def test_only_live_cameras_would_never_end(tmp_path, colours):
     assert "--once needs" in done.stderr
 
 
-def test_nan_gives_strict_json_and_is_counted(start, heard, tmp_path):
-    grid = np.full((1, 85, 4, 4), np.nan, np.float32)
-    grid[0, :, 0, 0] = 0
-    grid[0, [0, 5], 0, :2] = 1  # two certain cells, of which one has no box
-    grid[0, 6:, 0, 1] = 0
-    models = {
-        "m": {"source": graphs.constant_model(tmp_path / "d.onnx", {"grid": grid})},
-        "c": {"source": graphs.constant_model(tmp_path / "c.onnx", {"y": np.array([[np.inf, 0]])})},
-    }
+def test_infinity_that_no_result_rests_on_is_only_counted(start, heard, tmp_path):
+    logits = np.array([[-np.inf, 0]])
+    models = {"m": {"source": graphs.constant_model(tmp_path / "c.onnx", {"y": logits})}}
     assert start("--once", models=models).process.wait(60) == 0
     heard.state("status", "offline")
-    assert [len(result["detections"]) for result in heard.all("results/cam/m")] == [1] * 30
-    assert [result["classes"] for result in heard.all("results/cam/c")] == [[]] * 30
+    certain = [{"label": "1", "class_id": 1, "score": 1.0}]
+    assert [result["classes"] for result in heard.all("results/cam/m")] == [certain] * 30
     assert heard.all("stats")[-1]["models"]["m"]["not_finite"] == 30
 
 

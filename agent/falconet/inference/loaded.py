@@ -13,7 +13,7 @@ import numpy as np
 
 from falconet import _core
 from falconet.config.model import MAX_BATCH
-from falconet.errors import FalconetError, InferenceError, SubjectError
+from falconet.errors import FalconetError, InferenceError, OutputsError, SubjectError
 from falconet.inference.budget import Budget
 from falconet.inference.chores import PIXEL_WORK, Chore
 from falconet.inference.hosts import Host
@@ -61,7 +61,7 @@ class Answer:
     seconds: float
     """The device's own time; of a batch, an equal part."""
     finite: bool
-    """False if the model put out NaN or infinity. Such candidates are left out of `fields`."""
+    """False if the model put out NaN or infinity. It was in no value that `fields` rests on."""
     stages: Stages = Stages()
     outputs: Outputs | None = None
     """The raw ones, while the model `keeps_outputs`."""
@@ -84,6 +84,15 @@ def lay_out(slot: Slot, feeds: Sequence[Feed]) -> list[Message]:
 
 def count_values(tensors: Sequence[Message]) -> int:
     return max(1, sum(math.prod(tensor["shape"]) for tensor in tensors))
+
+
+def read_outputs(slot: Slot, reply: Message) -> Outputs:
+    """With all floats as float32. The slot's next inference overwrites them."""
+    arrays = {tensor["name"]: slot.view(tensor) for tensor in reply["outputs"]}
+    return {
+        name: array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
+        for name, array in arrays.items()
+    }
 
 
 def _split(arrays: Outputs, count: int) -> list[Outputs]:
@@ -199,23 +208,30 @@ class LoadedModel:
         self, memory: Slot, reply: Message, feeds: Sequence[Feed], preparing: float
     ) -> list[Answer]:
         started = time.perf_counter()
-        arrays = {tensor["name"]: memory.view(tensor) for tensor in reply["outputs"]}
+        arrays, family = read_outputs(memory, reply), self.family
         floats = [name for name, array in arrays.items() if array.dtype.kind == "f"]
-        arrays |= {name: arrays[name].astype(np.float32, copy=False) for name in floats}
         answers = []
         for feed, outputs in zip(feeds, _split(arrays, len(feeds)), strict=True):
             shapes = {name: array.shape for name, array in outputs.items()}
+            size = (feed.width, feed.height) if isinstance(feed, View) else family.probe.size
+            finite = _core.all_finite([outputs[name] for name in floats])
             try:
                 if isinstance(feed, View):
-                    self._check((feed.width, feed.height), shapes)
+                    self._check(size, shapes)
                 with np.errstate(all="ignore"):
-                    fields = self.family.read(outputs, feed)
+                    if not finite:
+                        now = replace(family.probe, size=size, shapes=shapes)
+                        family.check_values(now, outputs)
+                    fields = family.read(outputs, feed)
+            except OutputsError as error:
+                advice = "try a higher `precision`" if error.not_finite else "check `family`"
+                reason = f"the model breaks the rules of family {self.identity.family}: {error}"
+                raise OutputsError(f"{reason}; {advice}", error.not_finite) from None
             except FalconetError:
                 raise
             except Exception as error:  # the outputs are foreign data, and a family may be too
                 name = self.identity.family
                 raise InferenceError(f"{name} cannot read {describe(shapes)}: {error!r}") from error
-            finite = _core.all_finite([outputs[name] for name in floats])
             stages = Stages(preparing, time.perf_counter() - started)
             seconds = reply["seconds"] / len(feeds)
             kept = {n: a.copy() for n, a in outputs.items()} if self.keeps_outputs else None

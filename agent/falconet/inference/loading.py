@@ -5,18 +5,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+import numpy as np
+
 from falconet.config.model import ModelConfig
 from falconet.errors import InferenceError, UnusableModelError
 from falconet.inference.budget import Budget
 from falconet.inference.hosts import PROOF_SLOT, Host
-from falconet.inference.loaded import Identity, LoadedModel, count_values, lay_out
+from falconet.inference.loaded import Identity, LoadedModel, count_values, lay_out, read_outputs
 from falconet.models.card import Card
 from falconet.models.entry import ModelFile
 from falconet.models.families import FAMILIES, candidates, family_class, identify
-from falconet.models.families.base import Family, Probe, Settings
+from falconet.models.families.base import Family, Outputs, Probe, Settings
 from falconet.models.ports import Inputs, Port, check_scales
 from falconet.models.subject import Feed
 from falconet_drivers.protocol import Message
+from falconet_drivers.slots import Slot
 
 LOAD_SECONDS = 120.0  # without using the CPU; a compile may go on for as long as it computes
 PROBE_TOKENS = 13  # unlike any usual number of classes, so that the two can be told apart
@@ -89,6 +92,7 @@ async def _load(plan: Blueprint, budget: Budget, host: Host, number: int) -> Loa
         check_scales(name, probe.shapes, probe.dtypes)
     settings = Settings(**{key.name: getattr(config, key.name) for key in fields(Settings)})
     family = await asyncio.to_thread(family_class(name), probe, settings)  # it may read files
+    family.probe = replace(family.probe, outputs=None)  # they may take many megabytes
     backend, takes = host.driver.backend, probe.inputs.takes
     identity = Identity(device, backend, loaded["version"], name, family.kind, takes)
     budget = replace(budget, streams=loaded["streams"])
@@ -109,8 +113,9 @@ async def _prove(
                 proof = await host.worker.request(request, LOAD_SECONDS, while_busy=True)
             shapes = {output["name"]: tuple(output["shape"]) for output in proof["outputs"]}
             dtypes = {output["name"]: output["dtype"] for output in proof["outputs"]}
-            probe = Probe(inputs, size, shapes, dtypes, plan.card)
-            name = identify(plan.config.family, probe)
+            outputs = await asyncio.to_thread(_evidence, host.slots[PROOF_SLOT], proof)
+            probe = Probe(inputs, size, shapes, dtypes, plan.card, outputs)
+            name = await asyncio.to_thread(identify, plan.config.family, probe)
         except (InferenceError, UnusableModelError) as error:
             if plan.config.size and isinstance(error, InferenceError):
                 hint = "is `size` one that the model takes? Many need multiples of 32"
@@ -119,6 +124,12 @@ async def _prove(
         else:
             return name, probe, proof["seconds"], count_values(tensors)
     raise next((error for error in refusals if isinstance(error, UnusableModelError)), refusals[0])
+
+
+def _evidence(slot: Slot, reply: Message) -> Outputs:
+    """A copy. A right model may divide by zero on a blank input, so NaN says nothing here."""
+    outputs = read_outputs(slot, reply)
+    return {name: np.nan_to_num(array, posinf=0, neginf=0) for name, array in outputs.items()}
 
 
 def _probe_sizes(plan: Blueprint, inputs: Inputs) -> list[tuple[int, int]]:

@@ -189,8 +189,8 @@ class Pool:
             self._changed()
 
     def _failed(self, replica: Replica, record: Record, error: Exception) -> None:
-        """A tuning takes the blame if it has never answered, or keeps failing."""
-        answered = replica.inferences > 0
+        """A tuning takes the blame if it has never answered, answers wrongly, or keeps failing."""
+        answered = replica.inferences > 0 and not isinstance(error, UnusableModelError)
         suspect = (
             replica in self._tuned
             and type(error) in (UnusableModelError, WorkerError)

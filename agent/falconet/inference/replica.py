@@ -6,7 +6,14 @@ from contextlib import suppress
 from statistics import fmean
 
 from falconet.devices.names import is_exclusive
-from falconet.errors import BystanderError, InferenceError, SubjectError, WorkerError
+from falconet.errors import (
+    BystanderError,
+    InferenceError,
+    OutputsError,
+    SubjectError,
+    UnusableModelError,
+    WorkerError,
+)
 from falconet.inference.budget import Budget, first_budget
 from falconet.inference.hosts import Host, Hosts
 from falconet.inference.loaded import Answer, LoadedModel
@@ -17,6 +24,9 @@ from falconet.tasks import background
 from falconet_drivers.inventory import Device
 
 MAX_ERRORS_IN_A_ROW = 10
+# A model that is read wrongly may show it only on the frames that hold an object, so these need not
+# be in a row. One odd frame in a long time costs only that frame.
+MAX_BROKEN_OUTPUTS, FORGOTTEN_AFTER_INFERENCES = 3, 1000
 SMOOTHING = 0.2
 OVERDUE_FACTOR, OVERDUE_MARGIN = 3, 0.1
 STUCK_MARGIN = 1.0
@@ -37,8 +47,10 @@ class Replica:
         self.turns = 0
         self._changed = changed
         self._loading_in: Host | None = None
-        self._failure: WorkerError | None = None
+        self._failure: WorkerError | UnusableModelError | None = None
         self._errors_in_a_row = 0
+        self._broken_at: list[int] = []
+        """The count of `inferences` at each recent time that the outputs broke a rule."""
         self._news = asyncio.Event()
 
     @property
@@ -155,7 +167,7 @@ class Replica:
             with suppress(WorkerError, InferenceError):
                 await host.worker.request({"op": "unload", "model": number}, LOAD_SECONDS)
 
-    def _fail(self, error: WorkerError) -> None:
+    def _fail(self, error: WorkerError | UnusableModelError) -> None:
         self._failure = self._failure or error
         self.retire()
         self._changed()
@@ -177,6 +189,12 @@ class Replica:
         try:
             answers = await self.model.predict(slot, subjects)
         except SubjectError:  # no fault of the device
+            raise
+        except OutputsError as error:
+            oldest = self.inferences - FORGOTTEN_AFTER_INFERENCES
+            self._broken_at = [at for at in self._broken_at if at > oldest] + [self.inferences]
+            if len(self._broken_at) >= MAX_BROKEN_OUTPUTS:
+                self._fail(UnusableModelError(str(error)))
             raise
         except InferenceError as error:
             self._errors_in_a_row += 1

@@ -11,7 +11,7 @@ import structlog
 
 from falconet.config.schema import Config
 from falconet.devices.inventory import Inventory
-from falconet.errors import InferenceError, SubjectError, WorkerError
+from falconet.errors import InferenceError, OutputsError, SubjectError, WorkerError
 from falconet.inference.deployment import Deployment
 from falconet.inference.hosts import Hosts
 from falconet.inference.loaded import Answer
@@ -123,6 +123,7 @@ class Runner:
             log = self._log.debug if self.errors else self._log.warning
             log("inference failed", device=turn.member.device.id, reason=str(error))
             self.errors += 1
+            self.not_finite += isinstance(error, OutputsError) and error.not_finite
             raise
         finally:
             self._box.scheduler.release(turn)
@@ -135,7 +136,7 @@ class Runner:
                 self._tap(self.name, answer)
             if not answer.finite:
                 if not self.not_finite:
-                    self._log.error("model puts out NaN or infinity; such answers are left out")
+                    self._log.warning("model puts out NaN or infinity, but not in its results")
                 self.not_finite += 1
         return answers
 

@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from falconet.errors import UnusableModelError
+import numpy as np
+
+from falconet.errors import OutputsError, UnusableModelError
 from falconet.models.families.base import Family, Fit, Probe
 from falconet.models.families.classifier import Classifier
 from falconet.models.families.detr import Detr
@@ -17,11 +19,13 @@ from falconet.models.families.paddle import PaddleDetection
 from falconet.models.families.picodet import PicoDet
 from falconet.models.families.plugins import installed, load_plugin
 from falconet.models.families.raw import Raw
+from falconet.models.families.rfdetr import RfDetr
 from falconet.models.families.rtdetr import RtDetr
 from falconet.models.families.segmentation import Segmentation
 from falconet.models.families.ssd import Ssd
 from falconet.models.families.text_classifier import TextClassifier
 from falconet.models.families.text_embedding import TextEmbedding
+from falconet.models.families.yolo_nas import YoloNas
 from falconet.models.families.yolo_pose import YoloPose
 from falconet.models.families.yolo_seg import YoloSeg
 from falconet.models.families.yolov5 import YoloV5
@@ -44,11 +48,13 @@ FAMILIES: dict[str, type[Family[Any, Any]]] = {
     "paddle": PaddleDetection,
     "picodet": PicoDet,
     "raw": Raw,
+    "rfdetr": RfDetr,
     "rtdetr": RtDetr,
     "segmentation": Segmentation,
     "ssd": Ssd,
     "text_classifier": TextClassifier,
     "text_embedding": TextEmbedding,
+    "yolo_nas": YoloNas,
     "yolo_pose": YoloPose,
     "yolo_seg": YoloSeg,
     "yolov5": YoloV5,
@@ -56,9 +62,6 @@ FAMILIES: dict[str, type[Family[Any, Any]]] = {
     "yolox": YoloX,
     "yunet": YuNet,
 }
-
-# On shapes alone these go before the rest, so that a new family cannot unsettle a working config.
-ESTABLISHED = ("classifier", "detr", "fastestdet", "picodet")
 
 
 def family_names() -> list[str]:
@@ -85,29 +88,46 @@ def candidates(inputs: Inputs, asked: str | None) -> dict[str, type[Family[Any, 
 
 
 def identify(asked: str | None, probe: Probe) -> str:
+    """The family that is asked for, or the only one that the evidence speaks for."""
     known = candidates(probe.inputs, asked)
-    if asked and known[asked].fit(probe):
+    if asked and known[asked].fit(probe) and not _broken_rule(known[asked], probe):
         return asked
     fits = {name: family.fit(probe) for name, family in known.items() if name != "raw"}
-    top = max([Fit.SHAPES, *fits.values()])
-    best = [name for name, fit in fits.items() if fit == top]
-    if top == Fit.SHAPES:
-        best = [name for name in best if name in ESTABLISHED] or best
+    # The model's own word counts even if its values are wrong: no other family takes it then.
+    if Fit.DECLARED in fits.values():
+        fits = {name: fit for name, fit in fits.items() if fit is Fit.DECLARED or name == asked}
+    checked = {name: _broken_rule(known[name], probe) for name, fit in fits.items() if fit}
+    able = [name for name, rule in checked.items() if not rule]
+    best = [name for name in able if fits[name] >= Fit.SHAPES]
     if not asked and len(best) == 1:
         return best[0]
 
     width, height = probe.size
     fed = {"picture": f"a {width}x{height} picture", "text": f"{width} tokens", "tensors": "zeros"}
     found = f"for {fed[probe.inputs.takes]} the model gives {describe(probe.shapes)}"
-    able = best or [name for name, fit in fits.items() if fit]
+    able = best or able
     if asked:
+        cause = f", and {checked[asked]}" if asked in checked else ""
         hint = f"; it does fit {' and '.join(able)}" if able else ""
         raise UnusableModelError(
-            f"family {asked} expects {known[asked].expects}, but {found}{hint}"
+            f"family {asked} expects {known[asked].expects}, but {found}{cause}{hint}"
         )
+    advice = [f"it is no {name}, as {rule}" for name, rule in checked.items() if rule]
     if able:
         choices = "; ".join(f"{name} ({known[name].expects})" for name in able)
-        advice = f"set `family` to the right one of: {choices}"
-    else:
-        advice = f"that fits none of {', '.join(fits)}; `family: raw` gives the outputs as they are"
-    raise UnusableModelError(f"cannot tell the model's family: {found}; {advice}")
+        advice.append(f"set `family` to the right one of: {choices}")
+    said = "; ".join(advice) or f"that fits none of {', '.join(fits)}"
+    raise UnusableModelError(
+        f"cannot tell the model's family: {found}; {said}; "
+        "`family: raw` gives the outputs of any other model as they are"
+    )
+
+
+def _broken_rule(family: type[Family[Any, Any]], probe: Probe) -> str | None:
+    try:
+        if probe.outputs is not None:
+            with np.errstate(all="ignore"):
+                family.check_values(probe, probe.outputs)
+    except OutputsError as error:
+        return str(error)
+    return None

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, ClassVar, Generic, Literal, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from falconet.errors import UnusableModelError
+from falconet.errors import OutputsError, UnusableModelError
 from falconet.models.card import Card, Triple
 from falconet.models.input_levels import input_levels
 from falconet.models.ports import Inputs, Takes
@@ -53,6 +53,8 @@ class Probe:
     shapes: Shapes
     dtypes: Mapping[str, str]
     card: Card
+    outputs: Outputs | None = field(default=None, compare=False, repr=False)
+    """The values for a blank input, with 0 for NaN and infinity. Only while the model loads."""
 
 
 class Fit(IntEnum):
@@ -62,6 +64,7 @@ class Fit(IntEnum):
     IF_NAMED = 1
     """It could read these outputs, but is never guessed."""
     SHAPES = 2
+    """The shapes fit, and so do the values where other layouts have the same shapes."""
     DECLARED = 3
     """The shapes fit, and the model's metadata or output names speak for this family."""
 
@@ -82,6 +85,8 @@ class Family(ABC, Generic[_Subject, _Feed]):
     """The same, for its first inference."""
     batches: ClassVar[bool] = True
     """False if the outputs' first dimension may be anything but the batch."""
+    refuses_nan: ClassVar[bool] = False
+    """True if NaN or plus infinity anywhere in the outputs leaves no result."""
 
     @classmethod
     @abstractmethod
@@ -92,6 +97,16 @@ class Family(ABC, Generic[_Subject, _Feed]):
     def count_classes(cls, probe: Probe) -> int | None:
         """None if the outputs do not tell; any number of labels is then accepted."""
         return None
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        """Raises OutputsError if these outputs, which fit by their shapes, cannot be the family's.
+
+        It is called at load, and for each inference that gives NaN or infinity, so it may be slow.
+        """
+        for name, values in outputs.items():
+            if cls.refuses_nan and values.size and not values.max() < np.inf:
+                raise OutputsError(f"its output {name} holds NaN or infinity", not_finite=True)
 
     @abstractmethod
     def feed(self, subject: _Subject) -> _Feed: ...

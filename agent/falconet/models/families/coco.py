@@ -12,3 +12,9 @@ COCO_LABELS = (
     "microwave", "oven", "toaster", "sink", "refrigerator", "book", "clock", "vase", "scissors",
     "teddy bear", "hair drier", "toothbrush",
 )  # fmt: skip
+
+_UNUSED_IDS = (0, 12, 26, 29, 30, 45, 66, 68, 69, 71, 83)
+_BY_ID = dict(zip((n for n in range(91) if n not in _UNUSED_IDS), COCO_LABELS, strict=True))
+
+COCO_LABELS_BY_ID = tuple(_BY_ID.get(number, str(number)) for number in range(91))
+"""For models that keep COCO's own category ids, which run from 1 to 90 with gaps."""

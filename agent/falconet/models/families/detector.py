@@ -8,10 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from falconet import _core
+from falconet.errors import OutputsError
 from falconet.models.card import Triple
+from falconet.models.families import rules
 from falconet.models.families.base import Fit, Floats, Outputs, PictureFamily, Probe, Settings
 from falconet.models.families.coco import COCO_LABELS
-from falconet.models.labels import MAX_LABELS
 from falconet.models.subject import View
 
 Indices = NDArray[np.intp]
@@ -67,8 +68,9 @@ class Detector(PictureFamily):
         if not len(found.scores):
             return {"detections": []}
         extras = found.extras if found.extras is not None and found.extras.size else None
-        if extras is not None:
-            found = found.take(np.isfinite(extras.sum(axis=1)))
+        if not _core.all_finite([found.boxes] if extras is None else [found.boxes, extras]):
+            raise OutputsError("a detection holds NaN or infinity", not_finite=True)
+        rules.check_boxes(found.boxes, found.scores, view.width, view.height)
         overlap = self.overlap if self.settings.iou is None else self.settings.iou
         kept = _core.select(
             found.boxes,
@@ -80,7 +82,7 @@ class Detector(PictureFamily):
             self._only,
         )
         detections = [
-            {"label": self._label(index), "class_id": index, "score": score, "box": box}
+            {"label": self._label(index), "class_id": index, "score": min(score, 1.0), "box": box}
             for _, index, score, box in kept
         ]
         if kept and extras is not None:
@@ -104,12 +106,18 @@ def listed(
     classes: NDArray[Any],
     threshold: float,
     extras: Floats | None = None,
+    class_margin: float = rules.CLASS_MARGIN,
 ) -> Candidates:
-    """From a model that has picked its own detections, and pads them with class -1 or score 0."""
+    """From a model that has picked its own detections, and pads them with class -1 or score 0.
+
+    All rows are checked: with scores and classes swapped, no row of class 0 would pass.
+    """
+    rules.check_scores(scores, lowest=rules.PADDING)
+    rules.check_classes(classes, class_margin)
     keep = scores > threshold
     if not keep.any():
         return NOTHING
-    keep &= (classes >= 0) & (classes < MAX_LABELS)
+    keep &= classes > -0.5
     found = Candidates(boxes, scores, classes, extras).take(keep)
     return found._replace(classes=np.rint(found.classes).astype(np.intp))
 

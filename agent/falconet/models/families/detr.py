@@ -1,11 +1,12 @@
 """DETR: a fixed set of queries, each with a box and a class, the last of which is "nothing"."""
 
+from falconet.models.families import queries
 from falconet.models.families.base import (
     IMAGENET_MEAN,
     IMAGENET_STD,
+    Fit,
     Outputs,
     Probe,
-    Shapes,
     softmax,
 )
 from falconet.models.families.detector import NOTHING, Candidates, Detector, corners
@@ -14,30 +15,33 @@ from falconet.preprocess import Preprocessor
 
 SHORTEST_EDGE, LONGEST_EDGE = 800, 1333  # as it was trained and is evaluated
 SMALLEST_SIDE = 32  # one cell of the backbone's grid
-
-
-def _names(outputs: Shapes) -> tuple[str, str] | None:
-    """Logits, then boxes. With three classes their shapes are alike, and the order decides."""
-    known = ["logits", "pred_boxes"]
-    names = (
-        known if set(known) <= set(outputs) else sorted(outputs, key=lambda n: outputs[n][-1] == 4)
-    )
-    match [outputs[name] for name in names]:
-        case [(1, queries, classes), (1, boxes, 4)] if queries == boxes and classes > 1:
-            return names[0], names[1]
-    return None
+MODEL_TYPES = ("detr", "yolos", "table-transformer")  # those of transformers with a softmax
 
 
 class Detr(Detector):
-    expects = "logits [1,queries,classes+1] and boxes [1,queries,4]"
+    expects = "logits [1,queries,classes+1] for a softmax, and boxes [1,queries,4]"
     default_threshold = 0.7
     default_size = (SHORTEST_EDGE, SHORTEST_EDGE)
     overlap = 1.0  # the queries are trained not to repeat each other
 
     @classmethod
+    def fit(cls, probe: Probe) -> Fit:
+        if not cls.count_classes(probe):
+            return Fit.NO
+        if probe.card.model_type in MODEL_TYPES:
+            return Fit.DECLARED
+        if probe.outputs is None or queries.last_means_nothing(queries.split(probe.outputs)[0]):
+            return Fit.SHAPES
+        return Fit.IF_NAMED
+
+    @classmethod
     def count_classes(cls, probe: Probe) -> int | None:
-        names = _names(probe.shapes)
+        names = queries.find(probe.shapes)
         return probe.shapes[names[0]][2] - 1 if names else None
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        queries.check(outputs, by_softmax=True)
 
     def recipe(self, size: tuple[int, int] | None = None) -> Preprocessor:
         mean, std = self.card.mean or IMAGENET_MEAN, self.card.std or IMAGENET_STD
@@ -56,8 +60,7 @@ class Detr(Detector):
         return self.recipe((width, height))
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
-        names = _names({name: array.shape for name, array in outputs.items()})
-        logits, boxes = (outputs[name][0] for name in names or ())
+        logits, boxes = queries.split(outputs)
         shares = softmax(logits)[:, :-1]
         scores = shares.max(axis=1)
         keep = scores > self.threshold

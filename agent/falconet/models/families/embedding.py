@@ -37,10 +37,8 @@ class Embedding(WholePicture):
         name = _output(probe.shapes)
         if name is None:
             return Fit.NO
-        if name == "image_embeds" and probe.card.model_type in ("dinov2", "vit"):
-            return Fit.DECLARED  # as falconet converts them
-        # Otherwise a model with one vector for its only output is taken for a classifier.
-        return Fit.SHAPES if name in _NAMES and "logits" not in probe.shapes else Fit.IF_NAMED
+        # Without such a name, a model that gives just one vector is taken for a classifier.
+        return Fit.DECLARED if name in _NAMES and "logits" not in probe.shapes else Fit.IF_NAMED
 
     def read(self, outputs: Outputs, view: View) -> dict[str, Any]:
         values = outputs[_output(self.probe.shapes) or ""][0].astype(float)

@@ -1,6 +1,7 @@
 """FastestDet: one grid, one box and one class for each cell."""
 
 from falconet import _core
+from falconet.models.families import rules
 from falconet.models.families.base import Outputs, Probe
 from falconet.models.families.detector import NOTHING, Candidates, Detector
 from falconet.preprocess import Preprocessor
@@ -22,6 +23,12 @@ class FastestDet(Detector):
                 fits = (columns, rows) == (-(-size[0] // STRIDE), -(-size[1] // STRIDE))
                 return channels - 5 if fits else None
         return None
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        (grid,) = outputs.values()
+        rules.check_scores(grid[0, 0])
+        rules.check_scores(grid[0, 5:])
 
     def recipe(self) -> Preprocessor:
         return self.preparing(self.size, "bgr", (0, 0, 0), (255, 255, 255), fit="stretch")

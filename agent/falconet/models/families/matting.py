@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from falconet.models import masks
+from falconet.models.families import ultralytics
 from falconet.models.families.base import Fit, Outputs, PictureFamily, Probe
 from falconet.models.families.grids import in_frame
 from falconet.models.subject import Region, View
@@ -22,6 +23,7 @@ OVERSHOOT = 0.1  # a matte may pass 0 and 1 by a little; logits go far beyond
 class Matting(PictureFamily):
     kind = "matte"
     expects = "a matte [1,1,H,W] or [1,H,W,1]"
+    refuses_nan = True
     default_threshold = 0.5
     default_size = (SHORT_SIDE, SHORT_SIDE)
 
@@ -31,6 +33,8 @@ class Matting(PictureFamily):
         width, height = probe.size
         mattes = (1, 1, height, width), (1, height, width, 1)
         floats = all("float" in dtype for dtype in probe.dtypes.values())
+        if ultralytics.task(probe.card):  # a depth map, or the logits of one class
+            return Fit.NO
         if not floats or next(iter(probe.shapes.values()), None) not in mattes:
             return Fit.NO
         return Fit.SHAPES if len(set(probe.shapes.values())) == 1 else Fit.IF_NAMED

@@ -39,6 +39,7 @@ class _Line(NamedTuple):
 class OcrDetection(PictureFamily):
     kind = "detections"
     expects = "one map of text [1,1,H,W]"
+    refuses_nan = True
     default_threshold = 0.5
     default_size = (LONGEST_SIDE, 544)
 

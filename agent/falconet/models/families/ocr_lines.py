@@ -25,6 +25,8 @@ MAX_WIDTH = 3200  # a longer line is squeezed
 
 
 class _LineFamily(PictureFamily):
+    refuses_nan = True
+
     def recipe(self) -> Preprocessor:
         return self._line(self.size)
 

@@ -2,11 +2,18 @@
 
 import numpy as np
 
+from falconet.models.families import rules
 from falconet.models.families.base import Fit, Outputs, Probe, Settings
 from falconet.models.families.detector import NO_SUPPRESSION, Candidates, Detector, listed
 from falconet.models.families.paddle_steps import read_steps
 from falconet.models.subject import Region
 from falconet.preprocess import Preprocessor
+
+
+def _select(outputs: Outputs, threshold: float) -> Candidates:
+    rows = max(outputs.values(), key=np.ndim)
+    margin = rules.CLASS_MARGIN_BESIDE_SCORES
+    return listed(rows[:, 2:], rows[:, 1], rows[:, 0], threshold, class_margin=margin)
 
 
 class PaddleDetection(Detector):
@@ -24,6 +31,10 @@ class PaddleDetection(Detector):
             case [(1,), (_, 6)] | [(_, 6)]:
                 return Fit.DECLARED if scaled else Fit.IF_NAMED
         return Fit.NO
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        rules.check_corners(_select(outputs, 0).boxes)
 
     def __init__(self, probe: Probe, settings: Settings) -> None:
         self._steps = read_steps(probe.card.folder)
@@ -49,5 +60,4 @@ class PaddleDetection(Detector):
         return self.recipe((width, height))
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
-        rows = max(outputs.values(), key=np.ndim)
-        return listed(rows[:, 2:], rows[:, 1], rows[:, 0], self.threshold)
+        return _select(outputs, self.threshold)

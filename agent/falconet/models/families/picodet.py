@@ -1,6 +1,7 @@
 """PicoDet, exported without its post-processing: scores and side distributions at four strides."""
 
 from falconet import _core
+from falconet.models.families import rules
 from falconet.models.families.base import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -41,6 +42,11 @@ class PicoDet(Detector):
         outputs, size = probe.shapes, probe.size
         counts = {outputs[scores][2] for scores, _ in _levels(outputs, size) or ()}
         return counts.pop() if len(counts) == 1 else None
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        for scores, _ in _levels(probe.shapes, probe.size) or ():
+            rules.check_scores(outputs[scores])
 
     def recipe(self) -> Preprocessor:
         return self.preparing(self.size, "rgb", IMAGENET_MEAN, IMAGENET_STD, fit="stretch")

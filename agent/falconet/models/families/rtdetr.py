@@ -5,9 +5,7 @@ Its three exporters each stop at another point of the post-processing.
 
 from enum import Enum, auto
 
-import numpy as np
-
-from falconet.models.families import ultralytics
+from falconet.models.families import queries, rules, ultralytics
 from falconet.models.families.base import Fit, Floats, Outputs, Probe, Settings
 from falconet.models.families.detector import (
     NO_SUPPRESSION,
@@ -32,9 +30,9 @@ class _Export(Enum):
 
 def _export(probe: Probe) -> tuple[_Export, int | None] | None:
     """With the number of classes, where the shapes tell it."""
+    if names := queries.find(probe.shapes):
+        return _Export.TRANSFORMERS, probe.shapes[names[0]][2]
     match dict(probe.shapes):
-        case {"logits": (1, queries, classes), "pred_boxes": (1, boxes, 4)} if queries == boxes:
-            return _Export.TRANSFORMERS, classes
         case {"labels": (1, a), "boxes": (1, b, 4), "scores": (1, c)} if a == b == c:
             sized = any(port.name == "orig_target_sizes" for port in probe.inputs.others)
             return (_Export.ORIGINAL, None) if sized else None
@@ -42,6 +40,29 @@ def _export(probe: Probe) -> tuple[_Export, int | None] | None:
         case [(1, _, columns)] if columns > 4:
             return _Export.ULTRALYTICS, None if columns == 6 else columns - 4
     return None
+
+
+def _has_queries(probe: Probe) -> bool:
+    """A YOLO's list of as many rows has corners, or is padded with zeros."""
+    (shape,) = probe.shapes.values()
+    if shape[1] != QUERIES or probe.outputs is None:
+        return shape[1] == QUERIES
+    (boxes,) = (output[0, :, :4] for output in probe.outputs.values())
+    is_padded = shape[2] == 6 and len(rules.filled(boxes)) < QUERIES
+    return not is_padded and not rules.are_corners(boxes)
+
+
+def _of_authors(outputs: Outputs, threshold: float) -> Candidates:
+    boxes, scores, labels = (outputs[name][0] for name in ("boxes", "scores", "labels"))
+    return listed(boxes, scores, labels, threshold)
+
+
+def _of_ultralytics(rows: Floats, threshold: float) -> Candidates:
+    """Newer exports give a score and a class; older ones, a score for each of perhaps two."""
+    boxes, rest = rows[:, :4], rows[:, 4:]
+    if rest.shape[1] == 2 and not (rest[:, 1] % 1 > 0).any():
+        return listed(boxes, rest[:, 0], rest[:, 1], threshold)
+    return listed(boxes, rest.max(axis=1), rest.argmax(axis=1), threshold)
 
 
 class RtDetr(Detector):
@@ -56,21 +77,32 @@ class RtDetr(Detector):
     @classmethod
     def fit(cls, probe: Probe) -> Fit:
         match _export(probe):
-            case (_Export.TRANSFORMERS, _):  # by its outputs alone it is a DETR
+            case (_Export.TRANSFORMERS, _):  # an RF-DETR has the same outputs, and other levels
                 return Fit.DECLARED if probe.card.model_type in MODEL_TYPES else Fit.IF_NAMED
             case (_Export.ORIGINAL, _):
                 return Fit.DECLARED
             case (_Export.ULTRALYTICS, _) if ultralytics.task(probe.card) in (None, "detect"):
                 if (said := ultralytics.is_rtdetr(probe.card)) is not None:
                     return Fit.DECLARED if said else Fit.NO
-                (shape,) = probe.shapes.values()
-                return Fit.SHAPES if shape[1] == QUERIES else Fit.IF_NAMED
+                return Fit.SHAPES if _has_queries(probe) else Fit.IF_NAMED
         return Fit.NO
 
     @classmethod
     def count_classes(cls, probe: Probe) -> int | None:
         export = _export(probe)
         return export[1] if export else None
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        match _export(probe):
+            case (_Export.TRANSFORMERS, _):
+                queries.check(outputs, by_softmax=False)
+            case (_Export.ORIGINAL, _):
+                rules.check_corners(_of_authors(outputs, 0).boxes)
+            case _:
+                (rows,) = (output[0] for output in outputs.values())
+                rules.check_centres(rows[:, :4])
+                _of_ultralytics(rows, 0)
 
     def __init__(self, probe: Probe, settings: Settings) -> None:
         export = _export(probe)
@@ -85,22 +117,11 @@ class RtDetr(Detector):
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
         if self._export is _Export.ORIGINAL:
-            boxes, scores, labels = (outputs[name][0] for name in ("boxes", "scores", "labels"))
-            return listed(boxes, scores, labels, self.threshold)
+            return _of_authors(outputs, self.threshold)
         if self._export is _Export.TRANSFORMERS:
-            boxes, shares = outputs["pred_boxes"][0], 1 / (1 + np.exp(-outputs["logits"][0]))
-            # A query may be reported under several classes.
-            queries, classes = np.nonzero(shares > self.threshold)
-            found = Candidates(boxes[queries], shares[queries, classes], classes)
-        else:
-            (output,) = outputs.values()
-            found = self._of_ultralytics(output[0, :, :4], output[0, :, 4:])
+            return queries.select_by_sigmoid(outputs, self.threshold, width, height)
+        (output,) = outputs.values()
+        found = _of_ultralytics(output[0], self.threshold)
         if not len(found.scores):
             return NOTHING
         return found._replace(boxes=corners(found.boxes[:, :2], found.boxes[:, 2:], width, height))
-
-    def _of_ultralytics(self, boxes: Floats, rest: Floats) -> Candidates:
-        """Newer exports give a score and a class; older ones, a score for each of perhaps two."""
-        if rest.shape[1] == 2 and not (rest[:, 1] % 1 > 0).any():
-            return listed(boxes, rest[:, 0], rest[:, 1], self.threshold)
-        return listed(boxes, rest.max(axis=1), rest.argmax(axis=1), self.threshold)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from falconet.models import masks
+from falconet.models.families import ultralytics
 from falconet.models.families.base import (
     IMAGENET_MEAN,
     IMAGENET_STD,
@@ -14,6 +15,7 @@ from falconet.models.families.base import (
     PictureFamily,
     Probe,
 )
+from falconet.models.families.detector import ZERO_TO_ONE
 from falconet.models.families.grids import in_frame
 from falconet.models.subject import View
 from falconet.preprocess import Preprocessor, best_classes
@@ -25,6 +27,7 @@ MAX_GUESSED_STRIDE = 8  # a coarser grid is more often a detector's, or a backbo
 class Segmentation(PictureFamily):
     kind = "segments"
     expects = "scores [1,classes,h,w], laid out as the input is, or class numbers [1,h,w]"
+    refuses_nan = True
     default_size = (512, 512)
 
     @classmethod
@@ -37,6 +40,8 @@ class Segmentation(PictureFamily):
             return Fit.NO
         if any(name.endswith("ForSemanticSegmentation") for name in probe.card.architectures):
             return Fit.DECLARED
+        if ultralytics.task(probe.card) == "semantic":
+            return Fit.DECLARED
         # Three channels are as likely a picture.
         return Fit.SHAPES if across <= MAX_GUESSED_STRIDE and classes != 3 else Fit.IF_NAMED
 
@@ -47,7 +52,10 @@ class Segmentation(PictureFamily):
 
     def recipe(self) -> Preprocessor:
         mean, std = self.card.mean or IMAGENET_MEAN, self.card.std or IMAGENET_STD
-        return self.preparing(self.size, "rgb", mean, std, fit="stretch")
+        if ultralytics.task(self.card):
+            mean, std = ZERO_TO_ONE
+        size = self.settings.size or ultralytics.size(self.card) or self.size
+        return self.preparing(size, "rgb", mean, std, fit="stretch")
 
     def read(self, outputs: Outputs, view: View) -> dict[str, Any]:
         output = next(iter(outputs.values()))[0]

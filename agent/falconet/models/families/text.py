@@ -33,6 +33,7 @@ class Tokens(Feed):
 
 class TextFamily(Family[str, Tokens]):
     takes: ClassVar[tuple[Takes, ...]] = ("text",)
+    refuses_nan = True
 
     @abstractmethod
     def interpret(self, outputs: Outputs, tokens: Tokens) -> Any:

@@ -4,11 +4,14 @@ import re
 
 from falconet.models.card import MAX_SIDE, Card
 
+TASKS = ("detect", "segment", "semantic", "depth", "classify", "pose", "obb")
 _PAIR = re.compile(r"[\[(](\d{1,5}), *(\d{1,5})[\])]")
 
 
 def task(card: Card) -> str | None:
-    return card.metadata.get("task")
+    """Other exporters use this key too, with words of their own."""
+    said = card.metadata.get("task")
+    return said if said in TASKS or card.metadata.get("author") == "Ultralytics" else None
 
 
 def size(card: Card) -> tuple[int, int] | None:

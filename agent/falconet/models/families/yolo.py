@@ -7,7 +7,9 @@ from enum import Enum
 
 import numpy as np
 
-from falconet.models.families import ultralytics
+from falconet.errors import OutputsError
+from falconet.models.card import Triple
+from falconet.models.families import dense, rules, ultralytics
 from falconet.models.families.base import Floats
 from falconet.models.families.detector import (
     NO_SUPPRESSION,
@@ -25,8 +27,6 @@ from falconet.preprocess import Preprocessor
 # The usual grids, and those of the P6 and P2 variants.
 STRIDES = ((8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32))
 ANCHORS = 3
-# TFLite exports give fractions of the input, and say so nowhere. No box in pixels ends this soon.
-LARGEST_FRACTION = 2.0
 
 
 def strides_of(cells: float, size: tuple[int, int]) -> tuple[int, ...] | None:
@@ -71,10 +71,22 @@ class Head(Enum):
     def classes(self, shape: tuple[int, ...], extras: int) -> int | None:
         return None if self is Head.LISTED else self.spare(shape) - extras
 
+    def check(self, values: Floats, size: tuple[int, int], extras: int = 0) -> None:
+        """The whole output, without its batch dimension."""
+        if self is Head.LISTED:
+            self.select(values, 0)
+            return
+        rows = values.T if self is Head.COLUMNS else values
+        rules.check_scores(rows[:, 4 : rows.shape[1] - extras])
+        if dense.box_form(rows, size) is dense.Boxes.CORNERS:
+            raise OutputsError("its boxes are corners, not a centre and a size")
+
     def select(self, values: Floats, threshold: float, extras: int = 0) -> Candidates:
         """From the output without its batch dimension."""
         if self is Head.LISTED:
-            return listed(values[:, :4], values[:, 4], values[:, 5], threshold, values[:, 6:])
+            margin = rules.CLASS_MARGIN_BESIDE_SCORES
+            rest = values[:, 6:]
+            return listed(values[:, :4], values[:, 4], values[:, 5], threshold, rest, margin)
         if self is Head.ANCHORED:
             if not (passed := by_objectness(values, threshold, extras)):
                 return NOTHING
@@ -108,8 +120,15 @@ def by_objectness(
 
 def unit(found: Candidates, width: int, height: int) -> Floats:
     """What turns an x and a y of these candidates into pixels."""
-    fractions = not (found.boxes > LARGEST_FRACTION).any()
+    fractions = not (found.boxes > rules.LARGEST_FRACTION).any()
     return np.array((width, height) if fractions else (1, 1), np.float32)
+
+
+def scaled(found: Candidates, width: int, height: int) -> Candidates:
+    """With the boxes in pixels, whichever unit they had."""
+    if found is NOTHING:
+        return found
+    return found._replace(boxes=found.boxes * np.tile(unit(found, width, height), 2))
 
 
 class Yolo(Detector):
@@ -121,8 +140,13 @@ class Yolo(Detector):
     def size(self) -> tuple[int, int]:
         return self.settings.size or ultralytics.size(self.card) or super().size
 
+    @property
+    def levels(self) -> tuple[Triple, Triple]:
+        """The mean and deviation."""
+        return ZERO_TO_ONE
+
     def recipe(self, size: tuple[int, int] | None = None) -> Preprocessor:
-        return self.preparing(size or self.size, "rgb", *ZERO_TO_ONE, fit="letterbox", pad=114)
+        return self.preparing(size or self.size, "rgb", *self.levels, fit="letterbox", pad=114)
 
     def preprocessor(self, region: Region) -> Preprocessor:
         """Where the model takes any size, a frame gets no more border than the grid needs.
@@ -140,7 +164,4 @@ class Yolo(Detector):
     def pick(
         self, head: Head, values: Floats, width: int, height: int, extras: int = 0
     ) -> Candidates:
-        found = head.select(values, self.threshold, extras)
-        if found is NOTHING:
-            return found
-        return found._replace(boxes=found.boxes * np.tile(unit(found, width, height), 2))
+        return scaled(head.select(values, self.threshold, extras), width, height)

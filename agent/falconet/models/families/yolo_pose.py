@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from falconet.models.families import ultralytics
-from falconet.models.families.base import Fit, Outputs, Probe, Settings
+from falconet.models.families.base import Fit, Floats, Outputs, Probe, Settings
 from falconet.models.families.detector import NOTHING, Candidates, rounded
 from falconet.models.families.yolo import Head, Yolo, unit
 from falconet.models.subject import View
@@ -38,6 +38,14 @@ def _layout(probe: Probe) -> _Layout | None:
     return _Layout(head, head.classes(shape, extras), keypoints)
 
 
+def _keypoints_follow_boxes(values: Floats, layout: _Layout) -> bool:
+    """Keypoints lie about their boxes, where the scores of a blank input would be near 0."""
+    rows = values.T if layout.head is Head.COLUMNS else values
+    count, length = layout.keypoints
+    xs = rows[:, -count * length :: length]
+    return not len(rows) or bool(np.median(xs) >= np.median(rows[:, 0]) / 4)
+
+
 class YoloPose(Yolo):
     expects = "one output [1,4+classes+3*keypoints,cells] or [1,N,6+3*keypoints]"
 
@@ -48,7 +56,17 @@ class YoloPose(Yolo):
             return Fit.NO
         if task:
             return Fit.DECLARED
-        return Fit.SHAPES if layout.keypoints == COCO_KEYPOINTS else Fit.IF_NAMED
+        if layout.keypoints != COCO_KEYPOINTS:
+            return Fit.IF_NAMED
+        outputs = (probe.outputs or {}).values()
+        follow = all(_keypoints_follow_boxes(output[0], layout) for output in outputs)
+        return Fit.SHAPES if follow else Fit.IF_NAMED
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        layout, (output,) = _layout(probe), outputs.values()
+        assert layout
+        layout.head.check(output[0], probe.size, layout.keypoints[0] * layout.keypoints[1])
 
     @classmethod
     def count_classes(cls, probe: Probe) -> int | None:

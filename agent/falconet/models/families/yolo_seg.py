@@ -73,6 +73,7 @@ def _mask(prototypes: Floats, weights: Floats, window: _Window, step: float) -> 
 
 class YoloSeg(Yolo):
     expects = "a YOLO's output with M more values for each box, and prototypes [1,M,H/4,W/4]"
+    refuses_nan = True
 
     @classmethod
     def fit(cls, probe: Probe) -> Fit:
@@ -84,6 +85,13 @@ class YoloSeg(Yolo):
     def count_classes(cls, probe: Probe) -> int | None:
         layout = _layout(probe)
         return layout.head.classes(probe.shapes[layout.main], layout.weights) if layout else None
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        layout = _layout(probe)
+        assert layout
+        layout.head.check(outputs[layout.main][0], probe.size, layout.weights)
+        super().check_values(probe, {layout.prototypes: outputs[layout.prototypes]})
 
     def __init__(self, probe: Probe, settings: Settings) -> None:
         layout = _layout(probe)

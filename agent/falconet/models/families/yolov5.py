@@ -1,8 +1,9 @@
-"""YOLOv5: three anchors for each cell, already decoded to pixels."""
+"""YOLOv5: three anchors for each cell, already decoded to pixels. YOLOv7 and YOLOv6 fit too."""
 
-from falconet.models.families.base import Fit, Outputs, Probe
+from falconet.models.families import dense
+from falconet.models.families.base import Fit, Floats, Outputs, Probe
 from falconet.models.families.detector import Candidates
-from falconet.models.families.yolo import Head, Yolo
+from falconet.models.families.yolo import Head, Yolo, strides_of
 
 
 def _main(probe: Probe) -> tuple[int, ...] | None:
@@ -13,8 +14,13 @@ def _main(probe: Probe) -> tuple[int, ...] | None:
     return None
 
 
+def _rows(outputs: Outputs) -> Floats:
+    rows: Floats = next(output[0] for output in outputs.values() if output.ndim == 3)
+    return rows
+
+
 class YoloV5(Yolo):
-    expects = f"one output {Head.ANCHORED.value}"
+    expects = f"one output {Head.ANCHORED.value}, or YOLOv6's [1,cells,5+classes]"
     overlap = Head.ANCHORED.overlap
 
     @classmethod
@@ -22,13 +28,22 @@ class YoloV5(Yolo):
         if not (shape := _main(probe)):
             return Fit.NO
         # Named, it also reads models with other anchors or grids.
-        return Fit.SHAPES if Head.of(shape, probe.size) is Head.ANCHORED else Fit.IF_NAMED
+        anchored = Head.of(shape, probe.size) is Head.ANCHORED
+        if probe.outputs is None or not (anchored or strides_of(shape[1], probe.size)):
+            return Fit.SHAPES if anchored else Fit.IF_NAMED
+        rows = _rows(probe.outputs)
+        decoded = dense.box_form(rows, probe.size) in (dense.Boxes.CENTRES, dense.Boxes.UNKNOWN)
+        is_yolov6 = dense.score_form(rows) is dense.Scores.AFTER_ONE
+        return Fit.SHAPES if decoded and (anchored or is_yolov6) else Fit.IF_NAMED
 
     @classmethod
     def count_classes(cls, probe: Probe) -> int | None:
         shape = _main(probe)
         return Head.ANCHORED.spare(shape) if shape else None
 
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        Head.ANCHORED.check(_rows(outputs), probe.size)
+
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
-        (output,) = (output for output in outputs.values() if output.ndim == 3)
-        return self.pick(Head.ANCHORED, output[0], width, height)
+        return self.pick(Head.ANCHORED, _rows(outputs), width, height)

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from falconet.models.families.base import Floats, Outputs, Probe
+from falconet.errors import OutputsError
+from falconet.models.families import dense, ultralytics
+from falconet.models.families.base import Fit, Floats, Outputs, Probe
 from falconet.models.families.detector import (
     AS_THEY_ARE,
     NOTHING,
@@ -11,7 +13,7 @@ from falconet.models.families.detector import (
     Indices,
     from_centres,
 )
-from falconet.models.families.yolo import by_objectness, strides_of
+from falconet.models.families.yolo import Head, by_objectness, strides_of
 from falconet.preprocess import Preprocessor
 
 
@@ -45,6 +47,27 @@ class YoloX(Detector):
     default_size = (640, 640)
     probe_size = (256, 256)
     overlap = 0.45
+
+    @classmethod
+    def fit(cls, probe: Probe) -> Fit:
+        if not cls.count_classes(probe) or ultralytics.task(probe.card):
+            return Fit.NO
+        if probe.outputs is None:
+            return Fit.SHAPES
+        (rows,) = (output[0] for output in probe.outputs.values())
+        if dense.are_offsets(rows, probe.size):
+            return Fit.SHAPES
+        decoded = dense.box_form(rows, probe.size) is dense.Boxes.CENTRES
+        in_pixels = rows[:, :2].max() > dense.LARGEST_OFFSET
+        shares = dense.score_form(rows) is dense.Scores.SHARES
+        return Fit.SHAPES if decoded and in_pixels and shares else Fit.IF_NAMED
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        (rows,) = (output[0] for output in outputs.values())
+        Head.ANCHORED.check(rows, probe.size)
+        if dense.score_form(rows) is dense.Scores.AFTER_ONE:
+            raise OutputsError("its objectness is 1 in every cell, as in a YOLOv6")
 
     @classmethod
     def count_classes(cls, probe: Probe) -> int | None:

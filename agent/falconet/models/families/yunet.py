@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from falconet.models.families import rules
 from falconet.models.families.base import Fit, Outputs, Probe
 from falconet.models.families.detector import (
     AS_THEY_ARE,
@@ -43,6 +44,12 @@ class YuNet(Detector):
     @classmethod
     def count_classes(cls, probe: Probe) -> int | None:
         return 1
+
+    @classmethod
+    def check_values(cls, probe: Probe, outputs: Outputs) -> None:
+        for stride in STRIDES:
+            rules.check_scores(outputs[f"cls_{stride}"])
+            rules.check_scores(outputs[f"obj_{stride}"])
 
     def recipe(self, size: tuple[int, int] | None = None) -> Preprocessor:
         return self.preparing(
