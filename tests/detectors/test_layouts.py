@@ -64,6 +64,7 @@ EXPORTS = {
     "YOLOv5, v7 with its grid": Export(of.yolov5, YOLO, "yolov5"),
     "YOLOv5, TFLite": Export(fractions(of.yolov5), YOLO, "yolov5"),
     "YOLOv5, TFLite int8": Export(quantised(fractions(of.yolov5), 1 / 320), YOLO, "yolov5"),
+    "YOLOv5, bytes with no scale": Export(lambda s: {"y": np.uint8(of.yolov5(s, SIDE)["output0"] * 200)}, YOLO, None, "no yolov5, as the output y is uint8, and the model gives no scale"),
     "YOLOv5 with its raw grids": Export(lambda s: of.yolov5(s) | of.yolov5_grids(s), YOLO, "yolov5"),
     "YOLOv5, transposed": Export(transposed(of.yolov5), YOLO, None, "it is no yolov5, as its scores"),
     "YOLOv5, not decoded": Export(of.yolov5_not_decoded, YOLO, None, ONE_OF),

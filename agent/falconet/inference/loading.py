@@ -14,9 +14,9 @@ from falconet.inference.hosts import PROOF_SLOT, Host
 from falconet.inference.loaded import Identity, LoadedModel, count_values, lay_out, read_outputs
 from falconet.models.card import Card
 from falconet.models.entry import ModelFile
-from falconet.models.families import FAMILIES, candidates, family_class, identify
+from falconet.models.families import candidates, family_class, identify
 from falconet.models.families.base import Family, Outputs, Probe, Settings
-from falconet.models.ports import Inputs, Port, check_scales
+from falconet.models.ports import Inputs, Port
 from falconet.models.subject import Feed
 from falconet_drivers.protocol import Message
 from falconet_drivers.slots import Slot
@@ -88,8 +88,6 @@ async def _load(plan: Blueprint, budget: Budget, host: Host, number: int) -> Loa
     except InferenceError as error:
         who = host.driver.name
         raise UnusableModelError(f"{who} cannot run {config.source} on {device}: {error}") from None
-    if name in FAMILIES:  # a plugin may know its own model's scale
-        check_scales(name, probe.shapes, probe.dtypes)
     settings = Settings(**{key.name: getattr(config, key.name) for key in fields(Settings)})
     family = await asyncio.to_thread(family_class(name), probe, settings)  # it may read files
     family.probe = replace(family.probe, outputs=None)  # they may take many megabytes

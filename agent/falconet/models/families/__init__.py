@@ -32,7 +32,7 @@ from falconet.models.families.yolov5 import YoloV5
 from falconet.models.families.yolov8 import YoloV8
 from falconet.models.families.yolox import YoloX
 from falconet.models.families.yunet import YuNet
-from falconet.models.ports import EXPECTED, Inputs, describe
+from falconet.models.ports import EXPECTED, Inputs, check_scales, describe
 
 FAMILIES: dict[str, type[Family[Any, Any]]] = {
     "classifier": Classifier,
@@ -90,13 +90,13 @@ def candidates(inputs: Inputs, asked: str | None) -> dict[str, type[Family[Any, 
 def identify(asked: str | None, probe: Probe) -> str:
     """The family that is asked for, or the only one that the evidence speaks for."""
     known = candidates(probe.inputs, asked)
-    if asked and known[asked].fit(probe) and not _broken_rule(known[asked], probe):
+    if asked and known[asked].fit(probe) and not _broken_rule(asked, probe):
         return asked
     fits = {name: family.fit(probe) for name, family in known.items() if name != "raw"}
     # The model's own word counts even if its values are wrong: no other family takes it then.
     if Fit.DECLARED in fits.values():
         fits = {name: fit for name, fit in fits.items() if fit is Fit.DECLARED or name == asked}
-    checked = {name: _broken_rule(known[name], probe) for name, fit in fits.items() if fit}
+    checked = {name: _broken_rule(name, probe) for name, fit in fits.items() if fit}
     able = [name for name, rule in checked.items() if not rule]
     best = [name for name in able if fits[name] >= Fit.SHAPES]
     if not asked and len(best) == 1:
@@ -123,11 +123,13 @@ def identify(asked: str | None, probe: Probe) -> str:
     )
 
 
-def _broken_rule(family: type[Family[Any, Any]], probe: Probe) -> str | None:
+def _broken_rule(name: str, probe: Probe) -> str | None:
     try:
+        if name in FAMILIES:  # a plugin may know its own model's scale
+            check_scales(name, probe.shapes, probe.dtypes)
         if probe.outputs is not None:
             with np.errstate(all="ignore"):
-                family.check_values(probe, probe.outputs)
-    except OutputsError as error:
+                family_class(name).check_values(probe, probe.outputs)
+    except (OutputsError, UnusableModelError) as error:
         return str(error)
     return None
