@@ -1,4 +1,4 @@
-"""The table of docs/choosing.md: python -m benchmarks.detectors DATA_FOLDER [NAME…]
+"""The table of docs/choosing.md: python benchmarks/detectors.py DATA_FOLDER [NAME…]
 
 The folder is laid out as docs/testing.md says, and DETR comes from the Hub. A NAME picks the rows
 that hold it. Needs pycocotools.
@@ -12,8 +12,7 @@ import time
 from pathlib import Path
 
 import cv2
-from benchmarks.tiling import score
-from pycocotools.coco import COCO
+from tiling import COCO, score
 
 import falconet
 
