@@ -42,7 +42,7 @@ def box_form(rows: Floats, size: tuple[int, int]) -> Boxes:
     if 2 * len(boxes) < len(rows):
         return Boxes.UNKNOWN
     unit = np.array(size if np.median(boxes[:, 0]) > LARGEST_FRACTION else (1, 1), np.float32)
-    if are_corners(boxes) and _are_even((boxes[:, :2] + boxes[:, 2:]) / 2 / unit):
+    if are_corners(boxes) and _are_even(boxes.reshape(-1, 2, 2).mean(axis=1) / unit):
         return Boxes.CORNERS
     return Boxes.CENTRES if _are_even(boxes[:, :2] / unit) else Boxes.OTHER
 
