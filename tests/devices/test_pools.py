@@ -189,7 +189,7 @@ def test_the_compile_cache_is_by_model_device_and_not_by_run(
     toys.set("gpu:a")
     toys.set("gpu:b")
     other = tmp_path / "other.onnx"
-    other.write_bytes(colours["source"].read_bytes() + b" ")
+    other.write_bytes(colours["source"].read_bytes() + b"\x28\x02")  # model_version: 2
     for source, devices in (
         (colours["source"], "gpu"),
         (colours["source"], "gpu:a"),

@@ -11,7 +11,7 @@ from falconet.config.schema import Config
 from falconet.devices.survey import Survey
 from falconet.doctor import servers
 from falconet.doctor.findings import Finding, Mends, Status
-from falconet.errors import FalconetError
+from falconet.errors import FalconetError, UnusableModelError
 from falconet.inference import placement
 from falconet.inference.budget import Budget
 from falconet.inference.deployment import Deployment
@@ -40,7 +40,7 @@ async def check_model(name: str, config: Config, survey: Survey, mends: Mends) -
     try:
         plan = await Deployment(name, model, config.agent.state_dir, box).blueprint()
     except FalconetError as error:
-        if not isinstance(model.source, Path):
+        if not isinstance(model.source, Path) and not isinstance(error, UnusableModelError):
             mend += ", or connect this box to the network"
         return Checked([Finding("fault", subject, str(error), mend)])
     compared = await servers.check_model(name, plan, survey, mends)
