@@ -1,9 +1,11 @@
 """The outbox's storage through restarts, damage and a folder that cannot be used."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
 import pytest
+from structlog.testing import capture_logs
 
 from falconet.outbox import spool as spool_module
 from falconet.outbox.pledges import Pledge
@@ -157,3 +159,61 @@ def test_what_a_dead_run_owes_goes_first_and_once(tmp_path):
         with closing(opened(tmp_path, "b")) as spool:
             found = names(spool)
     assert found == ["a", "kept", "b", "b"]
+
+
+def _put_in_place(file, content):
+    (other := file.with_name("copy")).write_bytes(content)
+    other.replace(file)
+
+
+DISTURBANCES = {
+    "folder deleted": lambda file, _: shutil.rmtree(file.parent),
+    "folder moved": lambda file, _: file.parent.rename(file.parent.with_name("elsewhere")),
+    "file deleted": lambda file, _: file.unlink(),
+    "log deleted": lambda file, _: file.with_name(f"{FILE_NAME}-wal").unlink(),
+    "garbage in its place": lambda file, _: _put_in_place(file, b"not a database " * 1000),
+    "a backup in its place": _put_in_place,
+}
+
+
+@pytest.mark.parametrize("how", DISTURBANCES)
+def test_a_file_that_is_taken_away_is_made_anew_with_all_that_waits(tmp_path, how):
+    file = tmp_path / "own" / FILE_NAME
+    opened(file.parent, "a").close()
+    backup = file.read_bytes()
+    with closing(opened(file.parent, "b", "c")) as spool, capture_logs() as logs:
+        spool.write([], (), [Pledge("visit", "events/cam", letters("left")[0][2])])
+        before = waiting(spool)
+        DISTURBANCES[how](file, backup)
+        spool.write(letters("d"), [before[1].seq])
+        spool.write([], ())
+        assert (spool.damaged, spool.problem, spool.count) == (1, None, 3)
+        assert (logs[-1]["waiting"], logs[-1]["lost"]) == (2, 0)
+        shutil.copytree(file.parent, tmp_path / "after a power cut")
+    for folder in (file.parent, tmp_path / "after a power cut"):
+        with closing(opened(folder)) as spool:
+            assert names(spool) == ["a", "c", "d", "left"]
+            assert (waiting(spool)[:2], spool.damaged) == ([before[0], before[2]], 0)
+
+
+def test_a_file_that_is_emptied_in_place_is_reported_with_what_was_lost(tmp_path):
+    opened(tmp_path, *range(12_000)).close()  # more than SQLite keeps in memory
+    with closing(opened(tmp_path)) as spool, capture_logs() as logs:
+        (tmp_path / FILE_NAME).write_bytes(b"")
+        spool.write(letters("new"), ())
+        assert (spool.damaged, spool.problem, names(spool)[-1]) == (1, None, "new")
+        assert logs[-1]["lost"] == 12_001 - spool.count > 0
+
+
+def test_a_folder_that_cannot_be_made_again_is_reported_and_its_messages_still_go(tmp_path):
+    with closing(opened(folder := tmp_path / "own", "a")) as spool:
+        shutil.rmtree(folder)
+        folder.touch()
+        spool.write(letters("b"), ())
+        assert "cannot write" in spool.problem
+        assert names(spool) == ["a", "b"]
+        folder.unlink()
+        spool.write([], ())
+        assert spool.problem is None
+    with closing(opened(folder)) as spool:
+        assert names(spool) == ["a", "b"]

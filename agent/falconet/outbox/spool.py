@@ -3,13 +3,16 @@
 A healthy outbox numbers its messages without a gap, across restarts. Where the last number is not
 known, or the next cannot be recorded, it leaps ahead: to the clock's microseconds, plus a random
 step for a box whose clock starts afresh at each boot.
+
+SQLite goes on writing to a file that has been deleted, and says nothing. So each write first checks
+that the database is still at its path, and makes it anew there if it is not.
 """
 
 import random
 import sqlite3
 import time
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,7 +20,7 @@ import structlog
 
 from falconet.outbox.pledges import Pledge, Pledges
 from falconet.outbox.salvage import last_number, readable_part
-from falconet.outbox.table import Rank, Stored, Table
+from falconet.outbox.table import SUFFIXES, Rank, Stored, Table
 
 FILE_NAME = "outbox.sqlite"
 MEMORY_BYTES = 16 << 20
@@ -45,6 +48,8 @@ class Spool:
         self.openings = 0
         """Each may bring up messages older than those that have been read."""
         self.last = 0
+        self.count = 0
+        """As of the last write. During one, the tables' own counts are too low."""
         self._path = folder / FILE_NAME
         self._limit = limit
         self._log = structlog.get_logger().bind(file=str(self._path))
@@ -57,19 +62,21 @@ class Spool:
         self._next_try = 0.0
 
     @property
-    def count(self) -> int:
-        disk = self._disk  # the event loop asks while the disk's thread may be closing it
-        return self._memory.count + (disk.count - len(self._delivered) if disk else 0)
-
-    @property
     def bytes(self) -> int:
-        disk = self._disk
+        disk = self._disk  # the event loop asks while the disk's thread may be closing it
         return self._memory.bytes + (disk.bytes if disk else 0)
 
     def write(
         self, letters: Sequence[Letter], delivered: Collection[int], pledges: Sequence[Pledge] = ()
     ) -> None:
-        letters = list(letters)
+        self._write(list(letters), delivered, pledges)
+        self.count = self._memory.count + (
+            self._disk.count - len(self._delivered) if self._disk else 0
+        )
+
+    def _write(
+        self, letters: list[Letter], delivered: Collection[int], pledges: Sequence[Pledge]
+    ) -> None:
         for pledge in pledges:
             self._pledges.note(pledge)
         self._memory.write((), delivered)
@@ -78,6 +85,8 @@ class Spool:
                 self._delivered.update(filter(self._disk.holds, delivered))
         if time.monotonic() >= self._next_try:
             try:
+                if self._disk and not self._disk.is_in_place():
+                    self._move(self._disk)
                 self._write_disk(letters)
                 return
             except (sqlite3.Error, OSError) as error:
@@ -144,12 +153,53 @@ class Spool:
         self.openings += 1
         return table
 
-    def _rebuild(self, error: Exception) -> Table:
+    def _move(self, old: Table) -> None:
+        """Copies the waiting messages into whatever is at the path now, or into a new database.
+
+        If that fails, the old one stays open, and its messages can still be sent.
+        """
+        if remains := old.files_in_place():
+            self._set_aside(remains)  # half of the old one would damage the new one
+        delivered, damaged = self._delivered, self.damaged
+        try:
+            new = self._open()
+        finally:
+            self._delivered = delivered  # they are of the old one
+        lost = old.count - len(delivered)
+
+        def waiting() -> Iterator[Stored]:
+            nonlocal lost
+            with suppress(sqlite3.Error):  # a file that was overwritten cannot be read to its end
+                for message in old.after(0):
+                    if message.seq not in delivered:
+                        lost -= 1
+                        if not new.holds(message.seq):
+                            yield message
+
+        try:
+            self._count(new.write(waiting(), delivered, self.last))
+            self._pledges.opened(new.pledges())
+        except sqlite3.Error:
+            new.close()
+            raise
+        old.close()
+        self._disk, self._delivered, self.damaged = new, set(), damaged + 1
+        self._log.error(
+            "the outbox's file was deleted or replaced, and is made anew",
+            waiting=new.count,
+            lost=lost,
+        )
+
+    def _set_aside(self, suffixes: Sequence[str] = SUFFIXES) -> Path:
         aside = self._path.with_suffix(".damaged")
         Path(f"{aside}-wal").unlink(missing_ok=True)  # an earlier one's
-        for suffix in ("-wal", ""):
+        for suffix in suffixes:
             with suppress(FileNotFoundError):
                 Path(f"{self._path}{suffix}").replace(f"{aside}{suffix}")
+        return aside
+
+    def _rebuild(self, error: Exception) -> Table:
+        aside = self._set_aside()
         self.damaged += 1
         delivered, self._delivered = self._delivered, set()
         self.last = max(self.last, last_number(aside))
@@ -174,7 +224,7 @@ class Spool:
             with suppress(sqlite3.Error, OSError):
                 self._disk = self._rebuild(error)
                 self._pledges.opened(())
-        elif self._disk and _code(error) == sqlite3.SQLITE_FULL:
+        elif self._disk and _code(error) == sqlite3.SQLITE_FULL and self._disk.is_in_place():
             with suppress(sqlite3.Error, OSError):
                 self._make_room(self._disk)
         cause = error.strerror if isinstance(error, OSError) else str(error)
@@ -190,7 +240,7 @@ class Spool:
         if self.problem and 0 < disk.count == len(self._delivered):
             disk.close()
             self._disk, self._delivered = None, set()
-            for suffix in ("", "-wal"):
+            for suffix in reversed(SUFFIXES):
                 Path(f"{self._path}{suffix}").unlink(missing_ok=True)
         else:
             disk.checkpoint()

@@ -1,16 +1,19 @@
 """Stored messages in one SQLite database, within a size limit."""
 
+import os
 import sqlite3
 import zlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from falconet.outbox.pledges import Pledge
 
 FORMAT = 1
+SUFFIXES = ("-wal", "")  # of the log, and of the database itself
 ROW_BYTES = 48  # what SQLite adds to each message, with its index entry
 
 _SCHEMA = f"""
@@ -95,6 +98,32 @@ class Table:
         except sqlite3.Error:
             self.close()
             raise
+        self._path = None if path == ":memory:" else path
+        self._files = {suffix: self._stat(suffix) for suffix in SUFFIXES}
+        self._sizes = self._measure()
+
+    def _stat(self, suffix: str) -> os.stat_result | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return Path(self._path + suffix).stat() if self._path else None
+        return None
+
+    def _measure(self) -> list[int | None]:
+        with suppress(OSError):
+            return [found and found.st_size for found in map(self._stat, SUFFIXES)]
+        return []
+
+    def files_in_place(self) -> list[str]:
+        """The suffixes of those files at the path that are still this table's. Raises OSError."""
+        return [
+            suffix
+            for suffix, own in self._files.items()
+            if own and (found := self._stat(suffix)) and os.path.samestat(own, found)
+        ]
+
+    def is_in_place(self) -> bool:
+        """False if another program has deleted, replaced, moved or resized a file."""
+        own = [suffix for suffix, found in self._files.items() if found]
+        return self._measure() == self._sizes and self.files_in_place() == own
 
     def _prepare(self) -> None:
         # Exclusive: no second agent gets in, and the log needs no mapped file, which would kill
@@ -155,6 +184,8 @@ class Table:
         except sqlite3.Error:
             self.count, self.bytes, self.last = before
             raise
+        finally:
+            self._sizes = self._measure()
         return dropped
 
     def _delete(self, seq: int) -> bool:
@@ -168,7 +199,10 @@ class Table:
 
     def checkpoint(self) -> None:
         """Moves the log into the database, so that its room can be used again."""
-        self._db.execute("PRAGMA wal_checkpoint")
+        try:
+            self._db.execute("PRAGMA wal_checkpoint")
+        finally:
+            self._sizes = self._measure()
 
     def pledges(self) -> list[Pledge]:
         with wary():
