@@ -37,6 +37,14 @@ def blanked(text: str, mark: str = " ") -> str:
     return "".join(character if character.isprintable() else mark for character in text)
 
 
+def check_label(label: str) -> str:
+    """Raises ValueError. JSON writes an emoji as two escapes, which YAML's parser leaves apart."""
+    try:
+        return label.encode("utf-16", "surrogatepass").decode("utf-16")
+    except UnicodeDecodeError:
+        raise ValueError(f"the label {label[:80]!a} is not valid Unicode") from None
+
+
 def printable(name: object) -> str:
     """A file's name may be any bytes, which JSON cannot carry."""
     return os.fsencode(str(name)).decode(errors="replace")

@@ -1,15 +1,20 @@
 """`falconet check`."""
 
 from argparse import Namespace
+from pathlib import Path
 
 from falconet.config.load import load
 from falconet.config.schema import Config
+from falconet.models.labels import read_labels
 from falconet.service.link import broker_of
 
 
 def main(arguments: Namespace) -> int:
     config = load(arguments.config, files_must_exist=True, strict=True)
     broker = broker_of(config.mqtt) or "the embedded broker"
+    for model in config.models.values():
+        if isinstance(model.labels, Path):
+            read_labels(model.labels)
     print(f"{arguments.config} is valid: agent {config.agent.id} publishes to {broker}")
     for name, camera in config.cameras.items():
         models = ", ".join(_with_stages(config, m) for m in config.models_of(name)) or "no model"

@@ -12,6 +12,7 @@ import yaml
 from falconet.errors import UnusableModelError
 from falconet.models.contents import check_not_a_failed_download
 from falconet.models.sidecars import MAX_PARSED_CHARACTERS, read_text
+from falconet.spelling import check_label
 
 MAX_LABELS = 200_000
 LABEL_SUFFIXES = (".json", ".yaml", ".yml", ".csv")  # those that change how a file is read
@@ -141,7 +142,10 @@ def _by_number(pairs: Iterable[tuple[int, str]]) -> Labels:
             raise ValueError(f" names class {number} twice")
         if number >= MAX_LABELS:
             raise ValueError(f" is over the limit of {MAX_LABELS} classes")
-        names[number] = name
+        try:
+            names[number] = check_label(name)
+        except ValueError as error:
+            raise ValueError(f", class {number}: {error}") from None
     if not names:
         raise ValueError(" holds no labels")
     return tuple(names.get(number, str(number)) for number in range(max(names) + 1))

@@ -6,8 +6,10 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
+import structlog
+
 from falconet.cameras.camera import Stamp
-from falconet.errors import InferenceError, WorkerError
+from falconet.errors import FalconetError, InferenceError, WorkerError, causes
 from falconet.inference.loaded import Answer
 from falconet.inference.replica import Replica
 from falconet.inference.runner import Runner
@@ -15,6 +17,7 @@ from falconet.inference.scheduler import Share, Turn
 from falconet.inference.tiling import Tiling
 from falconet.preprocess import Frame
 from falconet.service.mailbox import Mailbox
+from falconet.spelling import blanked
 from falconet.tasks import Interruptible
 
 LATENCY_SAMPLES = 2000
@@ -49,6 +52,7 @@ class Lane:
         self.lost = 0
         self.latencies: deque[float] = deque(maxlen=LATENCY_SAMPLES)
         self._lossless = lossless
+        self._logged: set[type] = set()
         self._in_order: asyncio.Queue[_Pending | None] = asyncio.Queue()
         self._in_flight = 0
         self._room = asyncio.Event()
@@ -103,7 +107,23 @@ class Lane:
             return await tiling.predict(self.runner, turn, frame)
         except (WorkerError, InferenceError):
             self.lost += 1
-            return None
+        except Exception as error:
+            self._lose(error)
+        return None
+
+    def _lose(self, error: Exception) -> None:
+        """A plugin's fields may be anything. One result that cannot be used must not end all."""
+        cause = next(causes(error))
+        if isinstance(cause, FalconetError) and not isinstance(cause, InferenceError):
+            raise error
+        if type(cause) not in self._logged:
+            self._logged.add(type(cause))
+            reason = f"{type(cause).__name__}: {cause}"
+            log = structlog.get_logger().bind(
+                camera=self.terms.share.camera, model=self.runner.name
+            )
+            log.error("a result cannot be used, and is dropped", reason=blanked(reason[:300]))
+        self.lost += 1
 
     async def _send_out(self) -> None:
         while await self._finish(await self._in_order.get()):
@@ -115,9 +135,13 @@ class Lane:
             return False
         stamp, frame, terms, job = pending
         if answer := await job:
-            answer = await terms.refine(stamp, frame, answer)
-            latency = time.monotonic() - stamp.arrived
-            self.results += 1
-            self.latencies.append(latency)
-            await terms.emit(stamp, answer, latency)
+            try:
+                answer = await terms.refine(stamp, frame, answer)
+                latency = time.monotonic() - stamp.arrived
+                await terms.emit(stamp, answer, latency)
+            except Exception as error:
+                self._lose(error)
+            else:
+                self.results += 1
+                self.latencies.append(latency)
         return True

@@ -11,6 +11,7 @@ from typing import Any
 
 from falconet.cameras.camera import Stamp
 from falconet.config.camera import CameraConfig
+from falconet.errors import InferenceError
 from falconet.outbox.pledges import Pledge
 from falconet.outbox.table import Rank
 from falconet.scene.events import Event, Result, left_for
@@ -21,6 +22,16 @@ from falconet.service.snapshots import Snapshots
 from falconet.service.taps import Taps
 
 MAX_REMEMBERED_TRACKS = 1024
+MAX_NUMBER = 1e9  # in a detection; NaN is not below it either
+
+
+def _is_detection(found: Payload) -> bool:
+    try:
+        left, top, right, bottom = found["box"]
+        numbers = found["score"], left, top, right, bottom
+        return isinstance(found["label"], str) and all(abs(n) < MAX_NUMBER for n in numbers)
+    except (LookupError, TypeError, ValueError):
+        return False
 
 
 class Lookout:
@@ -81,6 +92,9 @@ class Lookout:
         """The fields with track IDs and without what is masked, and whether they need a picture."""
         if not (self._scene and "detections" in fields):
             return fields, False
+        if not all(map(_is_detection, fields["detections"])):
+            # Once in the tracker, it would fail every later result too.
+            raise InferenceError("a detection needs a text label, and a finite score and box")
         size, when = (stamp.width, stamp.height), timestamp(stamp.time)
         head = model, stamp.moment, when, stamp.number
         result = Result(*head, *size, fields["detections"], stamp.rested, stamp.pixel_aspect)

@@ -6,23 +6,17 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import Any
 
-import orjson
-
 from falconet.cameras.camera import Stamp
 from falconet.config.camera import Publish
 from falconet.config.schema import Config
 from falconet.inference.loaded import Answer
 from falconet.inference.status import Status
 from falconet.preprocess import simd_target
+from falconet.service.encoding import encode as encode
 
 SCHEMA = 1
 
 Payload = dict[str, Any]
-
-
-def encode(payload: object) -> bytes:
-    """Strict JSON: orjson writes null for NaN and infinity, where `json` writes a bare NaN."""
-    return orjson.dumps(payload, option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def timestamp(seconds: float) -> str:

@@ -69,7 +69,11 @@ class Channel:
 
 
 def _message(camera: str, still: Still, size: int) -> bytes:
-    jpeg, marks = trace(still.shot.frame, still.fields, still.trails, size, QUALITY)
+    try:
+        jpeg, marks = trace(still.shot.frame, still.fields, still.trails, size, QUALITY)
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
+        # A plugin's fields may have a known name and another form.
+        jpeg, marks = trace(still.shot.frame, {}, {}, size, QUALITY)
     stamp = still.shot.stamp
     header = {
         "type": "frame",
