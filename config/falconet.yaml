@@ -20,6 +20,7 @@ mqtt:
   #   cert: gate-1.pem
   #   key: gate-1.key
   #   key_password: ${KEY_PASSWORD}
+  #   alpn: x-amzn-mqtt-ca
   # client_id: gate-1
   # embedded_port: 1883
   prefix: falconet

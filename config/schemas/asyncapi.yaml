@@ -48,6 +48,11 @@ channels:
     parameters: *ofAgent
     description: Every `agent.stats_interval` seconds. Counts are totals since the start; rates and times cover the interval.
     messages: {stats: {payload: {$ref: "#/components/schemas/stats"}}}
+  probe:
+    address: falconet/{agent}/probe
+    parameters: *ofAgent
+    description: "`{}` and spaces, with which the agent finds out why the broker has closed a connection. Some are retained for a moment. Ignore it."
+    messages: {probe: {payload: {type: object}}}
   results:
     address: falconet/{agent}/results/{camera}/{model}
     parameters: {agent: *agent, camera: *camera, model: *model}
@@ -124,6 +129,7 @@ operations:
   tellCamera: {action: send, channel: {$ref: "#/channels/camera"}, bindings: *kept}
   tellModel: {action: send, channel: {$ref: "#/channels/model"}, bindings: *kept}
   sendStats: {action: send, channel: {$ref: "#/channels/stats"}, bindings: &live {mqtt: {qos: 0, retain: false}}}
+  sendProbe: {action: send, channel: {$ref: "#/channels/probe"}, bindings: {mqtt: {qos: 1, retain: false}}}
   sendResult: {action: send, channel: {$ref: "#/channels/results"}, bindings: *live}
   sendEvent: {action: send, channel: {$ref: "#/channels/events"}, bindings: &sure {mqtt: {qos: 1, retain: false}}}
   tellOccupancy: {action: send, channel: {$ref: "#/channels/occupancy"}, bindings: *kept}
@@ -295,7 +301,8 @@ components:
             protocol: {<<: *maybeText, description: The version in use.}
             connections: {<<: *count, description: How often it has connected.}
             dropped: {<<: *count, description: Live messages that the broker was too slow for.}
-            refused: {<<: *count, description: Messages that the broker turned down.}
+            refused: {<<: *count, description: Messages that the broker does not take.}
+            limits: {<<: *words, description: What the agent has found that the broker does not take.}
             problem: {<<: *maybeText, description: Says so if another agent has the same ID.}
         outbox:
           type: object
@@ -307,7 +314,7 @@ components:
               type: object
               additionalProperties: *count
               description: How many `pictures`, `results`, `events` and `answers` it had no room for.
-            damaged: {<<: *count, description: How often it was found damaged.}
+            damaged: {<<: *count, description: "How often it was found damaged, deleted or replaced."}
             problem: {<<: *maybeText, description: Why messages wait in memory and not on the disk.}
         config:
           type: object

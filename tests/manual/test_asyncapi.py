@@ -178,14 +178,16 @@ def traffic(tmp_path_factory, colours):
 
 def test_every_message_is_as_the_file_says_and_every_topic_is_used(traffic):
     messages, retained = traffic
+    at_qos_0 = {message.topic for message in messages if not message.qos}
+    assert {f"{ROOT_TOPIC}/stats", f"{ROOT_TOPIC}/results/cam/blobs"} <= at_qos_0
     for message in messages:
         check(message.topic, message.payload)
         topic, is_durable = topic_of(message.topic), "/results/album/" in message.topic
-        assert (message.qos, message.topic in retained) == (
-            topic.qos or is_durable,
-            topic.retained,
-        ), message.topic
-    assert {topic_of(m.topic).address for m in messages} == {topic.address for topic in TOPICS}
+        assert (message.topic in retained) == topic.retained, message.topic
+        # A topic at QoS 0 begins at QoS 1, so that the broker can refuse it.
+        assert message.qos >= (topic.qos or is_durable), message.topic
+    unused = {topic.address for topic in TOPICS} - {topic_of(m.topic).address for m in messages}
+    assert unused == {"falconet/{agent}/probe"}  # this broker closes no connection
 
 
 @pytest.mark.parametrize(

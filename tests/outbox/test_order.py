@@ -4,11 +4,11 @@ import asyncio
 import json
 from contextlib import closing
 
-from falconet.mqtt.connection import IN_FLIGHT
 from falconet.outbox.outbox import Outbox
 from falconet.outbox.spool import Spool
 from falconet.outbox.table import Rank
 from falconet.outbox.walk import Walk
+from falconet.outbox.window import LEAST_MESSAGES
 from falconet.tasks import background
 from rig.noise import seeded
 
@@ -19,12 +19,13 @@ def letter(rank, size=10):
 
 def test_a_new_event_does_not_wait_for_the_backlog_of_an_outage(tmp_path):
     async def topics_as_sent():
-        outbox, sent = Outbox(tmp_path, 1 << 24), []
+        outbox, sent, stored = Outbox(tmp_path, 1 << 24), [], []
 
         async def post(batch):
             if not sent:
-                await outbox.put(*letter(Rank.EVENTS))
+                stored.append(outbox.put(*letter(Rank.EVENTS)))
             sent.extend(batch)
+            await stored[0]
             return [None] * len(batch)
 
         async with background(outbox.run()):
@@ -35,7 +36,7 @@ def test_a_new_event_does_not_wait_for_the_backlog_of_an_outage(tmp_path):
         return sent
 
     sent = asyncio.run(topics_as_sent())
-    assert [message.topic for message in sent].index("events") <= IN_FLIGHT
+    assert [message.topic for message in sent].index("events") <= LEAST_MESSAGES
     numbers = [json.loads(m.payload)["seq"] for m in sent if m.topic == "results"]
     assert (len(sent), numbers) == (211, sorted(set(numbers)))
 

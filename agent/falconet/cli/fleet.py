@@ -41,7 +41,7 @@ async def _list(arguments: Namespace) -> int:
     broker, prefix = named_broker(arguments)
     roster = Roster(Line(broker, 0), prefix)
     async with roster.line.open():
-        boxes = await roster.survey(arguments.group)
+        boxes = await roster.survey(arguments.group, arguments.agent)
     listed = [_describe(box, prefix) for box in boxes]
     if arguments.json:
         print(orjson.dumps(listed).decode())
@@ -110,7 +110,7 @@ async def _roll_out(arguments: Namespace) -> int:
             rollout.interrupt()
 
     async with roster.line.open():
-        boxes = _chosen(await roster.survey(arguments.group), arguments)
+        boxes = _chosen(await roster.survey(arguments.group, arguments.agent), arguments)
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
                 asyncio.get_running_loop().add_signal_handler(number, interrupt, number)

@@ -38,6 +38,7 @@ def _mqtt(arguments: Namespace) -> MqttConfig:
         given = load(arguments.config).mqtt
         return given.model_copy(update={"prefix": arguments.prefix or given.prefix})
     tls = {"ca": arguments.tls_ca, "cert": arguments.tls_cert, "key": arguments.tls_key}
+    tls["alpn"] = arguments.tls_alpn
     settings = {
         "url": arguments.broker,
         "username": arguments.username,

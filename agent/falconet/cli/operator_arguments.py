@@ -60,6 +60,8 @@ def add_fleet_actions(fleet: argparse.ArgumentParser) -> None:
     add("--dry-run", action="store_true", help="only check it, and show the differences")
     add("--timeout", type=flags.duration, default=600.0, metavar="N", help="seconds (default: 600)")
     for action in (listing, rollout):
+        named = "only these, which AWS and Azure need; may be repeated"
+        action.add_argument("--agent", metavar="ID", help=named, **several)
         action.add_argument("--json", action="store_true")
         _add_broker_flags(action)
 
@@ -88,6 +90,7 @@ def _add_broker_flags(command: argparse.ArgumentParser) -> None:
     add("--prefix", metavar="TOPIC", help="default: falconet")
     for part in ("ca", "cert", "key"):
         add(f"--tls-{part}", metavar="FILE")
+    add("--tls-alpn", metavar="NAME")
     flags.add_config(command, "mqtt section, in place of these")
 
 

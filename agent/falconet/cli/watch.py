@@ -15,6 +15,7 @@ from falconet.cli.signals import run_until_signalled
 from falconet.cli.wording import event_words, harmless, summary
 from falconet.errors import ConfigError
 from falconet.mqtt.connection import Incoming
+from falconet.mqtt.limits import is_valid_topic
 from falconet.remote.line import Line
 from falconet.spelling import suggest
 
@@ -46,6 +47,11 @@ class _Watcher:
                     f"the broker holds nothing at {root}/status; "
                     "check --agent and --prefix, and that this user may read it"
                 )
+            # AWS IoT Core gives retained messages only to a filter without a wildcard.
+            kinds = {"cameras": given.camera, "models": given.model}
+            named = [f"{kind}/{name}" for kind, name in kinds.items() if name]
+            unseen = [f"{root}/{topic}" for topic in named if topic not in self._states]
+            await self._line.fetch(list(filter(is_valid_topic, unseen)))
             camera, model = self._level("camera", given.camera), self._level("model", given.model)
             await self._line.listen([f"{root}/events/{camera}"], assured=True)
             if not given.events:

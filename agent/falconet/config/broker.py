@@ -1,5 +1,6 @@
 """The `mqtt` section."""
 
+import re
 from typing import Annotated, get_args
 
 from pydantic import (
@@ -19,8 +20,10 @@ from falconet.config.values import (
     one_of,
     switch,
 )
-from falconet.mqtt.address import Protocol, parse_broker
+from falconet.mqtt.address import SECURE, Protocol, parse_broker
 from falconet.urls import Url
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class TlsConfig(Section):
@@ -40,15 +43,21 @@ class TlsConfig(Section):
         return self
 
 
+class MqttTlsConfig(TlsConfig):
+    alpn: str | None = Field(None, pattern=r"^[!-~]{1,255}$")
+    """The protocol to ask for by ALPN. AWS IoT Core needs `x-amzn-mqtt-ca` on port 443."""
+
+
 class MqttConfig(Section):
     url: Annotated[Url, from_text(lambda text, _: parse_broker(text))] | None = None
-    """`mqtt://host:port`, or `mqtts://` for TLS. Default: the embedded broker."""
+    """`mqtt://host:port`, or `mqtts://` for TLS. For WebSocket, `ws://` or `wss://` with a path,
+    which is `/mqtt` if left out. Default: the embedded broker."""
     username: str | None = Field(None, max_length=4096)
     """The login, unless `url` holds it."""
     password: SecretStr | None = Field(None, max_length=16384)
     """Its password; best given as `${VAR}`."""
-    tls: Annotated[TlsConfig | None, BeforeValidator(switch)] = None
-    """`true`, or these keys. Default: on for `mqtts://`."""
+    tls: Annotated[MqttTlsConfig | None, BeforeValidator(switch)] = None
+    """`true`, or these keys. Default: on for `mqtts://` and `wss://`."""
     prefix: Annotated[str, AfterValidator(check_prefix)] = "falconet"
     """The first levels of every topic: up to 256 characters, not beginning with `$`."""
     client_id: str | None = Field(None, min_length=1, max_length=256)
@@ -67,13 +76,19 @@ class MqttConfig(Section):
             raise ValueError("username, password and tls need a url; the embedded broker has none")
         if self.url and self.url.username is not None and self.username is not None:
             raise ValueError("the user name is given twice, in url and in username")
+        password = self.password and self.password.get_secret_value()
+        login = (self.url.username, self.url.password) if self.url else ()
+        if any(text and _SURROGATE.search(text) for text in (*login, password)):
+            raise ValueError("the user name and password must be UTF-8")
+        if not (self.client_id or "").isprintable():
+            raise ValueError("client_id must not hold a control character")
         if self.url and self.password and not (self.username or self.url.username):
             raise ValueError("password needs a username")
         if (
             self.url
-            and self.url.scheme == "mqtts"
+            and self.url.scheme in SECURE.values()
             and "tls" in self.model_fields_set
             and not self.tls
         ):
-            raise ValueError("tls is off, but the url begins with mqtts://")
+            raise ValueError(f"tls is off, but the url begins with {self.url.scheme}://")
         return self

@@ -15,6 +15,14 @@ class Message:
     qos: int = 0
     retain: bool = False
     correlation: bytes | None = None
+    was_refused: bool = False
+    """It has been counted as refused, and this is another try."""
+
+    @property
+    def size(self) -> int:
+        """Bytes, without MQTT's own headers."""
+        topic = self.topic.encode(errors="replace")
+        return len(topic) + len(self.payload) + len(self.correlation or b"")
 
 
 class Backlog:

@@ -3,10 +3,14 @@
 aiomqtt takes every PUBACK for a success, ignores the limits in a CONNACK, and queues what comes in
 without regard to its size. It has no hooks for these, so its paho callbacks are overridden.
 
-Only MQTT 5 has refusals: under 3.1.1 a broker acknowledges what its rules make it drop.
+Only MQTT 5 has refusals: under 3.1.1 a broker acknowledges what its rules make it drop, or closes
+the connection. Neither version answers a message at QoS 0. So a message goes at QoS 1 until the
+broker has accepted its topic and its size on this connection. If the connection then ends, such
+messages are the `suspects`.
 """
 
 import asyncio
+import os
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -22,17 +26,22 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from falconet.errors import BrokerError
-from falconet.mqtt.address import Broker
+from falconet.mqtt.address import Broker, Protocol
 from falconet.mqtt.backlog import Message
 from falconet.mqtt.failures import Remarks
+from falconet.mqtt.limits import BAD_TOPIC, MAX_PACKET_BYTES, TOO_LARGE, Limits, is_valid_topic
 
 KEEPALIVE_SECONDS = 15  # a broker sends the will after one and a half of these
 SILENCE_SECONDS = 10.0  # with messages in flight and none acknowledged
-IN_FLIGHT = 20
+SLOWEST_BYTES_A_SECOND = 8000  # what is in flight adds to that time, at this speed
+MAX_IN_FLIGHT = 500  # 5,000 messages a second over a round trip of 100 ms
+MAX_FILTERS = 8  # in one SUBSCRIBE: the limit of AWS IoT Core. Azure Event Grid's is 10
+MAX_KNOWN_TOPICS = 10_000  # each request may name a new one
 MAX_INCOMING_BYTES = 32 << 20  # an MQTT 5 broker withholds what is larger
-TOO_LARGE = "Packet too large"
+NO_FILTER = "falconet-none"  # unsubscribing from it is a round trip that changes nothing
 _HEADER_BYTES = 16
-_UNSUPPORTED_VERSION = 132
+_QOS_BITS = 0b110
+_UNSUPPORTED_VERSION, _BAD_PASSWORD, _KEEPALIVE_TIMEOUT = 132, 134, 141
 _CODE_TOO_LARGE, _CODE_UNSPECIFIED = b"\x95", b"\x80"
 
 
@@ -49,10 +58,19 @@ class _NoAnswerError(aiomqtt.MqttError):
     """The broker took the connection, and then closed it or said nothing."""
 
 
+class _ClosedError(_NoAnswerError):
+    """It closed the connection."""
+
+
+_Verdict = asyncio.Future[str | None]
+
+
 class Connection(aiomqtt.Client):
-    def __init__(self, broker: Broker, modern: bool, **settings: Any) -> None:
-        limits = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
-        limits.MaximumPacketSize = MAX_INCOMING_BYTES
+    def __init__(
+        self, broker: Broker, modern: bool, limits: Limits | None = None, **settings: Any
+    ) -> None:
+        ours = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        ours.MaximumPacketSize = MAX_INCOMING_BYTES
         super().__init__(
             broker.host,
             broker.port,
@@ -60,16 +78,29 @@ class Connection(aiomqtt.Client):
             password=broker.password,
             tls_context=broker.tls,
             protocol=aiomqtt.ProtocolVersion.V5 if modern else aiomqtt.ProtocolVersion.V311,
-            properties=limits if modern else None,
+            properties=ours if modern else None,
             keepalive=KEEPALIVE_SECONDS,
-            socket_options=[(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)],
+            transport="websockets" if broker.websocket_path else "tcp",
+            websocket_path=broker.websocket_path,
             **settings,
         )
-        self.version = "5" if modern else "3.1.1"
+        self.version: Protocol = "5" if modern else "3.1.1"
         self.hear: Callable[[Incoming], None] = lambda _: None
-        self._largest = 1 << 28
+        self.unreadable: Callable[[Exception], None] = lambda _: None
+        self.limits = limits or Limits()
+        self.most_in_flight = MAX_IN_FLIGHT
+        self.went_silent = False
+        self._largest = MAX_PACKET_BYTES
         self._is_posting = False
-        self._verdicts: dict[int, asyncio.Future[str | None]] = {}
+        self._unanswered: dict[int, tuple[Message, _Verdict]] = {}
+        self._unanswered_bytes = 0
+        self._accepted_topics: set[str] = set()
+        self._accepted_size = {False: 0, True: 0}
+        """The largest, by whether it was retained."""
+        self._read_publish = self._client._handle_publish
+        self._client._handle_publish = self._on_incoming  # type: ignore[method-assign]
+        # Nobody may be watching at that moment, and asyncio would log it with a traceback.
+        self._disconnected.add_done_callback(lambda end: end.cancelled() or end.exception())
         self._read_ack = self._client._handle_pubackcomp
         self._client._handle_pubackcomp = self._on_ack  # type: ignore[method-assign]
 
@@ -97,9 +128,14 @@ class Connection(aiomqtt.Client):
         """
         options = SubscribeOptions(1, retainAsPublished=True)
         how: Any = options if requests and self.version == "5" else int(requests)
-        codes = await self.subscribe([(topic, how) for topic in topics])
+        answers = await asyncio.gather(
+            *(
+                self.subscribe([(topic, how) for topic in topics[start : start + MAX_FILTERS]])
+                for start in range(0, len(topics), MAX_FILTERS)
+            )
+        )
         raise_if_cancelled()
-        verdicts = zip(topics, codes, strict=False)
+        verdicts = zip(topics, (code for codes in answers for code in codes), strict=False)
         return [t for t, code in verdicts if isinstance(code, ReasonCode) and code.is_failure]
 
     async def post(self, batch: Sequence[Message]) -> list[str | None]:
@@ -107,58 +143,133 @@ class Connection(aiomqtt.Client):
         # At once: by way of the event loop it would take three more turns and five system calls.
         self._is_posting = True
         try:
-            verdicts = [self._post(message) for message in batch]
+            confirmed: set[str] = set()
+            verdicts = [self._post(message, confirmed) for message in batch]
             self._write()
         finally:
             self._is_posting = False
         if self._client.want_write() and (sock := self._client.socket()):
             self._on_socket_register_write(self._client, None, sock)
-        waiting = {verdict for verdict in verdicts if not verdict.done()}
-        while waiting:
-            settled, waiting = await asyncio.wait(
-                waiting, timeout=SILENCE_SECONDS, return_when=asyncio.FIRST_COMPLETED
-            )
-            if not settled:
-                raise BrokerError(f"it has acknowledged nothing for {SILENCE_SECONDS:g} s")
+        for verdict in verdicts:
+            if not verdict.done():
+                patience = SILENCE_SECONDS + self._unanswered_bytes // SLOWEST_BYTES_A_SECOND
+                await asyncio.wait([verdict], timeout=patience)
+                if not verdict.done():
+                    self.went_silent = True
+                    raise BrokerError(f"it has not acknowledged a message for {patience:g} s")
         return [verdict.result() for verdict in verdicts]
+
+    def suspects(self) -> tuple[list[Message], list[Message]]:
+        """The unanswered messages that may have ended the connection.
+
+        These are the oldest of each new topic, and the largest of those with a new size. Silence
+        after a large message is more likely a slow link, so then the size is not suspected.
+        """
+        oldest: dict[str, Message] = {}
+        largest: dict[bool, Message] = {}
+        for message, _ in self._unanswered.values():
+            if message.topic not in self._accepted_topics:
+                oldest.setdefault(message.topic, message)
+            if self._has_new_size(message):
+                before = largest.get(message.retain, message)
+                largest[message.retain] = max(before, message, key=lambda m: m.size)
+        if self.went_silent:
+            return [m for m in oldest.values() if m.size < SLOWEST_BYTES_A_SECOND], []
+        return list(oldest.values()), list(largest.values())
 
     async def watch(self) -> None:
         """Raises when the connection is lost, which nothing else is told of at once."""
         async for _ in self.messages:
             pass
 
-    def _post(self, message: Message) -> "asyncio.Future[str | None]":
-        verdict: asyncio.Future[str | None] = self._loop.create_future()
-        # The broker would hang up, at every try.
-        size = len(message.payload) + len(message.topic.encode()) + len(message.correlation or b"")
-        if size + _HEADER_BYTES > self._largest:
-            verdict.set_result(TOO_LARGE)
+    def _has_new_size(self, message: Message) -> bool:
+        return message.size > max(self._accepted_size[True], self._accepted_size[message.retain])
+
+    def _post(self, message: Message, confirmed: set[str]) -> _Verdict:
+        """`confirmed` are the topics that have a message at QoS 1 earlier in the batch."""
+        verdict: _Verdict = self._loop.create_future()
+        is_new = message.topic not in self._accepted_topics
+        if is_new and not is_valid_topic(message.topic):
+            refusal: str | None = BAD_TOPIC
+        elif message.size + _HEADER_BYTES > self._largest:
+            refusal = TOO_LARGE
+        else:
+            refusal = self.limits.refusal(message)
+        if refusal:  # the broker would close the connection, at every try
+            verdict.set_result(refusal)
             return verdict
+        # paho holds QoS 1 back while too many are in flight, and QoS 0 would overtake it.
+        confirm = message.qos or is_new or self._has_new_size(message) or message.topic in confirmed
         extra = None
         if message.correlation is not None and self.version == "5":
             extra = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
             extra.CorrelationData = message.correlation
-        sent = self._client.publish(
-            message.topic, message.payload, message.qos, message.retain, extra
-        )
-        if sent.rc != paho.MQTT_ERR_SUCCESS:
-            raise BrokerError(paho.error_string(sent.rc))
-        self._verdicts[sent.mid] = verdict
+        qos = int(bool(confirm) and self.limits.takes_qos_1)
+        sent = self._client.publish(message.topic, message.payload, qos, message.retain, extra)
+        code, number = sent.rc, sent.mid
+        if confirm and not qos and code == paho.MQTT_ERR_SUCCESS:
+            # The answer to the next packet shows that the broker has read this one.
+            code, unsubscription = self._client.unsubscribe(NO_FILTER)
+            number = unsubscription or 0
+        if code != paho.MQTT_ERR_SUCCESS:
+            raise BrokerError(paho.error_string(code))
+        if confirm:
+            confirmed.add(message.topic)
+        self._unanswered[number] = message, verdict
+        self._unanswered_bytes += message.size
         return verdict
+
+    def _settle(self, number: int, refusal: str | None) -> bool:
+        """False if the packet number is not that of a message."""
+        if number not in self._unanswered:
+            return False
+        message, verdict = self._unanswered.pop(number)
+        self._unanswered_bytes -= message.size
+        if refusal is None:
+            if len(self._accepted_topics) >= MAX_KNOWN_TOPICS:
+                self._accepted_topics.clear()
+            self._accepted_topics.add(message.topic)
+            if self._has_new_size(message):
+                self._accepted_size[message.retain] = message.size
+        elif refusal != TOO_LARGE:
+            self._accepted_topics.discard(message.topic)
+        verdict.set_result(refusal)
+        return True
 
     def _on_ack(self, cmd: Any) -> Any:
         """mosquitto's `message_size_limit` gives a code that MQTT bars here; paho would hang up."""
         incoming = self._client._in_packet
         if (packet := incoming["packet"])[2:3] == _CODE_TOO_LARGE:
             incoming["packet"] = packet[:2] + _CODE_UNSPECIFIED + packet[3:]
-            if verdict := self._verdicts.pop(int.from_bytes(packet[:2]), None):
-                verdict.set_result(TOO_LARGE)
+            self._settle(int.from_bytes(packet[:2]), TOO_LARGE)
         return self._read_ack(cmd)
 
     def _on_publish(self, client: Any, userdata: Any, mid: int, code: Any, properties: Any) -> None:
-        if verdict := self._verdicts.pop(mid, None):
-            verdict.set_result(str(code) if code.is_failure else None)
+        """paho calls it for an acknowledgement, and when a message at QoS 0 has been written."""
+        self._settle(mid, str(code) if code.is_failure else None)
         super()._on_publish(client, userdata, mid, code, properties)
+
+    def _on_unsubscribe(
+        self, client: Any, userdata: Any, mid: int, codes: Any, properties: Any = None
+    ) -> None:
+        if not self._settle(mid, None):
+            super()._on_unsubscribe(client, userdata, mid, codes, properties)
+
+    def _on_incoming(self) -> Any:
+        """A message that cannot be read or handled is acknowledged and passed over.
+
+        Otherwise paho ends the connection, and a retained message would do that at every try.
+        paho rejects more than brokers do: a byte order mark in a property, for example.
+        """
+        try:
+            return self._read_publish()
+        except Exception as error:
+            self.unreadable(error)
+        incoming = self._client._in_packet
+        if not incoming["command"] & _QOS_BITS:
+            return paho.MQTT_ERR_SUCCESS
+        start = 2 + int.from_bytes(incoming["packet"][:2])  # the packet's number follows its topic
+        return self._client._send_puback(int.from_bytes(incoming["packet"][start : start + 2]))
 
     def _on_message(self, client: Any, userdata: Any, message: paho.MQTTMessage) -> None:
         way_back = (
@@ -171,16 +282,26 @@ class Connection(aiomqtt.Client):
     ) -> None:
         self._largest = getattr(properties, "MaximumPacketSize", self._largest)
         # paho's setter refuses once the socket is open, and the limit is not known before.
-        allowed = getattr(properties, "ReceiveMaximum", IN_FLIGHT)
-        self._client._max_inflight_messages = min(IN_FLIGHT, allowed)
+        allowed = getattr(properties, "ReceiveMaximum", MAX_IN_FLIGHT)
+        self._client._max_inflight_messages = self.most_in_flight = min(MAX_IN_FLIGHT, allowed)
+        if not code.is_failure:
+            self.limits.takes_retained &= bool(getattr(properties, "RetainAvailable", True))
+            self.limits.takes_qos_1 &= bool(getattr(properties, "MaximumQoS", 1))
         super()._on_connect(client, userdata, flags, code, properties)
 
     def _on_disconnect(
         self, client: Any, userdata: Any, flags: Any, code: Any, properties: Any = None
     ) -> None:
         if not self._connected.done():
-            self._connected.set_exception(_NoAnswerError("it closed the connection"))
+            self._connected.set_exception(_ClosedError("it closed the connection"))
+        self.went_silent |= code == _KEEPALIVE_TIMEOUT
         super()._on_disconnect(client, userdata, flags, code, properties)
+
+    def _on_socket_open(self, client: Any, userdata: Any, sock: Any) -> None:
+        # aiomqtt's `socket_options` do not reach the socket under a WebSocket.
+        with socket.socket(fileno=os.dup(sock.fileno())) as same:
+            same.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        super()._on_socket_open(client, userdata, sock)
 
     def _on_socket_register_write(self, client: Any, userdata: Any, sock: Any) -> None:
         # aiomqtt takes the descriptor now, and would watch it after the socket has closed.
@@ -219,6 +340,13 @@ async def connect(
             connection = await stack.enter_async_context(second)
         raise_if_cancelled()
         yield connection
+
+
+def may_be_the_will(error: BaseException) -> bool:
+    """Whether connecting has failed in a way in which brokers refuse a will."""
+    if isinstance(error, MqttConnectError):
+        return error.rc not in (_UNSUPPORTED_VERSION, _BAD_PASSWORD)
+    return isinstance(error, _ClosedError)
 
 
 def raise_if_cancelled() -> None:

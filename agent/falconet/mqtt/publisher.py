@@ -5,12 +5,16 @@ aiomqtt neither reconnects nor survives reuse, so each try has a new client.
 The agent also listens to its own retained topics and puts right what it hears. That clears cameras
 which have left the config, and undoes the `offline` that a broker publishes late for the
 connection from before a power cut.
+
+When a message or the will may have ended a connection, a `Diagnosis` runs before the next one.
 """
 
 import asyncio
 import time
+import traceback
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -19,14 +23,27 @@ import structlog
 from paho.mqtt.client import topic_matches_sub
 
 from falconet.errors import BrokerError
-from falconet.mqtt.address import Broker
+from falconet.mqtt.address import Broker, Protocol
 from falconet.mqtt.backlog import Backlog, Message
-from falconet.mqtt.connection import IN_FLIGHT, Connection, Incoming, connect, raise_if_cancelled
+from falconet.mqtt.connection import (
+    Connection,
+    Incoming,
+    connect,
+    may_be_the_will,
+    raise_if_cancelled,
+)
+from falconet.mqtt.diagnosis import Diagnosis
 from falconet.mqtt.failures import Remarks, explain
+from falconet.mqtt.limits import OF_THE_TOPIC, TOO_LARGE, Limits
 from falconet.retry import Retry
+from falconet.spelling import blanked
 from falconet.tasks import background
 
 MAX_ASSURED = 100
+BATCH = 100
+GATHERED = 20
+MAX_LOGGED_CHARACTERS = 512
+RECHECK_SECONDS = (600.0, 86400.0)  # a limit is tried again after the first; then ever more seldom
 FAREWELL_SECONDS = 0.5
 REPEAT_SECONDS = 1.0
 GATHER_SECONDS = 0.1  # a file's results are in no hurry, and cost less when they go together
@@ -46,18 +63,26 @@ class Publisher:
         """By topic filter. They are called on the event loop, and must be quick."""
         self.desks: dict[str, Callable[[Incoming], None]] = {}
         """The same for requests, which come at least once."""
-        self.senders: list[Callable[[Post], Coroutine[Any, Any, None]]] = []
-        """Each runs for as long as a connection lasts."""
+        self.senders: list[Callable[[Post, int], Coroutine[Any, Any, None]]] = []
+        """Each runs for as long as a connection lasts, and is told how many may be in flight."""
         self.protocol: str | None = None
         self.connections = 0
         self.refused = 0
+        self.given_up = 0
+        """Those given to `deliver` that the broker will never take."""
+        self.last_refusal: str | None = None
+        self.limits = Limits()
         self.failure = "it has not answered yet"
         self._broker = broker
         self._root = root
         self._client_id = client_id
         self._log = structlog.get_logger().bind(broker=str(broker))
         self._retry = Retry(self._log, "broker is out of reach")
-        self._refusals: set[tuple[str, str]] = set()
+        self._logged: set[tuple[str, str]] = set()
+        self._last_version: Protocol | None = None
+        self._suspects: tuple[list[Message], list[Message]] = [], []
+        self._last_size_limit = 0
+        self._recheck_seconds = RECHECK_SECONDS[0]
         self._tidying = False
         self._sending = 0
         self._is_gathering = False
@@ -97,7 +122,7 @@ class Publisher:
         """At least once, while this process lives. Waits while too much is unsent."""
         await self._until_fewer_than(MAX_ASSURED, patience)
         self.backlog.add_assured(topic, payload)
-        if len(self.backlog) >= IN_FLIGHT:
+        if len(self.backlog) >= GATHERED:
             self._work.set()
         elif not self._is_gathering:
             self._is_gathering = True
@@ -110,8 +135,8 @@ class Publisher:
     async def flush(self, patience: float) -> None:
         await self._until_fewer_than(1, patience)
 
-    def give_up(self) -> BrokerError:
-        return BrokerError(f"cannot deliver to {self._broker}: {self.failure}")
+    def give_up(self, reason: str | None = None) -> BrokerError:
+        return BrokerError(f"cannot deliver to {self._broker}: {reason or self.failure}")
 
     async def _until_fewer_than(self, count: int, patience: float) -> None:
         """Raises BrokerError when nothing has got through for `patience` seconds."""
@@ -125,45 +150,100 @@ class Publisher:
 
     async def run(self) -> None:
         """Runs until cancelled, and then says `offline`."""
-        will = aiomqtt.Will(f"{self._root}/status", OFFLINE, qos=1, retain=True)
-        spoke_5 = False
         while True:
             remarks = Remarks()
             try:
-                async with connect(
-                    self._broker, remarks, spoke_5, identifier=self._client_id, will=will
-                ) as connection:
-                    spoke_5 = connection.version == "5"
+                async with self._connect(self._broker, remarks, with_will=True) as connection:
                     await self._use(connection)
             except Exception as error:
                 failure = explain(error, remarks)
                 raise_if_cancelled()
                 self.failure = str(failure)
-                await asyncio.sleep(self._retry.failed(failure))
+                delay = self._retry.failed(failure)
+                retry_at = time.monotonic() + delay
+                if not await self._finds_a_limit(error):
+                    await asyncio.sleep(retry_at - time.monotonic())
+
+    def _connect(
+        self, broker: Broker, remarks: Remarks, with_will: bool
+    ) -> AbstractAsyncContextManager[Connection]:
+        limits, will = self.limits, None
+        if with_will and limits.takes_will:
+            qos = int(limits.takes_qos_1)
+            will = aiomqtt.Will(f"{self._root}/status", OFFLINE, qos, limits.takes_retained)
+        spoke_5 = self._last_version == "5"
+        return connect(
+            broker, remarks, spoke_5, identifier=self._client_id, will=will, limits=limits
+        )
+
+    async def _finds_a_limit(self, error: Exception) -> bool:
+        """Whether the connection has failed for something that the agent can leave out."""
+        (by_topic, by_size), self._suspects = self._suspects, ([], [])
+        before, broker = deepcopy(self.limits), self._broker
+        if self._last_version and (by_topic or by_size):
+            broker = replace(broker, protocol=self._last_version)
+        diagnosis = Diagnosis(
+            self.limits,
+            self._whole("probe"),
+            lambda with_will: self._connect(broker, Remarks(), with_will),
+            self._last_size_limit,
+        )
+        if may_be_the_will(error):
+            await diagnosis.of_the_will()
+            self.refused += self.limits != before
+        else:
+            # Without a will, `online` could stay after the agent has gone.
+            status = self._whole("status")
+            harmless = [replace(m, payload=OFFLINE) if m.topic == status else m for m in by_topic]
+            await diagnosis.of_messages(harmless, by_size)
+        self._last_size_limit = diagnosis.last_size
+        if self.limits == before:
+            # The broker may have restarted with other settings, or a bad link may have misled us.
+            self.limits = Limits()
+            return False
+        for message in {*by_topic, *by_size}:
+            # The others are sent again, and are counted then.
+            if not message.qos and (refusal := self.limits.refusal(message)):
+                self._note_refusal(replace(message, topic=self._short(message.topic)), refusal)
+        return True
 
     async def _use(self, connection: Connection) -> None:
         self.protocol, self.failure = connection.version, "it does not acknowledge messages"
+        self._last_version = connection.version
         self.connections += 1
         self._retry.succeeded()
         self._log.info("connected to the broker", topics=f"{self._root}/#", mqtt=self.protocol)
-        connection.hear = self._hear
+        for limit in self.limits.describe():
+            if self._is_news("limit", limit):
+                self._log.warning(limit)
+        connection.hear, connection.unreadable = self._hear, self._note_unreadable
         try:
-            async with background(connection.watch(), self._keep_status_true()):
+            async with background(connection.watch(), self._keep_status_true(), self._recheck()):
                 await self._talk(connection)
         finally:
-            # Leaving disconnects politely, for which a broker drops the will.
             self.protocol, self._tidying = None, False
-            with suppress(aiomqtt.MqttError):
-                topic = f"{self._root}/status"
-                await connection.publish(topic, OFFLINE, 1, True, timeout=FAREWELL_SECONDS)
+            self._suspects = connection.suspects()
+            # Leaving disconnects politely, for which a broker drops the will.
+            with suppress(BrokerError, TimeoutError):
+                async with asyncio.timeout(FAREWELL_SECONDS):
+                    await connection.post([self._as_sent(Message("status", OFFLINE, 1, True))])
+
+    async def _recheck(self) -> None:
+        """A broker's rules may change while it keeps the connection."""
+        await asyncio.sleep(self._recheck_seconds)
+        before = deepcopy(self.limits)
+        self.limits.forget_sizes_and_topics()
+        if self.limits != before:
+            self._recheck_seconds = min(4 * self._recheck_seconds, RECHECK_SECONDS[1])
+            for topic in self.backlog.retained:
+                self.repeat(topic)
 
     async def _talk(self, connection: Connection) -> None:
         async def post(batch: list[Message]) -> list[str | None]:
-            rooted = [replace(m, topic=self._whole(m.topic)) for m in batch]
-            verdicts = await connection.post(rooted)
+            verdicts = await connection.post(list(map(self._as_sent, batch)))
             for message, refusal in zip(batch, verdicts, strict=True):
                 if refusal:
-                    self._note_refusal(message.topic, refusal)
+                    self._note_refusal(message, refusal)
             return verdicts
 
         # Before `online`: whoever sees that may send a request at once.
@@ -177,14 +257,14 @@ class Publisher:
         # Only now, so that what the broker holds is ours and need not be put right.
         self._tidying = True
         await connection.listen([f"{self._root}/{topic}" for topic in _OWN_TOPICS])
-        async with background(*(sender(post) for sender in self.senders)):
+        async with background(*(send(post, connection.most_in_flight) for send in self.senders)):
             while True:
                 await self._work.wait()
                 await self._send_backlog(post)
 
     async def _send_backlog(self, post: Post) -> None:
         self._work.clear()
-        batch = self.backlog.take(IN_FLIGHT, time.monotonic())
+        batch = self.backlog.take(BATCH, time.monotonic())
         self._sending = len(batch)
         try:
             verdicts = await post(batch)
@@ -193,29 +273,55 @@ class Publisher:
             raise
         finally:
             self._sending = 0
-        refused = [m for m, refusal in zip(batch, verdicts, strict=True) if refusal]
-        self.backlog.give_back(refused)
-        if any(message.qos and not message.retain for message in refused):
+        again = []
+        for message, refusal in zip(batch, verdicts, strict=True):
+            if refusal and message.qos and not message.retain:
+                if refusal in (TOO_LARGE, *OF_THE_TOPIC):
+                    self.given_up += 1
+                else:
+                    again.append(replace(message, was_refused=True))
+        self.backlog.give_back(again)
+        if again:
             await asyncio.sleep(REPEAT_SECONDS)
         else:
             self._progress.set()
-        if refused or len(batch) == IN_FLIGHT:
+        if again or len(batch) == BATCH:
             self._work.set()
 
     def _whole(self, topic: str) -> str:
         return topic[1:] if topic.startswith("/") else f"{self._root}/{topic}"
 
-    def _note_refusal(self, topic: str, reason: str) -> None:
-        self.refused += 1
-        self.failure = f"it refuses {self._whole(topic)}: {reason}"
-        if (kind := (topic.partition("/")[0], reason)) not in self._refusals:
-            self._refusals.add(kind)
-            self._log.warning("the broker refuses messages", topic=topic, reason=reason)
+    def _short(self, topic: str) -> str:
+        ours = topic.startswith(f"{self._root}/")
+        return topic.removeprefix(f"{self._root}/") if ours else f"/{topic}"
+
+    def _as_sent(self, message: Message) -> Message:
+        retain = message.retain and self.limits.takes_retained
+        return replace(message, topic=self._whole(message.topic), retain=retain)
+
+    def _note_refusal(self, message: Message, reason: str) -> None:
+        self.refused += not message.was_refused
+        topic = blanked(self._whole(message.topic)[:MAX_LOGGED_CHARACTERS])
+        self.failure = self.last_refusal = f"it refuses {topic}: {reason}"
+        if self._is_news(message.topic.partition("/")[0], reason):
+            size = len(message.payload)
+            self._log.warning("the broker refuses messages", topic=topic, reason=reason, bytes=size)
+
+    def _note_unreadable(self, error: Exception) -> None:
+        if self._is_news("incoming", kind := type(error).__name__):
+            self._log.warning(
+                "a message from the broker cannot be read, and is ignored", reason=kind
+            )
+            self._log.debug("it failed here", place=traceback.extract_tb(error.__traceback__)[-1])
+
+    def _is_news(self, subject: str, reason: str) -> bool:
+        is_new = (subject, reason) not in self._logged
+        self._logged.add((subject, reason))
+        return is_new
 
     def _hear(self, message: Incoming) -> None:
         # amqtt sends a new client the retained messages of other clients' subscriptions too.
-        ours = message.topic.startswith(f"{self._root}/")
-        topic = message.topic.removeprefix(f"{self._root}/") if ours else f"/{message.topic}"
+        topic = self._short(message.topic)
         for pattern, listener in (*self.listeners.items(), *self.desks.items()):
             if topic_matches_sub(pattern, topic):
                 listener(replace(message, topic=topic))

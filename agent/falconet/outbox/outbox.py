@@ -1,32 +1,52 @@
 """The outbox as the event loop sees it: messages go in at once, and out when there is a broker.
 
-Its sender runs beside the one for live messages and keeps little in flight, so a day's backlog
-delays a live result by one batch at most. Events and answers pass a backlog of results and
-pictures. A topic that the broker refuses waits, in order, while the others go on.
+Its sender runs beside the one for live messages and keeps only a `Window` in flight, so a day's
+backlog hardly delays a live result. Events and answers pass a backlog of results and pictures.
+
+A refused message is never deleted. A topic that the broker refuses waits, in order, while the
+others go on. A single message that it refuses is skipped, and tried again later.
 """
 
 import asyncio
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from falconet.mqtt.backlog import Message
-from falconet.mqtt.connection import TOO_LARGE
+from falconet.mqtt.connection import MAX_IN_FLIGHT
+from falconet.mqtt.limits import OF_THE_TOPIC, TOO_LARGE
 from falconet.mqtt.publisher import Post
 from falconet.outbox.pledges import Pledge
 from falconet.outbox.spool import MEMORY_BYTES, RETRY_SECONDS, Letter, Spool
 from falconet.outbox.table import Rank, Stored
 from falconet.outbox.walk import Walk
+from falconet.outbox.window import Window
 from falconet.tasks import wait_at_most
 
 REFUSED_SECONDS = 5.0
+SKIPPED_SECONDS = 300.0
+MAX_INTERRUPTIONS = 3  # then a picture is skipped: the link may be too slow for it
 STUCK_SECONDS = 30.0
 DELETE_AT_ONCE = 200
 
 _T = TypeVar("_T")
+
+
+@dataclass
+class _Pass:
+    """One way through the outbox, from its oldest message on."""
+
+    doubtful: set[str]
+    """Topics that were refused in the last pass."""
+    held: set[str] = field(default_factory=set)
+    """Topics that were refused in this one."""
+    ends: float = math.inf
 
 
 class Outbox:
@@ -40,6 +60,12 @@ class Outbox:
         self._unwritten = 0
         self._overflow = dict.fromkeys(Rank, 0)
         self._delivered: list[int] = []
+        self._refusals = Counter[int]()
+        self._interruptions = Counter[int]()
+        self._skipped: set[int] = set()
+        self._skipped_until = math.inf
+        self._newest_picture: dict[str, int] = {}
+        self._room = asyncio.Event()
         self._to_write = asyncio.Event()
         self._written = asyncio.Event()
         self._progress = asyncio.Event()
@@ -52,6 +78,11 @@ class Outbox:
         if self._busy_since and time.monotonic() - self._busy_since > STUCK_SECONDS:
             return "the disk does not answer"
         return self._spool.problem
+
+    @property
+    def skipped(self) -> int:
+        """How many of the waiting messages the broker does not take."""
+        return len(self._skipped)
 
     @property
     def losses(self) -> int:
@@ -85,8 +116,8 @@ class Outbox:
         return stored
 
     async def until_fewer_than(self, count: int, patience: float) -> None:
-        """Raises TimeoutError when nothing has got through for `patience` seconds."""
-        while len(self) >= count:
+        """But for the skipped. Raises TimeoutError after `patience` seconds without progress."""
+        while len(self) - self.skipped >= count:
             self._progress.clear()
             async with asyncio.timeout(patience):
                 await self._progress.wait()
@@ -97,8 +128,8 @@ class Outbox:
             while True:
                 await self._write()
                 # Deleting can wait for the next write, which halves what a flash disk endures.
-                idle = not (len(self) or self._delivered or self._spool.problem)
-                await wait_at_most(self._to_write, None if idle else RETRY_SECONDS)
+                # With nothing to write, the spool only checks that its file is still there.
+                await wait_at_most(self._to_write, RETRY_SECONDS)
         finally:
             await self._write()
             await self._on_disk(self._spool.close)
@@ -129,41 +160,107 @@ class Outbox:
 
         return await asyncio.get_running_loop().run_in_executor(self._disk, timed)
 
-    async def send(self, post: Post) -> None:
+    async def send(self, post: Post, most_in_flight: int = MAX_IN_FLIGHT) -> None:
         """Runs for as long as one connection."""
-        oversized: set[int] = set()
-        refused: set[str] = set()
+        window, refused = Window(most_in_flight), set[str]()
+        self._skipped, self._skipped_until = set(), math.inf
+        for seq, count in self._interruptions.items():
+            if count >= MAX_INTERRUPTIONS:
+                self._skip(seq)
         while True:
-            refused = await self._one_pass(post, refused, oversized)
+            if time.monotonic() >= self._skipped_until:
+                self._skipped, self._skipped_until = set(), math.inf
+            if len(self._refusals) + len(self._interruptions) > 2 * len(self):
+                self._refusals.clear()  # most are of messages that were dropped for lack of room
+                self._interruptions.clear()
+            await self._one_pass(post, window, this := _Pass(refused))
+            refused = this.held | this.doubtful
 
-    async def _one_pass(self, post: Post, doubtful: set[str], oversized: set[int]) -> set[str]:
-        """From the oldest on, until it is time to try the refused topics again. Returns those."""
-        walk, held, retry_at = Walk(self._spool), set[str](), None
-        known, openings = set(self._delivered), self._spool.openings
-        while openings == self._spool.openings and time.monotonic() < (retry_at or math.inf):
-            self._written.clear()
-            batch = await self._on_disk(lambda: walk.take(held, doubtful))
-            if not batch:
-                await wait_at_most(self._written, retry_at and retry_at - time.monotonic())
-                continue
-            batch = [m for m in batch if m.seq not in oversized and m.seq not in known]
-            verdicts = await post(list(map(_outgoing, batch)))
-            for message, refusal in zip(batch, verdicts, strict=True):
-                doubtful.discard(message.topic)
-                if refusal == TOO_LARGE:
-                    oversized.add(message.seq)
-                elif refusal:
-                    held.add(message.topic)
-                    retry_at = retry_at or time.monotonic() + REFUSED_SECONDS
-                else:
-                    self._delivered.append(message.seq)
-                    self._progress.set()
-            if len(self._delivered) >= DELETE_AT_ONCE:
-                self._to_write.set()
-        return held | doubtful
+    async def _one_pass(self, post: Post, window: Window, this: _Pass) -> None:
+        """Until it is time to try refused messages again."""
+        walk, known, openings = Walk(self._spool), set(self._delivered), self._spool.openings
+        async with asyncio.TaskGroup() as in_flight:
+            while openings == self._spool.openings:
+                now = time.monotonic()
+                if (left := min(this.ends, self._skipped_until) - now) <= 0:
+                    return
+                self._room.clear()
+                self._written.clear()
+                if not any(room := window.room(now)):
+                    await self._room.wait()
+                    continue
+                take = partial(walk.take, set(this.held), set(this.doubtful), *room)
+                if not (batch := await self._on_disk(take)):
+                    await wait_at_most(self._written, left if left < math.inf else None)
+                    continue
+                batch = [
+                    m
+                    for m in batch
+                    if not (m.seq in self._skipped or m.seq in known or m.topic in this.held)
+                ]
+                window.sent(len(batch), _size(batch))
+                # Tasks start in the order in which they are made, so the messages keep theirs.
+                sending = in_flight.create_task(self._deliver(batch, post, window, this))
+                if any(message.topic in this.doubtful for message in batch):
+                    await asyncio.wait([sending])
+
+    async def _deliver(self, batch: list[Stored], post: Post, window: Window, this: _Pass) -> None:
+        sent_at, accepted = time.monotonic(), []
+        try:
+            verdicts = await post(list(map(self._outgoing, batch)))
+        except BaseException:
+            self._interruptions.update(m.seq for m in batch if m.rank == Rank.PICTURES)
+            raise
+        for message, refusal in zip(batch, verdicts, strict=True):
+            this.doubtful.discard(message.topic)
+            if refusal:
+                self._note_refusal(message, refusal, this)
+            else:
+                accepted.append(message)
+                self._note_delivery(message)
+        window.answered(len(batch), _size(batch))
+        if accepted:
+            window.accepted(len(accepted), _size(accepted), sent_at, time.monotonic())
+        self._room.set()
+        if len(self._delivered) >= DELETE_AT_ONCE:
+            self._to_write.set()
+
+    def _note_delivery(self, message: Stored) -> None:
+        self._delivered.append(message.seq)
+        self._refusals.pop(message.seq, None)
+        self._interruptions.pop(message.seq, None)
+        if message.rank == Rank.PICTURES and not self._is_outdated(message):
+            self._newest_picture[message.topic] = message.seq
+        self._progress.set()
+
+    def _note_refusal(self, message: Stored, reason: str, this: _Pass) -> None:
+        self._refusals[message.seq] += 1
+        # A reason such as "Quota exceeded" may pass, or may be about this one message.
+        is_repeated = self._refusals[message.seq] > 1 and reason not in OF_THE_TOPIC
+        if reason == TOO_LARGE or is_repeated:
+            self._skip(message.seq)
+        else:
+            this.held.add(message.topic)
+            this.ends = min(this.ends, time.monotonic() + REFUSED_SECONDS)
+        self._written.set()  # the pass now has an end to wait for
+
+    def _skip(self, seq: int) -> None:
+        self._skipped.add(seq)
+        self._skipped_until = min(self._skipped_until, time.monotonic() + SKIPPED_SECONDS)
+        self._progress.set()
+
+    def _is_outdated(self, picture: Stored) -> bool:
+        return picture.seq < self._newest_picture.get(picture.topic, 0)
+
+    def _outgoing(self, stored: Stored) -> Message:
+        was_refused = stored.seq in self._refusals
+        if stored.rank == Rank.PICTURES:
+            # One that was skipped must not replace a newer one on the broker.
+            retain = not self._is_outdated(stored)
+            return Message(stored.topic, stored.payload, 1, retain, was_refused=was_refused)
+        payload = b'%b,"seq":%d}' % (stored.payload[:-1], stored.seq)
+        return Message(stored.topic, payload, 1, was_refused=was_refused)
 
 
-def _outgoing(stored: Stored) -> Message:
-    if stored.rank == Rank.PICTURES:
-        return Message(stored.topic, stored.payload, qos=1, retain=True)
-    return Message(stored.topic, b'%b,"seq":%d}' % (stored.payload[:-1], stored.seq), qos=1)
+def _size(batch: list[Stored]) -> int:
+    return sum(len(message.payload) for message in batch)

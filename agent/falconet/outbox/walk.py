@@ -5,11 +5,10 @@ A topic has one rank, so its own order holds.
 
 from collections.abc import Collection
 
-from falconet.mqtt.connection import IN_FLIGHT
 from falconet.outbox.spool import Spool
 from falconet.outbox.table import Rank, Stored
+from falconet.outbox.window import LEAST_BYTES, LEAST_MESSAGES
 
-BATCH_BYTES = 64 << 10
 URGENT = Rank.EVENTS  # and above
 
 
@@ -21,11 +20,17 @@ class Walk:
         self._all_until = 0
         self._urgent_until = 0
 
-    def take(self, held: Collection[str], doubtful: Collection[str]) -> list[Stored]:
+    def take(
+        self,
+        held: Collection[str],
+        doubtful: Collection[str],
+        most: int = LEAST_MESSAGES,
+        most_bytes: int = LEAST_BYTES,
+    ) -> list[Stored]:
         """A batch without the `held` topics; empty when it has caught up."""
 
         def read(after: int, least: int = 0) -> list[Stored]:
-            batch = self._spool.read(after, held, IN_FLIGHT, BATCH_BYTES, least)
+            batch = self._spool.read(after, held, most, most_bytes, least)
             # A topic that was refused is tried with one message, so that none can overtake it.
             end = next((i + 1 for i, m in enumerate(batch) if m.topic in doubtful), len(batch))
             return batch[:end]

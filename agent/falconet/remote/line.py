@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 
 import aiomqtt
@@ -11,7 +11,13 @@ import structlog
 from falconet.errors import BrokerError, causes
 from falconet.mqtt.address import Broker
 from falconet.mqtt.backlog import Message
-from falconet.mqtt.connection import Connection, Incoming, raise_if_cancelled
+from falconet.mqtt.connection import (
+    MAX_FILTERS,
+    NO_FILTER,
+    Connection,
+    Incoming,
+    raise_if_cancelled,
+)
 from falconet.remote.session import STATE_SECONDS, connected
 from falconet.retry import Retry
 from falconet.tasks import background
@@ -20,6 +26,10 @@ from falconet.tasks import background
 # retained ones than that. So they are asked for in pages, each after the last was acknowledged.
 PAGE = 100
 QUIET_SECONDS = 0.1
+FETCH_SECONDS = 0.5  # for a page's three requests; Azure Event Grid allows five a second
+MAX_TRIES = 5
+
+_Request = Callable[[Connection], Awaitable[None]]
 
 
 class Line:
@@ -31,7 +41,7 @@ class Line:
         """When the present connection was made."""
         self._broker = broker
         self._patience = patience
-        self._filters: list[tuple[Sequence[str], bool]] = []
+        self._requests: list[_Request] = []
         self._connection: Connection | None = None
         self._failure: BrokerError | None = None
         self._retained = 0
@@ -57,22 +67,44 @@ class Line:
 
     async def listen(self, filters: Sequence[str], assured: bool = False) -> None:
         """Returns when their retained messages have been heard. Raises BrokerError."""
+        await self._request(lambda connection: self._subscribe(connection, filters, assured))
+
+    async def fetch(self, topics: Sequence[str]) -> None:
+        """Hears their retained messages, and keeps no subscription. Raises BrokerError."""
+
+        async def request(connection: Connection) -> None:
+            for start in range(0, len(topics), MAX_FILTERS):
+                await self._subscribe(
+                    connection, page := topics[start : start + MAX_FILTERS], False
+                )
+                await asyncio.sleep(FETCH_SECONDS)
+                await connection.unsubscribe(list(page))
+                raise_if_cancelled()
+
+        await self._request(request)
+
+    async def _request(self, request: _Request) -> None:
+        """Now, and again on each new connection."""
         connection = await self.up()
-        self._filters.append((filters, assured))
+        self._requests.append(request)
         try:
-            await self._subscribe(connection, filters, assured)
+            await request(connection)
         except aiomqtt.MqttError as error:
             raise BrokerError(f"{self._broker}: {error}") from None
 
     async def post(self, message: Message) -> str | None:
-        """The broker's reason, if it refused. One that is cut off is sent again."""
-        while True:
+        """The broker's reason, if it refused. One that is cut off is sent again, a few times."""
+        for _ in range(MAX_TRIES):
             connection = await self.up()
             try:
                 return (await connection.post([message]))[0]
             except BrokerError:
                 if connection is self._connection:
                     self._drop()
+        raise BrokerError(
+            f"{self._broker}: the connection ended {MAX_TRIES} times during {message.topic}; "
+            "the link is bad, or the broker does not take this message"
+        )
 
     async def _subscribe(
         self, connection: Connection, filters: Sequence[str], assured: bool
@@ -81,7 +113,7 @@ class Line:
             if refused := await connection.listen(filters[start : start + PAGE], assured):
                 raise BrokerError(f"the broker does not let this user read {refused[0]}")
         # MQTT marks no end of them. mosquitto answers in order; for others, wait until they cease.
-        await connection.unsubscribe("falconet-none")
+        await connection.unsubscribe(NO_FILTER)
         raise_if_cancelled()
         count, limit = None, time.monotonic() + STATE_SECONDS
         while count != self._retained and time.monotonic() < limit:
@@ -104,8 +136,8 @@ class Line:
             try:
                 async with connected(self._broker) as connection:
                     connection.hear = self._hear
-                    for filters, assured in self._filters:
-                        await self._subscribe(connection, filters, assured)
+                    for request in self._requests:
+                        await request(connection)
                     retry.succeeded()
                     self._connection, self.since = connection, time.monotonic()
                     self._broken.clear()

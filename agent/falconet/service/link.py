@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 import orjson
 
-from falconet.config.broker import MqttConfig, TlsConfig
+from falconet.config.broker import MqttConfig, MqttTlsConfig
 from falconet.config.schema import MAX_CAMERAS, Config
 from falconet.config.values import check_name
 from falconet.errors import BrokerError
-from falconet.mqtt.address import PORTS, Broker, tls_context
+from falconet.mqtt.address import PORTS, SECURE, Broker, tls_context
 from falconet.mqtt.connection import Incoming
 from falconet.mqtt.embedded import EmbeddedBroker
 from falconet.mqtt.publisher import MAX_ASSURED, Publisher
@@ -31,18 +31,24 @@ def broker_of(config: MqttConfig) -> Broker | None:
     url = config.url
     if url is None:
         return None
-    tls = config.tls or (TlsConfig() if url.scheme == "mqtts" else None)
+    tls = config.tls or (MqttTlsConfig() if url.scheme in SECURE.values() else None)
     context = None
     if tls:
         key_password = tls.key_password.get_secret_value() if tls.key_password else ""
         context = tls_context(tls.ca, tls.cert, tls.key, key_password)
+        if tls.alpn:
+            context.set_alpn_protocols([tls.alpn])
+    path = None
+    if url.scheme in ("ws", "wss"):
+        path = url.rest if url.rest.startswith("/") else f"/mqtt{url.rest}"
     return Broker(
         url.host,
-        url.port or PORTS["mqtts" if tls else "mqtt"],
+        url.port or PORTS[SECURE.get(url.scheme, url.scheme) if tls else url.scheme],
         config.username or url.username,
         config.password.get_secret_value() if config.password else url.password,
         context,
         config.protocol,
+        path,
     )
 
 
@@ -90,6 +96,7 @@ class Link:
             "connections": publisher.connections,
             "dropped": publisher.backlog.dropped,
             "refused": publisher.refused,
+            "limits": publisher.limits.describe(),
             "problem": self.twins.problem,
         }
         return {"mqtt": mqtt, "outbox": self.outbox.stats()}
@@ -102,8 +109,13 @@ class Link:
             raise self.publisher.give_up() from None
 
     async def flush(self) -> None:
-        await self.publisher.flush(DELIVERY_SECONDS)
+        """Raises BrokerError unless all that must arrive has arrived."""
+        publisher = self.publisher
+        await publisher.flush(DELIVERY_SECONDS)
         await self.make_room(1)
+        if count := publisher.given_up + self.outbox.skipped:
+            reason = publisher.last_refusal or publisher.failure
+            raise publisher.give_up(f"{reason} (messages not delivered: {count})")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -1,0 +1,178 @@
+"""Finding out which message makes a broker close the connection, and why.
+
+Under MQTT 3.1.1 that is a broker's only way to refuse, and it looks like a broken link. Giving a
+message up after some tries would lose good ones on a bad link, and each new picture would end the
+connection again. So the cause is found once, by experiment, and becomes one of the `Limits`.
+
+A limit is believed only if the same message ends several new connections in a row, each time just
+after control messages have passed that differ from it in one respect. The connections have no
+will, and use the agent's own client ID while the agent is disconnected.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import replace
+
+import aiomqtt
+
+from falconet.errors import BrokerError
+from falconet.mqtt.backlog import Message
+from falconet.mqtt.connection import NO_FILTER, Connection, raise_if_cancelled
+from falconet.mqtt.limits import Limits
+from falconet.tasks import background
+
+# Before each try. A link that breaks at random imitates this at most once in 17,000 times, and
+# one that breaks after a fixed time or number of bytes never does.
+CONTROLS = (1, 2, 4, 8)
+SIZES_AT_ONCE = 8  # on one connection, from the smallest up
+CONNECT_PAUSE_SECONDS = 1.0  # Azure Event Grid allows a client one connection a second
+MAX_SECONDS = 120.0
+
+Dial = Callable[[bool], AbstractAsyncContextManager[Connection]]
+"""Connects, with the will or without."""
+
+
+class _UnclearError(Exception):
+    """The link has failed by itself, so the experiment shows nothing."""
+
+
+class Diagnosis:
+    """It adds what it finds to `limits`. `topic` is where it may publish padding."""
+
+    def __init__(self, limits: Limits, topic: str, dial: Dial, last_size: int = 0) -> None:
+        self.last_size = last_size
+        """The size limit that was found last. It is tried first."""
+        self._limits = limits
+        self._probe = Message(topic, b"{}", qos=1)
+        self._clearing = Message(topic, b"", qos=1, retain=True)
+        self._dial = dial
+
+    async def of_messages(self, by_topic: Sequence[Message], by_size: Sequence[Message]) -> None:
+        """Those suspected for their size are not sent, as they could overtake older ones."""
+        waiting = [*by_topic, *(self._padded(m.size, m.retain) for m in by_size)]
+        async with _until_unclear():
+            while waiting and (passed := await self._send(waiting)) < len(waiting):
+                await self._explain(waiting[passed])
+                waiting = waiting[passed + 1 :]
+            if any(message.retain for message in (*by_topic, *by_size)):
+                await self._send([self._clearing])
+
+    async def of_the_will(self) -> None:
+        before = replace(self._limits)
+        async with _until_unclear():
+            if not await self._connects(False) or self._limits != before:  # MQTT 5 tells
+                return
+            if await self._connects(True) or await self._lacks_a_feature():
+                return
+            for _ in CONTROLS:
+                await self._send([None])
+                await asyncio.sleep(CONNECT_PAUSE_SECONDS)
+                if await self._connects(True):
+                    return
+            self._limits.takes_will = False
+
+    async def _explain(self, message: Message) -> None:
+        if await self._lacks_a_feature():
+            return
+        alike = self._padded(message.size, message.retain)
+        if not await self._send([self._probe]):
+            control = None  # the broker's rules forbid the padding too
+        elif await self._send([alike]):
+            control = alike
+        else:
+            await self._find_size_limit(alike)
+            return
+        if message.topic != self._probe.topic and await self._always_closes(message, control):
+            self._limits.closing_topics.add(message.topic)
+
+    async def _lacks_a_feature(self) -> bool:
+        limits, probe = self._limits, self._probe
+        if await self._send([probe]):
+            if not await self._always_closes(self._clearing, probe):
+                return False
+            limits.takes_retained = False
+            return True
+        if not limits.takes_qos_1:
+            return False
+        limits.takes_qos_1 = False
+        try:
+            passes_at_qos_0 = await self._send([probe])
+        finally:
+            limits.takes_qos_1 = True
+        if passes_at_qos_0 and await self._always_closes(probe, None):
+            limits.takes_qos_1 = False
+        return not limits.takes_qos_1
+
+    async def _find_size_limit(self, too_large: Message) -> None:
+        good, bad, retain = self._probe.size, too_large.size, too_large.retain
+        sizes = [size for size in (self.last_size, self.last_size + 1) if good < size < bad]
+        while bad - good > 1:
+            step = max(1, (bad - good) // SIZES_AT_ONCE)
+            sizes = sizes or list(range(good + step, bad, step))
+            passed = await self._send([self._padded(size, retain) for size in sizes])
+            good, bad = [good, *sizes, bad][passed : passed + 2]
+            sizes = []
+        if await self._always_closes(self._padded(bad, retain), self._padded(good, retain)):
+            self.last_size = good
+            if retain:
+                self._limits.largest_retained = good
+            else:
+                self._limits.largest = good
+
+    async def _always_closes(self, message: Message, control: Message | None) -> bool:
+        for count in CONTROLS:
+            passed = await self._send([*count * [control], message])
+            if passed < count:
+                raise _UnclearError
+            if passed > count:
+                return False
+        return True
+
+    def _padded(self, size: int, retain: bool) -> Message:
+        payload = self._probe.payload + b" " * (size - self._probe.size)
+        return replace(self._probe, payload=payload, retain=retain)
+
+    async def _send(self, messages: Sequence[Message | None]) -> int:
+        """One at a time, on a new connection. Returns how many were answered before it ended.
+
+        None is a round trip without a message.
+        """
+        answered = 0
+        try:
+            async with AsyncExitStack() as stack:
+                connection = await self._connect(stack)
+                async with background(connection.watch()):
+                    for message in messages:
+                        await (connection.post([message]) if message else _ping(connection))
+                        answered += 1
+        except* (aiomqtt.MqttError, BrokerError):
+            raise_if_cancelled()
+        return answered
+
+    async def _connect(self, stack: AsyncExitStack) -> Connection:
+        for pause in (0, CONNECT_PAUSE_SECONDS):
+            await asyncio.sleep(pause)
+            with suppress(aiomqtt.MqttError):
+                return await stack.enter_async_context(self._dial(False))
+        raise _UnclearError
+
+    async def _connects(self, with_will: bool) -> bool:
+        with suppress(aiomqtt.MqttError):
+            async with self._dial(with_will):
+                return True
+        return False
+
+
+async def _ping(connection: Connection) -> None:
+    await connection.unsubscribe(NO_FILTER)
+    raise_if_cancelled()
+
+
+@asynccontextmanager
+async def _until_unclear() -> AsyncIterator[None]:
+    try:
+        async with asyncio.timeout(MAX_SECONDS):
+            yield
+    except* (_UnclearError, TimeoutError):
+        raise_if_cancelled()

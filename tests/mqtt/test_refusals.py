@@ -1,0 +1,348 @@
+"""Messages that a real broker does not take. Each costs only itself, and a bad link costs none."""
+
+import asyncio
+import itertools
+import json
+import random
+from contextlib import asynccontextmanager
+
+import paho.mqtt.client as paho
+import pytest
+from structlog.testing import capture_logs
+
+from falconet import retry
+from falconet.config.load import load
+from falconet.errors import BrokerError
+from falconet.mqtt import diagnosis
+from falconet.mqtt.backlog import Message
+from falconet.mqtt.limits import Limits
+from falconet.outbox import outbox
+from falconet.outbox.table import Rank
+from falconet.service.link import Link
+from rig import eventually
+from rig.agents import write_config
+from rig.relays import CONNECT, PUBLISH, Gatekeeper
+from rig.servers import HOST, Mosquitto
+from rig.subscriber import ROOT_TOPIC, Subscriber
+
+PROTOCOLS = pytest.mark.parametrize("protocol", ["3.1.1", "5"])
+RESULTS = "results/cam/m"
+
+
+@pytest.fixture(autouse=True)
+def _short_pauses(monkeypatch):
+    monkeypatch.setattr(retry, "FIRST_DELAY", 0.01)
+    monkeypatch.setattr(retry, "LONGEST_DELAY", 0.01)
+    monkeypatch.setattr(diagnosis, "CONNECT_PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(outbox, "REFUSED_SECONDS", 0.05)
+
+
+@pytest.fixture
+def logs():
+    with capture_logs() as entries:
+        yield lambda text: [entry for entry in entries if text in entry["event"]]
+
+
+@pytest.fixture
+def linked(tmp_path, colours, clip):
+    """The agent's link to a broker, without its cameras and models."""
+
+    @asynccontextmanager
+    async def linked(url, protocol):
+        mqtt = {"url": url, "protocol": protocol}
+        link = Link(load(write_config(tmp_path, {"m": colours}, {"cam": {"url": clip}}, mqtt=mqtt)))
+        async with link.running():
+            await until(lambda: link.publisher.connected)
+            yield link
+
+    return linked
+
+
+async def until(condition):
+    await asyncio.to_thread(eventually, condition)
+
+
+def body(number, size=0):
+    return json.dumps({"n": number, "filling": "x" * size}).encode()
+
+
+def numbers(heard, topic=RESULTS):
+    """In the order in which they first came."""
+    return list(dict.fromkeys(message["n"] for message in heard.all(topic)))
+
+
+def store(link, count=30):
+    for number in range(count):
+        link.outbox.put(Rank.RESULTS, RESULTS, body(number))
+
+
+async def goes_on(link, heard):
+    """Live messages arrive, and the connection holds."""
+    await until(lambda: link.publisher.connected)
+    connections = link.publisher.connections
+    link.publisher.send("stats", body("end"))
+    await until(lambda: "end" in numbers(heard, "stats"))
+    await link.publisher.flush(30)
+    assert link.publisher.connections == connections
+
+
+SENDERS = {
+    "durable": lambda link, payload: link.outbox.put(Rank.RESULTS, RESULTS, payload),
+    "picture": lambda link, payload: link.outbox.put(Rank.PICTURES, "snapshots/cam", payload),
+    "live": lambda link, payload: link.publisher.send("results/cam/big", payload),
+    "state": lambda link, payload: link.publisher.retain("config/state", payload),
+    "discovery": lambda link, payload: link.publisher.retain("/homeassistant/x/config", payload),
+    "answer": lambda link, payload: link.publisher.send_message(
+        Message(f"/replies/{len(payload)}", payload, correlation=b"1")
+    ),
+}
+
+
+@PROTOCOLS
+@pytest.mark.parametrize("kind", SENDERS)
+def test_a_message_that_is_too_large(tmp_path, own, linked, logs, protocol, kind):
+    broker = own(Mosquitto(tmp_path, "max_packet_size 4000"))
+    heard = own(Subscriber(broker.port))
+
+    async def run():
+        async with linked(broker.url, protocol) as link:
+            for count, size in enumerate([9000, 7000, 5000, 4000], 1):
+                SENDERS[kind](link, body("large", size))
+                if count == 1:
+                    store(link)
+                await until(lambda count=count: link.publisher.refused >= count)
+            SENDERS[kind](link, fits := body("fits", 3880))
+            await until(lambda: any(m.payload.startswith(fits[:-1]) for m in heard.messages))
+            await until(lambda: [n for n in numbers(heard) if n != "fits"] == list(range(30)))
+            await goes_on(link, heard)
+            await link.make_room(1)
+            return link.stats()
+
+    stats = asyncio.run(run())
+    assert (stats["mqtt"]["refused"], stats["mqtt"]["connections"]) == (4, 1 + (protocol != "5"))
+    assert stats["outbox"]["waiting"] == (4 if kind in ("durable", "picture") else 0)
+    assert len(logs("the broker refuses messages")) == 1
+    assert ("of over 399" in str(stats["mqtt"]["limits"])) == (protocol != "5")
+    late = own(Subscriber(broker.port))
+    late.client.publish(f"{ROOT_TOPIC}/end", "{}", qos=1)
+    late.wait("end")
+    assert not late.all("probe")
+
+
+@pytest.mark.parametrize("kind", SENDERS)
+def test_rules_that_refuse_a_topic_under_mqtt_5(tmp_path, own, linked, logs, kind):
+    allowed = ("status", "stats", "events/cam")
+    (rules := tmp_path / "acl").write_text(
+        "topic read #\n" + "".join(f"topic write {ROOT_TOPIC}/{topic}\n" for topic in allowed)
+    )
+    broker = own(Mosquitto(tmp_path, f"acl_file {rules}"))
+    heard = own(Subscriber(broker.port))
+
+    async def run():
+        async with linked(broker.url, "5") as link:
+            SENDERS[kind](link, body(0))
+            await until(lambda: link.publisher.refused)
+            link.outbox.put(Rank.EVENTS, "events/cam", body(1))
+            await until(lambda: heard.all("events/cam"))
+            await asyncio.sleep(3 * outbox.REFUSED_SECONDS)
+            await goes_on(link, heard)
+            return link.stats()["mqtt"]
+
+    stats = asyncio.run(run())
+    assert (stats["refused"], stats["connections"]) == (1, 1)
+    assert [entry["reason"] for entry in logs("refuses messages")] == ["Not authorized"]
+
+
+@pytest.mark.parametrize("forbidden", [["snapshots/cam"], ["snapshots/cam", "probe"]], ids=str)
+def test_rules_that_close_the_connection_until_they_change(
+    broker, heard, own, linked, monkeypatch, forbidden
+):
+    topics = {f"{ROOT_TOPIC}/{topic}" for topic in forbidden}
+    strict = own(Gatekeeper(broker.port, lambda packet: packet.topic in topics))
+
+    async def run():
+        async with linked(strict.url, "3.1.1") as link:
+            monkeypatch.setattr(link.publisher, "_recheck_seconds", 1.0)
+            for size in (9000, 10):
+                SENDERS["picture"](link, body(size, size))
+            store(link)
+            await until(lambda: link.publisher.refused and numbers(heard) == list(range(30)))
+            assert link.stats()["mqtt"]["limits"][0].endswith(f"for {ROOT_TOPIC}/snapshots/cam")
+            topics.clear()
+            await until(lambda: len(heard.all("snapshots/cam")) == 2)
+            assert link.stats()["mqtt"]["limits"] == []
+
+    asyncio.run(run())
+
+
+def test_a_limit_on_retained_messages_alone(broker, heard, own, linked):
+    strict = own(Gatekeeper(broker.port, lambda p: p.retained and len(p.body) > 65_536))
+
+    async def run():
+        async with linked(strict.url, "5") as link:
+            SENDERS["picture"](link, body("large", 80_000))
+            SENDERS["durable"](link, body("result", 90_000))
+            SENDERS["picture"](link, body("small", 60_000))
+            await until(lambda: heard.all(RESULTS) and heard.all("snapshots/cam"))
+            assert (link.publisher.refused, link.publisher.connections) == (1, 2)
+            # A restart of the broker with a higher limit.
+            strict.closes = lambda _: False
+            strict.cut()
+            await until(lambda: len(heard.all("snapshots/cam")) == 2)
+
+    asyncio.run(run())
+    assert own(Subscriber(broker.port)).wait("snapshots/cam") == [body("small", 60_000)]
+
+
+@PROTOCOLS
+@pytest.mark.parametrize(
+    ("setting", "problem"),
+    [("retain_available false", "retains nothing"), ("max_qos 0", "has only QoS 0")],
+)
+def test_a_broker_that_lacks_a_feature(tmp_path, own, linked, logs, protocol, setting, problem):
+    broker = own(Mosquitto(tmp_path, setting))
+    heard = own(Subscriber(broker.port))
+    link_to = own(Gatekeeper(broker.port, lambda _: False))
+
+    async def run():
+        async with linked(link_to.url, protocol) as link:
+            store(link)
+            SENDERS["picture"](link, b"picture")
+            await link.flush()
+            await goes_on(link, heard)
+            stats = link.stats()["mqtt"]
+            assert (stats["refused"], stats["connections"]) == (1, 1)
+            assert problem in stats["limits"][0]
+            link_to.cut()  # the will still works
+            await until(lambda: heard.all("status") == ["online", "offline", "online"])
+
+    asyncio.run(run())
+    assert (numbers(heard), heard.all("snapshots/cam")) == (list(range(30)), [b"picture"])
+    assert len(logs(problem)) == 1
+
+
+@PROTOCOLS
+def test_a_broker_that_takes_no_will(broker, heard, own, linked, protocol):
+    strict = own(Gatekeeper(broker.port, lambda p: p.kind == CONNECT and p.body[7] & 0b100))
+
+    async def run():
+        async with linked(strict.url, protocol) as link:
+            await goes_on(link, heard)
+            return link.stats()["mqtt"]
+
+    stats = asyncio.run(run())
+    assert (stats["refused"], stats["protocol"]) == (1, protocol)
+    assert "refuses the will" in stats["limits"][0]
+    eventually(lambda: heard.all("status") == ["online", "offline"])
+
+
+@PROTOCOLS
+def test_topics_that_mqtt_forbids_are_not_sent(broker, heard, linked, protocol):
+    topics = ["a\0", "a\x7f", "a\ud800", "a\uffff", "a/#", "x" * 70_000, "a/" * 300]
+
+    async def run():
+        async with linked(broker.url, protocol) as link:
+            for topic in topics:
+                link.publisher.send(topic, b"{}")
+            await goes_on(link, heard)
+            return link.publisher.refused, link.publisher.connections
+
+    assert asyncio.run(run()) == (len(topics), 1)
+
+
+def test_a_retained_request_that_cannot_be_read_or_handled(broker, heard, linked, logs, own):
+    """paho does not send this property, and ends a connection on which it receives it."""
+    topic, mark = f"{ROOT_TOPIC}/info".encode(), "\ufeff".encode()
+    publish = b"\0%c%b\0\1\6\3\0\3%b{}" % (len(topic), topic, mark)
+    sender = paho.Client(paho.CallbackAPIVersion.VERSION2, protocol=paho.MQTTv5)
+    sender.connect(HOST, broker.port)
+    sender.socket().sendall(b"\x33%c%b" % (len(publish), publish))
+    heard.wait("info")
+    sender.disconnect()
+
+    async def run():
+        async with linked(broker.url, "5") as link:
+            await goes_on(link, heard)
+            link.publisher.listeners["info"] = lambda _: 1 / 0
+            heard.client.publish(topic.decode(), "{}", qos=1)
+            await until(lambda: any("Zero" in entry["reason"] for entry in logs("cannot be read")))
+            await goes_on(link, heard)
+            return link.publisher.connections
+
+    assert asyncio.run(run()) == 1
+
+
+@PROTOCOLS
+def test_a_run_that_must_end_sends_the_rest_and_then_fails(tmp_path, own, linked, protocol):
+    broker = own(Mosquitto(tmp_path, "max_packet_size 4000"))
+    heard = own(Subscriber(broker.port))
+
+    async def run():
+        async with linked(broker.url, protocol) as link:
+            for number in range(120):
+                await link.make_room()
+                SENDERS["picture"](link, body(number, 5000))
+                await link.publisher.deliver(RESULTS, body("large", 5000), 20)
+                await link.publisher.deliver(RESULTS, body(number), 20)
+            with pytest.raises(BrokerError, match=r"too large \(messages not delivered: 240\)"):
+                await link.flush()
+
+    asyncio.run(run())
+    eventually(lambda: numbers(heard) == list(range(120)))
+
+
+def _at_random(chance):
+    return lambda packet: chance.random() < 0.04
+
+
+def _more_often_for_large_packets(chance):
+    return lambda packet: chance.random() < len(packet.body) / 60_000
+
+
+def _after_some_messages(_):
+    count = itertools.count(1)
+
+    def closes(packet):
+        nonlocal count
+        if packet.kind == CONNECT:
+            count = itertools.count(1)
+        return packet.kind == PUBLISH and next(count) == 12
+
+    return closes
+
+
+@PROTOCOLS
+@pytest.mark.parametrize(
+    "breaks", [_at_random, _more_often_for_large_packets, _after_some_messages]
+)
+def test_a_bad_link_is_not_taken_for_a_refusal(broker, heard, own, linked, logs, protocol, breaks):
+    cable = own(Gatekeeper(broker.port, breaks(random.Random(1))))
+
+    async def run():
+        async with linked(cable.url, protocol) as link:
+            for number in range(100):
+                link.outbox.put(Rank.RESULTS, RESULTS, body(number, 100 * number))
+            await until(lambda: numbers(heard) == list(range(100)))
+            return link.publisher.refused, link.publisher.limits
+
+    assert asyncio.run(run()) == (0, Limits())
+    assert cable.closed >= 5
+    assert not logs("the broker closes")
+
+
+def test_the_agent_with_snapshots_that_the_older_protocol_cannot_refuse(start, tmp_path, own, clip):
+    broker = own(Mosquitto(tmp_path, "max_packet_size 1500"))
+    heard = own(Subscriber(broker.port))
+    camera = {"url": clip, "durable": True, "snapshots": {"on_request": True}}
+    agent = start(cameras={"cam": camera}, mqtt={"url": broker.url, "protocol": "3.1.1"})
+    for _ in range(3):
+        heard.more(RESULTS, 5)
+        eventually(lambda: heard.all("status")[-1] == "online")
+        refused = heard.more("stats")[-1]["mqtt"]["refused"]
+        heard.client.publish(f"{ROOT_TOPIC}/snapshots/cam/get", "", qos=1)
+        eventually(lambda refused=refused: heard.all("stats")[-1]["mqtt"]["refused"] > refused)
+    stats = heard.more("stats")[-1]
+    sequence = sorted({result["seq"] for result in heard.all(RESULTS)})
+    assert sequence[-1] - sequence[0] + 1 - len(sequence) <= 3  # the pictures
+    assert stats["mqtt"]["connections"] == 2
+    assert agent.log.count("the broker closes the connection") == 1
