@@ -41,7 +41,8 @@ def test_the_model_of_any_size(data):
     crowd = cv2.imread(str(data / CROWD))
     frames = [crowd, crowd[:433], np.zeros((5, 9, 3), np.uint8)]
     ours = detect(path, "yunet", frames)
-    compare("YuNet", frames, ours, [opencv(path, frame) for frame in frames])
+    if not cv2.__version__.startswith("4."):  # OpenCV 4 cannot load this file
+        compare("YuNet", frames, ours, [opencv(path, frame) for frame in frames])
     assert len(ours[0]) == 17
     assert ours[0][0]["label"] == "face"
     SCHEMA.validate({"detections": ours[0]})
