@@ -1,8 +1,13 @@
 """RTMP, RTMPS and SRT, against mediamtx."""
 
 import ctypes.util
+import itertools
 import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import av
+import numpy as np
 import pytest
 from pydantic import ValidationError
 
@@ -10,9 +15,9 @@ from falconet.cameras import srt
 from falconet.cameras.address import srt_options
 from falconet.errors import CameraError
 from falconet.urls import parse_url
-from rig import need
+from rig import eventually, need
 from rig.cameras import SECRET, failure, pictures
-from rig.media import colour_clip
+from rig.media import GREEN, colour_clip, flat
 from rig.scenes import camera_with
 from rig.servers import CAMERA_PASSWORD, HOST, MediaServer, free_udp_ports
 
@@ -87,6 +92,33 @@ def test_the_wait_for_a_first_key_frame_may_be_longer_than_timeout(server, own, 
     )
     assert pictures(server.at("rtmp"), timeout=1)
     assert pictures(server.at("srt", "?streamid=read:cam"), timeout=1)
+
+
+def test_sound_may_come_long_before_the_first_key_frame(server):
+    stopping = threading.Event()
+
+    def publish():
+        with av.open(server.at("rtmp"), "w", "flv") as out:
+            options = {"g": "30", "tune": "zerolatency"}
+            video = out.add_stream("libx264", 10, options, width=64, height=48)
+            sound = out.add_stream("aac", 8000, layout="mono")
+            for n in itertools.count():
+                picture = av.VideoFrame.from_ndarray(flat(GREEN), "rgb24")
+                samples = av.AudioFrame.from_ndarray(np.zeros((1, 800), np.float32), "fltp", "mono")
+                picture.pts, samples.pts, samples.sample_rate = n, 800 * n, 8000
+                out.mux([*video.encode(picture), *sound.encode(samples)])
+                if stopping.wait(0.1):
+                    return
+
+    with ThreadPoolExecutor() as threads:
+        publisher = threads.submit(publish)
+        try:
+            eventually(lambda: "is publishing" in server.log.read_text() or publisher.done())
+            urls = server.at("rtmp"), server.at("srt", "?streamid=read:cam")
+            assert all(threads.map(lambda url: pictures(url, timeout=0.8), urls))
+        finally:
+            stopping.set()
+    publisher.result()
 
 
 def test_an_rtmp_query_is_not_an_option_of_ffmpeg():

@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, unquote_to_bytes
 
 from falconet.cameras import login
+from falconet.cameras.decoded import KEY_FRAME_SECONDS
 from falconet.fence import Fence
 from falconet.preprocess import Frame
 from falconet.spelling import choose
@@ -45,6 +46,12 @@ class Address:
     def url(self) -> Url:
         assert isinstance(self.place, Url)
         return self.place
+
+    @property
+    def first_timeout(self) -> float:
+        """Seconds until the first video. RTMP and SRT servers send none before a key frame."""
+        waits = self.scheme in ("rtmp", "rtmps", "srt")
+        return max(KEY_FRAME_SECONDS, self.timeout) if waits else self.timeout
 
     def corrected(self, frame: Frame) -> Frame:
         """With `rotate` and `aspect`. No pixel is touched."""

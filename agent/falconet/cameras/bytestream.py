@@ -26,7 +26,7 @@ class ByteStream:
         self.failure: CameraError | None = None
         self.received = bytearray()
         """All from the start, until `note_video` is called."""
-        self.patience = 2 * address.timeout
+        self.patience = address.first_timeout + address.timeout
         """Seconds for which it reads on without video."""
         self._address = address
         self._receive = receive
@@ -65,3 +65,4 @@ class ByteStream:
         """What has been read so far held video, and is dropped."""
         del self.received[: self._position]
         self._position, self._since = 0, time.monotonic()
+        self.patience = 2 * self._address.timeout

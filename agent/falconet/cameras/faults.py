@@ -44,8 +44,11 @@ def any_certificate() -> ssl.SSLContext:
     return context
 
 
-def silence(address: Address, seconds: float | None = None) -> CameraError:
-    text = f"{address} timed out: it sent no video for {seconds or address.timeout:g} s"
+def silence(address: Address, has_begun: bool = True) -> CameraError:
+    seconds = address.timeout if has_begun else address.first_timeout
+    text = f"{address} timed out: it sent no video for {seconds:g} s"
+    if seconds > address.timeout:
+        text += "; a server sends none until the camera's next key frame"
     if address.scheme.startswith("rtsp") and address.transport == "udp":
         text += "; if a firewall drops UDP, set transport: tcp"
     return CameraError(text)
@@ -85,9 +88,9 @@ def of_connection(address: Address, error: OSError) -> CameraError:
     """For a failure to connect."""
     if isinstance(error, socket.gaierror):
         return CameraUnreachableError(f"cannot find the host of {address}: {error.strerror}")
-    if isinstance(error, ssl.SSLError):
+    if isinstance(error, ssl.SSLError) or "handshake" in str(error):  # the second is a timeout
         plain = address.scheme.removesuffix("s")
-        cause = error.reason or "closed"
+        cause = getattr(error, "reason", None) or "no answer"
         return CameraError(f"the TLS handshake with {address} failed ({cause}); try {plain}://")
     if isinstance(error, TimeoutError):
         return CameraUnreachableError(f"{address} timed out: it does not answer")
@@ -130,7 +133,7 @@ def of_opening(error: av.FFmpegError, address: Address, waited: float) -> Camera
     elif address.scheme.startswith("rtsp"):
         found = _of_rtsp(error, address)
     elif address.scheme.startswith("rtmp"):
-        found = _of_rtmp(error, address, waited)
+        found = _of_rtmp(error, address)
     elif isinstance(address.place, Path) and not address.is_device:
         found = _of_file(error, address, address.place)
     return found or of_reading(error, address, waited)
@@ -193,7 +196,7 @@ def _of_rtsp_login(address: Address, answer: bytes) -> CameraError:
     return of_status(address, HTTPStatus.UNAUTHORIZED)
 
 
-def _of_rtmp(error: av.FFmpegError, address: Address, waited: float) -> CameraError | None:
+def _of_rtmp(error: av.FFmpegError, address: Address) -> CameraError | None:
     # A handshake begins with the version, 3, and 1536 bytes. Line ends make other servers answer.
     answer = _ask(address, b"\x03" + bytes(8) + b"\r\n" * 764)
     if not isinstance(answer, bytes):
@@ -201,7 +204,7 @@ def _of_rtmp(error: av.FFmpegError, address: Address, waited: float) -> CameraEr
     if not answer.startswith(b"\x03"):
         return of_protocol(address, answer)
     if isinstance(error, av.ExitError):
-        return silence(address, round(waited))
+        return silence(address, has_begun=False)
     # FFmpeg only logs the server's reason, and many servers give none.
     return CameraError(
         f"{address} refused the stream: nobody publishes it, or its path, key or login is wrong"

@@ -6,6 +6,7 @@ hides what a server sent in place of video.
 
 import io
 import os
+import re
 import socket
 import time
 from collections.abc import Generator
@@ -40,6 +41,7 @@ WAKE_SECONDS = 0.1
 # One JPEG file may hold a few pictures: thumbnails, or a depth map.
 MOST_PICTURES_IN_A_FILE = 3
 
+_JPEG_EDGES = re.compile(content.JPEG_START + b"|" + content.JPEG_END)
 _REDIRECTS = (301, 302, 303, 307, 308)
 
 Items = Generator[Picture | Damage, None, None]
@@ -130,12 +132,13 @@ def _whole_picture(answer: _Answer, start: int, address: Address) -> bytes | Non
     may_be_stream = is_jpeg and (answer.is_multipart or not answer.has_length)
     most = 1 if answer.is_multipart else MOST_PICTURES_IN_A_FILE
     usual, body.patience = body.patience, max(body.patience, DOWNLOAD_SECONDS)
-    pictures, searched = 1, start
+    pictures, searched, has_ended = 1, start, False
     while len(data) <= uploads.MAX_BYTES:
-        while may_be_stream and (end := data.find(content.JPEG_END, searched)) >= 0:
-            if (following := data.find(content.JPEG_START, end)) < 0:
-                break
-            pictures, searched = pictures + 1, following
+        if may_be_stream:
+            for marker in _JPEG_EDGES.findall(data, searched):
+                pictures += has_ended and marker == content.JPEG_START
+                has_ended = marker == content.JPEG_END
+            searched = len(data) - 2  # a marker may be cut in two
             if pictures > most:
                 body.patience = usual
                 return None

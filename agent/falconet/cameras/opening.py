@@ -13,7 +13,7 @@ from av.container import Flags, InputContainer
 from falconet.cameras import content, faults, login
 from falconet.cameras.address import Address
 from falconet.cameras.bytestream import ByteStream
-from falconet.cameras.decoded import KEY_FRAME_SECONDS, MAX_PIXELS
+from falconet.cameras.decoded import MAX_PIXELS
 from falconet.cameras.hardware import accelerator_for, is_gone
 from falconet.errors import CameraError
 
@@ -87,9 +87,7 @@ def _open(
     if isinstance(source, ByteStream):
         source.rewind()
     elif address.is_live:
-        # An RTMP server sends nothing until its next key frame.
-        first_wait = KEY_FRAME_SECONDS if address.scheme.startswith("rtmp") else 0
-        timeout = max(first_wait, address.timeout), address.timeout
+        timeout = address.first_timeout, address.timeout
     try:
         container: InputContainer = av.open(
             source,

@@ -10,7 +10,6 @@ from functools import cache
 from falconet.cameras import faults
 from falconet.cameras.address import Address, srt_options
 from falconet.cameras.bytestream import ByteStream
-from falconet.cameras.decoded import KEY_FRAME_SECONDS
 from falconet.errors import CameraError, CameraLoginError, CameraUnreachableError
 
 LIBRARIES = ("libsrt-gnutls.so.1.5", "libsrt.so.1.5", "libsrt-gnutls.so.1.4", "libsrt.so.1.4")
@@ -68,11 +67,9 @@ def _call(srt: ctypes.CDLL, address: Address, server: bytes) -> ByteStream:
             raise CameraError(f"libsrt refuses the {option.name.lower()} of {address}")
 
     milliseconds = round(1000 * address.timeout)
-    # Servers send nothing until their next key frame.
-    first_wait = max(KEY_FRAME_SECONDS, address.timeout)
     try:
         set_option(_Option.CONNTIMEO, milliseconds)
-        set_option(_Option.RCVTIMEO, round(1000 * first_wait))
+        set_option(_Option.RCVTIMEO, round(1000 * address.first_timeout))
         for name, value in srt_options(address.url).items():
             set_option(_Option[name.upper()], value)
         if srt.srt_connect(handle, server, len(server)) < 0:
@@ -88,7 +85,7 @@ def _call(srt: ctypes.CDLL, address: Address, server: bytes) -> ByteStream:
         if count <= 0:
             if srt.srt_getlasterror(None) not in _RECEIVE_TIMED_OUT:
                 raise faults.ended(address)
-            raise faults.silence(address, None if has_begun else first_wait)
+            raise faults.silence(address, has_begun)
         if not has_begun:
             has_begun = True
             set_option(_Option.RCVTIMEO, milliseconds)

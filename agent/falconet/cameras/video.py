@@ -112,7 +112,7 @@ def _live_packets(
 ) -> Packets:
     """It runs on the intake's thread, which must also be the one to close what is `opened`."""
     device = address.is_device
-    last_video, failure = time.monotonic(), None
+    last_video, has_begun, failure = time.monotonic(), False, None
     with opened:
         while not failure:
             try:
@@ -122,8 +122,10 @@ def _live_packets(
                         if data:
                             data.note_video()
                         yield _copy(packet) if device else packet
-                        last_video = time.monotonic()
-                    elif time.monotonic() - last_video >= address.timeout:
+                        last_video, has_begun = time.monotonic(), True
+                    elif time.monotonic() - last_video >= (
+                        address.timeout if has_begun else address.first_timeout
+                    ):
                         break
                 failure = faults.ended(address)
             except BlockingIOError:
@@ -131,7 +133,7 @@ def _live_packets(
             except av.FFmpegError as error:
                 failure = faults.of_reading(error, address)
             if time.monotonic() - last_video >= address.timeout:
-                failure = faults.silence(address)
+                failure = faults.silence(address, has_begun)
     raise (data and data.failure) or failure
 
 
