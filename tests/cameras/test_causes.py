@@ -1,6 +1,7 @@
 """Each failure names its true cause."""
 
 import asyncio
+import itertools
 import random
 import re
 import socket
@@ -81,15 +82,15 @@ def test_video_without_a_key_frame(own, tmp_path, monkeypatch, codec):
     options = {"g": "999", "bf": "0", "sc_threshold": "0"}
     clip = write_video(tmp_path / "v.ts", [np.roll(noise, n, 1) for n in range(200)], codec, options=options)  # fmt: skip
 
+    with av.open(clip) as source:
+        starts = [packet.pos for packet in source.demux() if packet.size and not packet.is_keyframe]
+    content = clip.read_bytes()
+
     def respond(request):
         request.reply()
-        with av.open(clip) as source, av.open(request.wfile, "w", "mpegts", buffer_size=188) as out:
-            stream = out.add_stream_from_template(source.streams.video[0])
-            for n, packet in enumerate(source.demux()):
-                if packet.size and not packet.is_keyframe:
-                    packet.stream = stream
-                    out.mux(packet)
-                    time.sleep(0.01 * (n > 40))
+        for n, (start, end) in enumerate(itertools.pairwise(starts)):
+            request.wfile.write(content[start:end])
+            time.sleep(0.01 * (n > 40))
 
     monkeypatch.setattr(video, "KEY_FRAME_SECONDS", 0.5)
     assert "no key frame came in 0.6 s" in str(failure(own(WebServer(respond)).url, timeout=0.6))
