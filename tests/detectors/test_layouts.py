@@ -130,6 +130,7 @@ EXPORTS = {
     "TensorFlow": Export(of.tensorflow, BYTES, "ssd"),
     "TensorFlow with boxes in pixels": Export(partial(of.tensorflow, unit=1), BYTES, None, "no ssd, as its boxes reach"),
     "TFLite 1": Export(renamed(of.tensorflow, "a", "b", "c", "d"), MOBILENET, "ssd"),
+    "TFLite 1 with plain names": Export(renamed(of.tensorflow, "boxes", "classes", "scores", "num"), MOBILENET, "ssd"),
     "TFLite 2": Export(of.tflite_2, MOBILENET, "ssd"),
     "TFLite with its metadata": Export(of.tflite_2, MOBILENET, "ssd", card=Card(roles={"call:0": "count", "call:1": "scores", "call:2": "classes", "call:3": "boxes"})),
     "TFLite with other boxes": Export(of.tflite_2, MOBILENET, None, ONE_OF + "ssd", Card(roles={"call:3": "other_boxes"})),

@@ -5,6 +5,7 @@ from importlib.metadata import distribution
 import numpy as np
 import pytest
 
+import falconet
 from detectors.agreement import agree, agree_roughly, detect, enlarged, pictures
 from detectors.seeded import as_batch, enliven, in_a_gap, shrunk
 from falconet.models import masks
@@ -72,6 +73,17 @@ def test_seeded(data, architecture, options, family):
         compare_keypoints(pairs, frames, results)
     if family == "yolo_seg":
         compare_masks(pairs, frames, results)
+
+
+def test_seeded_classifier(data):
+    # Their resize smooths and ours does not, so both get the picture at the size that it needs.
+    frames = shrunk(pictures(data, 4), 480, SIDE)
+    kind, path = seeded_export("yolo11n-cls", frames)
+    with falconet.load(path, "cpu", backend="onnxruntime") as model:
+        for frame, theirs in zip(frames, reference(kind, path, frames, 0), strict=True):
+            ours = model.predict(frame)["classes"]
+            assert [own["class_id"] for own in ours] == theirs.probs.top5
+            assert [own["score"] for own in ours] == pytest.approx(theirs.probs.top5conf, abs=1e-4)
 
 
 def compare_keypoints(pairs, frames, results):

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from falconet.errors import OutputsError
 from falconet.models.families.base import Fit, Outputs, Probe, Shapes
 from falconet.models.families.classifier import WholePicture
 from falconet.models.subject import View
@@ -45,5 +46,5 @@ class Embedding(WholePicture):
         vector = values[0] if values.ndim == 2 and values.shape[1] > 1 else values.ravel()
         length = np.linalg.norm(vector)
         if not np.isfinite(length):
-            return {"embedding": []}
+            raise OutputsError("its vector holds NaN or infinity", not_finite=True)
         return {"embedding": (vector / (length or 1)).round(6).tolist()}

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from falconet.models.card import Triple
-from falconet.models.families import listings, rules
+from falconet.models.families import rules
 from falconet.models.families.base import Fit, Outputs, Probe, Settings
 from falconet.models.families.detector import (
     AS_THEY_ARE,
@@ -96,7 +96,7 @@ def _tflite_fit(probe: Probe) -> Fit:
     """TFLite's operator gives only floats. EfficientNMS has its shapes, with x before y."""
     floats = all("float" in dtype for dtype in probe.dtypes.values())
     is_operator = floats or any("TFLite" in name for name in probe.shapes)
-    other = listings.is_counted(probe) or "other_boxes" in probe.card.roles.values()
+    other = "other_boxes" in probe.card.roles.values()
     return Fit.SHAPES if is_operator and not other else Fit.IF_NAMED
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from falconet.errors import UnusableModelError
+from falconet.errors import OutputsError, UnusableModelError
 from falconet.models.families.base import Fit, Outputs, Probe, Settings
 from falconet.models.families.text import VECTOR_NAMES, TextFamily, Tokens, fit_by_architecture
 from falconet.models.text.folder import SentenceConfig
@@ -46,7 +46,7 @@ class TextEmbedding(TextFamily):
         if self._normalize:
             vector = vector / (np.linalg.norm(vector) or 1)
         if not np.isfinite(vector).all():
-            return []
+            raise OutputsError("its vector holds NaN or infinity", not_finite=True)
         values: list[float] = vector[: self._recipe.dimensions].round(6).tolist()
         return values
 
