@@ -130,9 +130,9 @@ def yolov8_pose(scene, unit=1):
     return batch(output0=joined(centred(boxes) / unit, scores, np.tile(keypoint, 17)).T)
 
 
-def yolov8_oriented(scene):
+def yolov8_oriented(scene, low=-np.pi / 4, high=3 * np.pi / 4):
     boxes, scores = grid(scene)
-    angles = scene.noise(-np.pi / 4, 3 * np.pi / 4, len(boxes))
+    angles = scene.noise(low, high, len(boxes))
     return batch(output0=joined(centred(boxes), scores, angles).T)
 
 

@@ -88,6 +88,7 @@ EXPORTS = {
     "YOLOv8 pose": Export(of.yolov8_pose, YOLO, "yolo_pose", classes=(1,)),
     "YOLOv8 pose, TFLite": Export(fractions(of.yolov8_pose), YOLO, "yolo_pose", classes=(1,)),
     "YOLOv8 oriented boxes": Export(of.yolov8_oriented, YOLO, None, "no yolov8, as its scores"),
+    "YOLOv8 oriented boxes, nearly upright": Export(partial(of.yolov8_oriented, low=-0.2, high=0), YOLO, None, ONE_OF),
     "YOLOv9, both branches": Export(of.yolov9_dual, YOLO, None, NONE),
     "YOLOv10, 26": Export(of.yolov10, YOLO, "end2end", card=DETECT),
     "YOLOv10 without metadata": Export(of.yolov10, YOLO, "end2end"),

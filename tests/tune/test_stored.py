@@ -3,6 +3,7 @@
 import asyncio
 import importlib.util
 import json
+from functools import partial
 
 import pytest
 from structlog.testing import capture_logs
@@ -48,8 +49,10 @@ def serve(toys, tmp_path):
             if spoil:
                 spoil(entry_of(root, "m", "npu:0") / "tuning.json")
             async with serving(deployment, box) as runner:
-                (answer,) = await runner.ask([Region(Frame.rgb(media.flat(media.RED)))], Share(""))
-                assert answer.fields["classes"][0]["label"] == "red"
+                for label, colour in (("green", media.GREEN), ("red", media.RED)):
+                    attempt = partial(runner.predict, subject=Frame.rgb(media.flat(colour)))
+                    answer = await runner.insist(await runner.turn(Share("")), attempt)
+                    assert answer.fields["classes"][0]["label"] == label
                 return runner.status
 
     def run(*arguments, **more):
@@ -92,6 +95,12 @@ def test_one_that_does_not_costs_one_line_and_the_model_runs(serve, trouble, rea
     status, warnings = serve(**trouble)
     assert (status.tuning, status.placements[0].driver) == ([], "toy")
     assert [reason in warning for warning in warnings] == [True]
+
+
+def test_one_that_overflows_on_some_frames_is_dropped(serve):
+    status, warnings = serve(half={"overflows_on_red": True})
+    assert (status.tuning, status.placements[0].driver) == ([], "toy")
+    assert "fails with it: the model breaks the rules" in warnings[-1]
 
 
 @pytest.mark.long

@@ -90,6 +90,8 @@ class Toy(Backend):
             raise ValueError(settings["errs"])
         if self.device.startswith("vpu:") and self.device not in [s.id for s in usb.sticks()]:
             raise DeviceLostError("the link is down")
+        if settings.get("overflows_on_red") and inputs["picture"][0, 0].mean() > 0:
+            return {"logits": np.full((1, 3), np.nan, np.float32)}
         hoard.extend([b"x" * (1 << 20)] if settings.get("leaks") else [])
         time.sleep(settings.get("seconds", 0.002))
         return {"logits": inputs["picture"].mean(axis=(2, 3)) + np.float32(settings.get("bias", 0))}

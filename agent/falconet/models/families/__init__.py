@@ -115,7 +115,7 @@ def identify(asked: str | None, probe: Probe) -> str:
     advice = [f"it is no {name}, as {rule}" for name, rule in checked.items() if rule]
     if able:
         choices = "; ".join(f"{name} ({known[name].expects})" for name in able)
-        advice.append(f"set `family` to the right one of: {choices}")
+        advice.insert(0, f"set `family` to the right one of: {choices}")
     said = "; ".join(advice) or f"that fits none of {', '.join(fits)}"
     raise UnusableModelError(
         f"cannot tell the model's family: {found}; {said}; "

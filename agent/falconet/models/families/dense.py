@@ -59,7 +59,7 @@ def are_offsets(rows: Floats, size: tuple[int, int]) -> bool:
 def score_form(rows: Floats) -> Scores:
     if rows.shape[1] > 5 and rows[:, 4].min() > 1 - MOST_BACKGROUND:
         return Scores.AFTER_ONE
-    if np.median(rows[:, 4:].sum(axis=1)) < MOST_BACKGROUND:
+    if np.median(np.abs(rows[:, 4:]).sum(axis=1)) < MOST_BACKGROUND:
         return Scores.INDEPENDENT
     shares = np.median(rows[:, 5:].sum(axis=1))
     is_empty = np.median(rows[:, 4]) < MOST_BACKGROUND
