@@ -65,7 +65,8 @@ def test_seeded_yolox(data, tmp_path, decoded):
     theirs = list(yolox_reference(run, frames, (256, 320), threshold))
     model.head.decode_in_inference = decoded
     path = export(model, batch[:1], tmp_path / "m.onnx", ["images"], ["output"])
-    ours = detect(path, "yolox", frames, threshold=threshold)
+    # Untrained, its objectness is high on a blank input, so its values do not show what it is.
+    ours = detect(path, "yolox", frames, threshold=threshold, family="yolox" if decoded else None)
     agree(f"YOLOX, decoded {decoded}", frames, ours, theirs, 0.98)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from falconet.errors import SubjectError, UnusableModelError
+from falconet.errors import OutputsError, SubjectError, UnusableModelError
 from falconet.models.families import FAMILIES
 from text.folders import FREE, answer, fill, ids, text_family
 
@@ -159,7 +159,8 @@ def test_a_model_that_pools_for_itself(tmp_path):
     shapes = {"sentence_embedding": (1, 2), "token_embeddings": (1, "T", 5)}
     model = text_family(tmp_path, shapes)
     assert answer(model, "gate", [3, 4])["embedding"] == [3, 4]
-    assert answer(model, "gate", [3, np.inf])["embedding"] == []
+    with pytest.raises(OutputsError, match="NaN or infinity"):
+        answer(model, "gate", [3, np.inf])
     with pytest.raises(UnusableModelError, match="pools for itself"):
         text_family(tmp_path, shapes, pooling="cls")
 
