@@ -1,5 +1,6 @@
 """Durable messages from a real agent to a real broker that is away, slow, strict or old."""
 
+import shutil
 import signal
 import sys
 
@@ -42,6 +43,23 @@ def test_order_and_numbers_hold_through_an_outage_and_a_kill(start, tmp_path, ow
     heard.receives(lines)
     times = [result["time"] for result in heard.all(RESULTS)]
     assert times == sorted(times)
+    assert (heard.skipped, heard.leaps, heard.overtaken) == (0, 0, 0)
+
+
+def test_a_state_folder_that_is_deleted_under_the_agent(
+    start, broker, own, jsonl, durable, state_dir
+):
+    heard, cable = own(Auditor(broker.port)), own(Cable(broker.port))
+    cable.unplug()
+    agent = start("--jsonl", jsonl, cameras={"cam": durable}, mqtt={"url": cable.url})
+    grown(jsonl, 10)
+    shutil.rmtree(state_dir, ignore_errors=True)  # the agent may fill it again meanwhile
+    agent.logged("deleted or replaced, and is made anew")
+    lines = grown(jsonl, 10)
+    agent.process.kill()
+    cable.plugged = True
+    own(agent.again())
+    heard.receives(lines)
     assert (heard.skipped, heard.leaps, heard.overtaken) == (0, 0, 0)
 
 

@@ -15,12 +15,11 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontext
 from dataclasses import replace
 
 import aiomqtt
+import structlog
 
-from falconet.errors import BrokerError
 from falconet.mqtt.backlog import Message
 from falconet.mqtt.connection import NO_FILTER, Connection, raise_if_cancelled
 from falconet.mqtt.limits import Limits
-from falconet.tasks import background
 
 # Before each try. A link that breaks at random imitates this at most once in 17,000 times, and
 # one that breaks after a fixed time or number of bytes never does.
@@ -139,15 +138,26 @@ class Diagnosis:
         None is a round trip without a message.
         """
         answered = 0
-        try:
+
+        async def one_by_one(connection: Connection) -> None:
+            nonlocal answered
+            for message in messages:
+                await (connection.post([message]) if message else _ping(connection))
+                answered += 1
+
+        with suppress(aiomqtt.MqttError):
             async with AsyncExitStack() as stack:
                 connection = await self._connect(stack)
-                async with background(connection.watch()):
-                    for message in messages:
-                        await (connection.post([message]) if message else _ping(connection))
-                        answered += 1
-        except* (aiomqtt.MqttError, BrokerError):
-            raise_if_cancelled()
+                # No TaskGroup: before Python 3.13, a task that fails just as the group ends leaves
+                # its parent marked as cancelled.
+                tasks = list(map(asyncio.create_task, (one_by_one(connection), connection.watch())))
+                try:
+                    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                finally:
+                    for task in tasks:
+                        task.cancel()
+                    await asyncio.gather(*tasks, return_exceptions=True)
+        raise_if_cancelled()
         return answered
 
     async def _connect(self, stack: AsyncExitStack) -> Connection:
@@ -174,5 +184,7 @@ async def _until_unclear() -> AsyncIterator[None]:
     try:
         async with asyncio.timeout(MAX_SECONDS):
             yield
-    except* (_UnclearError, TimeoutError):
+    except (_UnclearError, TimeoutError):
         raise_if_cancelled()
+    except Exception:  # the agent must connect again, whatever has happened here
+        structlog.get_logger().exception("testing the broker has failed")

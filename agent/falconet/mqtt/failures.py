@@ -8,6 +8,7 @@ from aiomqtt.exceptions import MqttConnectError
 from falconet.errors import BrokerError, BrokerLoginError, causes
 
 _LOGIN_REFUSALS = (134, 135)  # bad user name or password; not authorised
+_UNSPECIFIED = 128  # paho's code for the end of the stream
 
 
 class Remarks(logging.Logger):
@@ -30,6 +31,8 @@ def explain(error: Exception, remarks: Remarks) -> Exception:
     error = next(cause for cause in causes(error) if isinstance(cause, Exception))
     if isinstance(error, MqttConnectError) and error.rc in _LOGIN_REFUSALS:
         return BrokerLoginError("it refused the user name, password or certificate")
+    if getattr(error.__cause__, "rc", None) == _UNSPECIFIED and not remarks.socket_error:
+        return BrokerError("it closed the connection")
     if isinstance(error, aiomqtt.MqttError):
         return BrokerError(remarks.socket_error or str(error.__cause__ or error))
     return error

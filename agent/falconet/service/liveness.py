@@ -53,5 +53,6 @@ def summary(pipeline: Pipeline, link: Link) -> str:
         f"{waiting} in the outbox" if waiting and not publisher.connected else None,
         link.outbox.problem,
         link.twins.problem,
+        *publisher.limits.describe(),
     ]
     return "; ".join(filter(None, parts))
