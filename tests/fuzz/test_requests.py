@@ -1,5 +1,6 @@
 """No request to a running agent ends it, goes unanswered, or brings a traceback or a secret."""
 
+import copy
 import json
 import os
 import re
@@ -10,11 +11,13 @@ from contextlib import closing, suppress
 import pytest
 from websockets.exceptions import ConnectionClosed
 
+from falconet.changes.desired import Local, changeable_part
 from falconet.config.camera import CameraConfig
 from falconet.config.model import ModelConfig
 from falconet.config.scene import LineConfig, MotionConfig, ZoneConfig
+from falconet.errors import ConfigError
 from rig import eventually, graphs, media
-from rig.noise import altered, garbled, seeded
+from rig.noise import ROUNDS, altered, garbled, seeded
 from rig.servers import HOST, free_port
 from rig.subscriber import ROOT_TOPIC
 from rig.visitors import Visitor, Web
@@ -67,7 +70,7 @@ def box(start, heard, tmp_path):
 def test_requests_of_every_kind(box, heard, operator):
     """One agent takes them all, as a start costs more than the requests."""
     web = Web.of(box)
-    send_changes(operator, web)
+    send_changes(operator, web, Local.read(box.config))
     send_questions(heard)
     send_http(web)
     send_page_messages(web)
@@ -82,27 +85,37 @@ def test_requests_of_every_kind(box, heard, operator):
         assert text not in box.log + published
 
 
-def send_changes(operator, web):
+def changed(chance, original):
+    config = copy.deepcopy(original)
+    model, camera = config["models"]["m"], config["cameras"]["cam"]
+    sections = model, camera, camera["zones"]["z"], camera["lines"]["l"], camera["motion"]
+    section, kind = chance.choice([*zip(sections, SECTIONS, strict=True), (camera, CameraConfig)])
+    if chance.random() < 0.3:
+        return altered(chance, config, VALUES, KEYS)
+    section[chance.choice(list(kind.model_fields))] = chance.choice(VALUES)
+    return config
+
+
+def is_valid(local, config):
+    with suppress(ConfigError):
+        return local.resolve(changeable_part(config))
+    return False
+
+
+def send_changes(operator, web, local):
+    """Odd values that pass the schema: test_patches.py has those that do not."""
     original, statuses = operator.state["config"], set()
-    for seed, chance in seeded(60):
-        config = json.loads(json.dumps(original))
-        # Most of a config is points, so the place is chosen by hand.
-        section = chance.choice([config, config["models"]["m"], *[config["cameras"]["cam"]] * 3])
-        part = altered(chance, section, VALUES, KEYS)
-        if seed % 2 and section is not config:
-            keys = (ModelConfig if "source" in section else CameraConfig).model_fields
-            part = section | {chance.choice(list(keys)): chance.choice(VALUES)}
-        section.clear()
-        section.update(part)
-        if chance.random() < 0.1:
-            answer = operator.ask("rollback", revision=chance.randrange(seed + 1))
-        else:
-            answer = operator.ask("set", config)
-        assert "unexpected" not in str(answer["error"]), (seed, part, answer)
+    for seed, chance in seeded(30):
+        while not is_valid(local, config := changed(chance, original)):
+            pass
+        answer = operator.ask("set", config)
         statuses.add(answer["status"])
-        if answer["status"] == "applied":
-            assert web.get("/metrics", TOKEN).status == 200, seed
-    assert statuses >= {"applied", "rejected"}
+        if ROUNDS > 1:  # so that frames pass through the new config
+            operator.heard.more("stats")
+        if seed % 5 == 0:
+            operator.ask("rollback", revision=chance.randrange(answer["revision"] + 2))
+        assert web.get("/metrics", TOKEN).status == 200, seed
+    assert statuses == {"applied", "rejected"}
 
     # Too deep for Python to print, but not for the parser.
     for field in ("signed", "signature"):
@@ -127,7 +140,7 @@ def send_questions(heard):
 
 def send_http(web):
     statuses = set()
-    for seed, chance in seeded(150):
+    for seed, chance in seeded(300):
         path = chance.choice(["/", "/metrics", "/healthz?strict", "/live", "/page.js", "/%ff/.."])
         headers = {
             "Host": f"{HOST}:{web.port}",

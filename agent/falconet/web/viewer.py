@@ -46,7 +46,10 @@ class Viewer:
         self._answered = asyncio.Event()
 
     async def serve(self, request: web.Request) -> web.WebSocketResponse:
-        await self._socket.prepare(request)
+        try:
+            await self._socket.prepare(request)
+        except ValueError:  # aiohttp fails on a header that is not ASCII, while it words a refusal
+            raise web.HTTPBadRequest(text="this is not a WebSocket handshake\n") from None
         self._reconciler.registry.listeners.append(self._hear_answer)
         try:
             await self._attend(request)
