@@ -79,7 +79,7 @@ def test_an_http_error(own, status, cause):
 @pytest.mark.parametrize("codec", ["libx264", "libx265"])
 def test_video_without_a_key_frame(own, tmp_path, monkeypatch, codec):
     noise = np.random.default_rng(0).integers(0, 255, (48, 64, 3), np.uint8)
-    options = {"g": "999", "bf": "0", "sc_threshold": "0"}
+    options = {"g": "999", "bf": "0"}
     clip = write_video(tmp_path / "v.ts", [np.roll(noise, n, 1) for n in range(200)], codec, options=options)  # fmt: skip
 
     with av.open(clip) as source:

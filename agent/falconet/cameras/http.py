@@ -259,6 +259,7 @@ class _Client:
                 raise CameraError(f"the proxy for {address} does not answer in HTTP") from None
             timed = _TimedSocket(connection.sock, 2 * address.timeout)
             response = HTTPResponse(cast(socket.socket, timed))
+            cleanup.callback(response.close)
             try:
                 response.begin()
             except TimeoutError:

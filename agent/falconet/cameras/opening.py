@@ -90,6 +90,7 @@ def _open(
         source.rewind()
     elif address.is_live:
         timeout = address.first_timeout, address.timeout
+    by_version: dict[str, Any] = {_OPTIONS: options | _ALWAYS, **_ANY_METADATA}
     try:
         container: InputContainer = av.open(
             source,
@@ -97,7 +98,7 @@ def _open(
             format=container_format,
             timeout=timeout,
             hwaccel=accelerator,
-            **_ANY_METADATA | {_OPTIONS: options | _ALWAYS},
+            **by_version,
         )
     except av.FFmpegError:
         if accelerator and is_gone():  # PyAV opens the device here too, and never falls back
