@@ -102,6 +102,8 @@ def read_steps(folder: Path) -> Steps:
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(str(part) for part in fault["loc"]) or "Preprocess"
+        if fault["type"] == "union_tag_invalid":
+            where += f" is the step {str(fault['ctx']['tag'])[:40]!r}"
         raise UnusableModelError(f"{path}: {where}: {explain(fault, is_json=True)}") from None
     steps = Steps()
     for step in listed:

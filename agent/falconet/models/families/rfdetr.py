@@ -20,6 +20,7 @@ from falconet.models.families.coco import COCO_LABELS_BY_ID
 from falconet.models.families.detector import NO_SUPPRESSION, Candidates, Detector
 from falconet.models.sidecars import Shape
 from falconet.preprocess import Preprocessor
+from falconet.validation import explain
 
 MODEL_TYPES = ("rf_detr", "lw_detr")
 METADATA_KEY = "rfdetr_inference"
@@ -44,7 +45,8 @@ def _with_metadata(card: Card, classes: int) -> Card:
     except ValidationError as error:
         fault = error.errors()[0]
         where = ".".join(map(str, (METADATA_KEY, *fault["loc"])))
-        raise UnusableModelError(f"the model's metadata {where}: {fault['msg']}") from None
+        cause = explain(fault, is_json=True)
+        raise UnusableModelError(f"the model's metadata {where}: {cause}") from None
     names = said.class_id_to_name
     labels = tuple(names.get(index, str(index)) for index in range(classes)) if names else None
     mean, std = ((255 * v[0], 255 * v[len(v) // 2], 255 * v[-1]) for v in (said.means, said.stds))
