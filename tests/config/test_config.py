@@ -174,6 +174,7 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n
     ("text", "cause"),
     [
         ("# nothing\n", "is empty"),
+        (f"```yaml\n{CLEAN}```\n", "line 1: ``` marks code"),
         ("just words", "must be a section"),
         (CLEAN.replace("gate", "tür").encode("latin-1"), "line 2: this is not UTF-8"),
         ("#" * (1 << 20) + "\n", "over the limit"),

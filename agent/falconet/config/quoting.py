@@ -75,6 +75,8 @@ def syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int, str]:
     line = mark.line + 1 if mark else 1
     if "'\\t'" in said:
         return line, "YAML does not allow tabs here; use spaces"
+    if mark and _after(mark).startswith("```"):
+        return line, "``` marks code in a chat or a web page; remove these lines"
     if mark and "a flow" in said and (found := _SECRET_AS_COMMENT.search(before := _before(mark))):
         line -= before.count("\n", found.start())
         return line, f"this is not valid YAML: {_COMMENT}"
