@@ -48,6 +48,7 @@ _WORDS = {
 _IN_JSON = {_SECTION: "must be an object", _WORDS["string_type"]: "must be text"}
 _PATTERNS = {
     r"^\w{1,32}$": "must be one word of up to 32 letters and digits",
+    r"^[!-~]{1,255}$": "must be 1 to 255 ASCII characters without spaces",
     r"^[^\x00]*$": "must not hold a null character",
     r"^[A-Za-z_]\w*$": "a variable's name has letters, digits and _, and begins with no digit",
 }
