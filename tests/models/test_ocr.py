@@ -24,7 +24,7 @@ def test_the_trained_models_read_text_at_any_angle():
     written = {
         "Gate 7 is open": ((150, 40), 0),
         "Deliveries only": ((160, 120), 15),
-        "Emergency": ((420, 160), 90),
+        "Entrance": ((420, 160), 90),
         "Keep this door shut": ((180, 260), 180),
     }
     picture = np.full((320, 480, 3), (190, 220, 230), np.uint8)
