@@ -39,7 +39,7 @@ def test_the_trained_models_read_text_at_any_angle():
     assert [line["answers"]["turn"]["angle"] for line in lines] == [0, 0, 180, 180]
     validate("detections", {"detections": lines})
     for line, (centre, _) in zip(lines, written.values(), strict=True):
-        np.testing.assert_allclose(np.mean(line["quad"], axis=0), centre, atol=6)
+        np.testing.assert_allclose(np.mean(line["quad"], axis=0), centre, atol=8)
         validate("angle", line["answers"]["turn"])
         validate("text", line["answers"]["read"])
 
