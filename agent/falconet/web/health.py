@@ -27,6 +27,7 @@ def examine(agent: Agent) -> tuple[Verdict, list[str]]:
         None if link.publisher.connected else "the broker is not connected",
         link.outbox.problem,
         link.twins.problem,
+        *link.publisher.limits.describe(),
         agent.reconciler.registry.problem if agent.reconciler else None,
     ]
     problems = list(filter(None, found))
