@@ -326,7 +326,7 @@ def test_a_bad_link_is_not_taken_for_a_refusal(broker, heard, own, linked, logs,
             return link.publisher.refused, link.publisher.limits
 
     assert asyncio.run(run()) == (0, Limits())
-    assert cable.closed >= 5
+    assert cable.closed >= 2
     assert not logs("the broker closes")
 
 

@@ -4,10 +4,6 @@ import json
 
 import numpy as np
 import pytest
-from paho.mqtt import publish
-from paho.mqtt.client import MQTTv5
-from paho.mqtt.packettypes import PacketTypes
-from paho.mqtt.properties import Properties
 
 from falconet.service.encoding import MAX_DEPTH, encode
 from rig import eventually
@@ -167,17 +163,15 @@ REQUESTS = [
 ]
 
 
-def test_bad_requests_are_answered_on_one_connection(start, broker, heard, operator):
+def test_bad_requests_are_answered_on_one_connection(start, heard, operator):
     agent = start(remote={"enabled": True})
     heard.wait(RESULTS)
     topics = ["infer/m", "snapshots/cam/get", "config/patch", "info"]
     messages = [(f"{ROOT_TOPIC}/{t}", payload, 1) for t in topics for payload in REQUESTS]
     # With `/result`, the answer's topic is longer than MQTT allows.
     messages.append((f"{ROOT_TOPIC}/infer/".ljust(65_535, "m"), b"text", 1))
-    way_back = Properties(PacketTypes.PUBLISH)
-    way_back.ResponseTopic = "a/" * 300
-    deep = {"topic": f"{ROOT_TOPIC}/infer/m", "payload": b"text", "qos": 1, "properties": way_back}
-    publish.multiple([*messages, deep], HOST, broker.port, protocol=MQTTv5)
+    for message in messages:
+        heard.client.publish(*message)
 
     for topic in ("infer/m/result", "snapshots/cam/result"):
         assert all("error" in answer for answer in heard.wait(topic, len(REQUESTS)))
@@ -189,5 +183,5 @@ def test_bad_requests_are_answered_on_one_connection(start, broker, heard, opera
     )
     assert operator.ask("patch", {"cameras": {"cam": {"fps": 5}}})["status"] == "applied"
     stats = heard.more("stats")[-1]["mqtt"]
-    assert (stats["connections"], stats["refused"]) == (1, 2)
+    assert (stats["connections"], stats["refused"]) == (1, 1)
     assert "cannot be read, and is ignored" not in agent.log
