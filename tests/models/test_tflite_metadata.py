@@ -24,6 +24,12 @@ def test_tflite_support_s_metadata(data, tmp_path):
     assert read_card(tmp_path, ("own",), data / SSD).labels == ("own",)
 
 
+@pytest.mark.parametrize(("lines", "first"), [(2, "person"), (91, "person"), (90, "name 0")])
+def test_a_labels_txt_of_another_length_is_another_model_s(data, tmp_path, lines, first):
+    (tmp_path / "labels.txt").write_text("\n".join(f"name {n}" for n in range(lines)))
+    assert read_card(tmp_path, None, data / SSD).labels[0] == first
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [("metadata.json", json.dumps(NOTES)), ("temp_meta.txt", repr(NOTES))],

@@ -25,6 +25,7 @@ from falconet.config.stages import takes_text
 from falconet.errors import CameraError, ConfigError, SubjectError
 from falconet.inference.deployment import Deployment
 from falconet.inference.loaded import Answer
+from falconet.inference.normalization import normalization_warning
 from falconet.inference.runner import Runner, open_box, serving
 from falconet.inference.scheduler import Share
 from falconet.inference.tiling import Tiling
@@ -65,6 +66,9 @@ async def _infer(config: Config, model: ModelConfig, tiling: Tiling, arguments: 
     box, status = open_box(config), 0
     deployment = Deployment("model", model, config.agent.state_dir, box)
     async with background(box.inventory.run()), serving(deployment, box) as runner:
+        loaded = runner.serving[0].model
+        if loaded and (warning := normalization_warning(loaded.family)):
+            print(f"falconet: warning: {warning}", file=sys.stderr)  # the log shows only errors
         is_text = runner.status.serving[0].takes == "text"
         outcomes = _texts(runner, arguments) if is_text else _pictures(runner, tiling, arguments)
         async for outcome in outcomes:

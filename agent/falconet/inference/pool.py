@@ -18,6 +18,7 @@ from falconet.errors import DeviceError, FalconetError, ModelError, UnusableMode
 from falconet.inference import placement
 from falconet.inference.hosts import Hosts
 from falconet.inference.loading import Blueprint
+from falconet.inference.normalization import normalization_warning
 from falconet.inference.placement import Condition, Role, Target
 from falconet.inference.record import RETURN_SECONDS, Record
 from falconet.inference.replica import Replica
@@ -223,6 +224,8 @@ class Pool:
                     family=where.family,
                     **({"tuned": self._tuned[replica].precision} if replica in self._tuned else {}),
                 )
+                if warning := normalization_warning(replica.model.family):
+                    self._log.warning("model's results may be wrong", reason=warning)
         self.serving = replicas
         self._box.scheduler.dispatch()
 

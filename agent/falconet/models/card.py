@@ -93,6 +93,7 @@ def read_card(
 ) -> Card:
     """Understands the conventions of transformers and timm. `labels` overrides the folder's."""
     config = read_json(folder / "config.json", _Config) or _Config()
+    is_given = labels is not None
     if labels is None and (folder / "labels.txt").is_file():
         labels = folder / "labels.txt"
     file = labels if isinstance(labels, Path) else None
@@ -102,7 +103,10 @@ def read_card(
         labels = tuple(names.get(index, str(index)) for index in range(max(names) + 1))
     embedded = read_embedded(model) if model and backend_format(model) == "tflite" else Embedded()
     metadata = as_texts(embedded.notes) or (read_metadata(model, folder) if model else {})
-    labels = labels or tuple(config.label_names or ()) or embedded.labels
+    labels = labels or tuple(config.label_names or ())
+    # A folder may hold several models. Labels of another length were not written for this one.
+    if embedded.labels and not is_given and len(labels) != len(embedded.labels):
+        labels, file = embedded.labels, None
     card = _recipe(folder, config, labels or exported_labels(folder, metadata))
     if embedded.normalization and not (card.mean or card.std):
         card = replace(card, mean=embedded.normalization[0], std=embedded.normalization[1])

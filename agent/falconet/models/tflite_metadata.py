@@ -3,6 +3,7 @@
 import ast
 import json
 import math
+import re
 import zipfile
 import zlib
 from contextlib import suppress
@@ -26,6 +27,11 @@ _MEAN, _STD, _BOX_ORDER, _BOX_TYPE, _BOX_UNIT = 0, 1, 0, 1, 2
 _LABEL_FILES = (2, 3)  # TENSOR_AXIS_LABELS and TENSOR_VALUE_LABELS
 _Y_FIRST_FRACTIONS = (1, 0, 3, 2), 1, 0  # the order, BOUNDARIES and RATIO
 _ROLES = {"category": "classes", "score": "scores", "number of detections": "count"}
+
+# TF-Slim names each layer after its network, and trains all of these on pixels from -1 to 1
+# (tensorflow/models, research/slim/preprocessing/preprocessing_factory.py).
+_SLIM_LAYER = re.compile(r"(Mobilenet(V[123]|EdgeTPU)|Inception(V[1-4]|ResnetV2))/")
+_MINUS_ONE_TO_ONE = (127.5, 127.5, 127.5), (127.5, 127.5, 127.5)
 
 _Triple = tuple[float, float, float]
 
@@ -55,6 +61,8 @@ def read_embedded(model: Path) -> Embedded:
             # Ultralytics lists its notes as a file of labels.
             if (name := _labels_file(graph)) in packed and name not in notes:
                 found.labels = _labels(packed[name])
+        if not found.normalization and _SLIM_LAYER.match(file.first_convolution()):
+            found.normalization = _MINUS_ONE_TO_ONE
     except (OSError, ValueError) as error:
         raise UnusableModelError(f"cannot read the metadata in {model}: {error}") from None
     return found

@@ -17,7 +17,8 @@ _CODES, _GRAPHS, _BUFFERS, _METADATA, _EXTERNAL_BUFFERS = 1, 2, 4, 6, 9
 _TENSORS, _INPUTS, _OUTPUTS, _OPERATORS = 0, 1, 2, 3
 _TENSOR_TYPE, _TENSOR_NAME, _TENSOR_QUANTIZATION = 1, 3, 4
 _SCALES, _ZERO_POINTS, _AXIS = 2, 3, 6
-_CUSTOM_CODE, _OPERATOR_CODE, _OPERATOR_OUTPUTS = 1, 0, 2
+_OLD_BUILTIN_CODE, _CUSTOM_CODE, _BUILTIN_CODE, _CONV_2D = 0, 1, 3, 3
+_OPERATOR_CODE, _OPERATOR_INPUTS, _OPERATOR_OUTPUTS = 0, 1, 2
 _BUFFER_DATA, _BUFFER_OFFSET, _BUFFER_SIZE, _METADATA_NAME, _METADATA_BUFFER = 0, 1, 2, 0, 1
 _TYPES = {2: "int32", 3: "uint8", 7: "int16", 9: "int8", 16: "uint16"}
 
@@ -42,6 +43,23 @@ class TfliteFile:
     @property
     def refers_to_other_files(self) -> bool:
         return self._model.count(_EXTERNAL_BUFFERS) > 0
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether any of its weights or layers are."""
+        return any(map(self._quantization, range(self._graph.count(_TENSORS))))
+
+    def first_convolution(self) -> str:
+        """The name of its output, if a convolution reads an input directly. Otherwise empty."""
+        for operator in self._graph.children(_OPERATORS):
+            if set(operator.numbers(_OPERATOR_INPUTS, "i")) & set(self.inputs.values()):
+                code = self._model.entry(_CODES, operator.number(_OPERATOR_CODE, "I"))
+                kind = max(code.number(_OLD_BUILTIN_CODE, "b"), code.number(_BUILTIN_CODE, "i"))
+                outputs = operator.numbers(_OPERATOR_OUTPUTS, "i")
+                if kind == _CONV_2D and outputs:
+                    return self._graph.entry(_TENSORS, outputs[0]).text(_TENSOR_NAME)
+                break
+        return ""
 
     def check_whole(self) -> None:
         """Converters store the weights last or first, so both ends of the file are looked at."""
