@@ -1,11 +1,14 @@
 """`doctor` really loads the models, and checks the labels that the config names."""
 
 import json
+import os
 
 import cv2
 import numpy as np
+import pytest
 
-from rig import graphs
+from models.test_normalization import WARNING, colour_classifier
+from rig import graphs, need
 from rig.agents import falconet, write_config
 from rig.servers import HOST, free_port
 from rig.toys import ToyBox
@@ -29,6 +32,7 @@ def test_a_fault_for_each_model_and_label_that_would_not_work(tmp_path, colours,
         "offline": {"source": f"http://{HOST}:{free_port()}/m.onnx", "sha256": "0" * 64},
         "picture": {"source": "car.jpg"},
         "typo": colours | {"only": ["greens"]},
+        "guessed": {"source": colour_classifier(tmp_path / "m.tflite", "conv")},
         "odd": colours | {"source": "odd.onnx"},
         "later": colours | {"after": {"model": "good", "labels": ["rde"]}},
         "unknowable": colours | {"after": {"model": "offline", "labels": ["anything"]}},
@@ -41,6 +45,9 @@ def test_a_fault_for_each_model_and_label_that_would_not_work(tmp_path, colours,
     }
     status, found = findings_of(write_config(tmp_path, entries, cameras))
     assert found["model good"] == ["ok: loads on cpu by onnxruntime as classifier, with 3 labels"]
+    warning, loads = found["model guessed"]
+    assert warning.startswith(f"warning: the model {WARNING}")
+    assert "with 3 classes that have only numbers" in loads
     faults = [(subject, x) for subject, texts in found.items() for x in texts if x[:5] == "fault"]
     expected = [
         ("model offline", "cannot download from"),
@@ -57,6 +64,7 @@ def test_a_fault_for_each_model_and_label_that_would_not_work(tmp_path, colours,
         assert (subject, words in text) == (wanted, True), text
 
 
+@pytest.mark.long
 def test_each_listed_device_is_tried_and_auto_takes_one(tmp_path, colours):
     box = ToyBox(tmp_path / "box", colours)
     box.set("npu:a")
@@ -67,6 +75,7 @@ def test_each_listed_device_is_tried_and_auto_takes_one(tmp_path, colours):
     assert (len(box.loads("npu:a")), len(box.loads("gpu:b"))) == (2, 1)
 
 
+@pytest.mark.long
 def test_a_stick_in_use_is_left_alone_and_the_labels_are_still_checked(tmp_path, own, colours):
     bed, box = own(UsbTestbed()), ToyBox(tmp_path / "box", colours)
     stick = bed.plug("2")
@@ -77,3 +86,18 @@ def test_a_stick_in_use_is_left_alone_and_the_labels_are_still_checked(tmp_path,
     assert right.startswith(f"ok: {stick.id} is in use, so it is left alone")
     assert wrong.startswith("fault: only: the model has no label 'greens'")
     assert box.loads(stick.id) == []
+
+
+@pytest.mark.long
+def test_root_leaves_nothing_in_the_state_folder_of_the_service_s_user(
+    tmp_path, colours, state_dir
+):
+    need(os.geteuid() == 0, "needs root, to give a folder away")
+    state_dir.mkdir(exist_ok=True)
+    os.chown(state_dir, 65534, 65534)
+    status, found = findings_of(
+        write_config(tmp_path, {"m": colours | {"backend": "openvino"}}, {})
+    )
+    assert (status, found["model m"][0][:9]) == (0, "ok: loads")
+    assert "belongs to another user" in found["state"][0]
+    assert list(state_dir.iterdir()) == []

@@ -4,7 +4,9 @@ import asyncio
 import os
 import shlex
 import sys
+from contextlib import nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from falconet.config.schema import Config
 from falconet.devices.inventory import survey
@@ -27,7 +29,7 @@ async def checkup(config: Config, file: Path | None) -> list[Finding]:
         _check_box(config, mends),
         asyncio.gather(network.check_broker(config.mqtt, mends), *map(check_camera, enabled)),
     )
-    return [_check_state_dir(config.agent.state_dir), *box, *remote]
+    return [_check_state_dir(config.agent.state_dir, mends), *box, *remote]
 
 
 async def _check_box(config: Config, mends: Mends) -> list[Finding]:
@@ -59,17 +61,30 @@ async def _check_box(config: Config, mends: Mends) -> list[Finding]:
     ]
     if found.matching("vpu") or any(w.lower().startswith(("vpu", "myriad")) for w in wanted):
         findings += hardware.check_stick_rule()
-    labels = {}
-    for name, model in config.models.items():
-        findings += hardware.check_model(name, model, found, names, mends)
-        checked = await models.check_model(name, config, found, mends)
-        findings += checked.findings
-        labels[name] = checked.labels
+    labels, state_dir = {}, config.agent.state_dir
+    with TemporaryDirectory() if _is_another_users(state_dir) else nullcontext(state_dir) as folder:
+        for name, model in config.models.items():
+            findings += hardware.check_model(name, model, found, names, mends)
+            checked = await models.check_model(name, config, Path(folder), found, mends)
+            findings += checked.findings
+            labels[name] = checked.labels
     return [*findings, *models.check_labels(config, labels, mends)]
 
 
-def _check_state_dir(folder: Path) -> Finding:
+def _is_another_users(folder: Path) -> bool:
+    """That user could not write to the subfolders that a download or a compile would leave."""
+    try:
+        return folder.stat().st_uid not in (0, os.geteuid())
+    except OSError:
+        return False
+
+
+def _check_state_dir(folder: Path, mends: Mends) -> Finding:
     """A box with local models runs without one, only slower to start."""
+    if _is_another_users(folder):
+        text = f"{folder} belongs to another user, so models are fetched anew, and not kept"
+        owner = shlex.quote(f"#{folder.stat().st_uid}")
+        return Finding("warning", "state", text, f"sudo -u {owner} {mends.falconet('doctor')}")
     places = (folder.absolute(), *folder.absolute().parents)
     nearest = next(place for place in places if os.access(place, os.F_OK))
     if nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK):

@@ -17,6 +17,7 @@ from falconet.inference.budget import Budget
 from falconet.inference.deployment import Deployment
 from falconet.inference.loaded import LoadedModel
 from falconet.inference.loading import Blueprint, load_model
+from falconet.inference.normalization import normalization_warning
 from falconet.inference.placement import Role, Target
 from falconet.inference.pool import Box
 from falconet.inference.record import join_refusals
@@ -34,11 +35,13 @@ class Checked:
     """None if the model was not loaded."""
 
 
-async def check_model(name: str, config: Config, survey: Survey, mends: Mends) -> Checked:
+async def check_model(
+    name: str, config: Config, state_dir: Path, survey: Survey, mends: Mends
+) -> Checked:
     model, box = config.models[name], open_box(config)
     subject, mend = f"model {name}", mends.edit(f"correct models.{name}")
     try:
-        plan = await Deployment(name, model, config.agent.state_dir, box).blueprint()
+        plan = await Deployment(name, model, state_dir, box).blueprint()
     except FalconetError as error:
         if not isinstance(model.source, Path) and not isinstance(error, UnusableModelError):
             mend += ", or connect this box to the network"
@@ -58,6 +61,8 @@ async def check_model(name: str, config: Config, survey: Survey, mends: Mends) -
         except FalconetError as error:
             refusals.append(str(error))
             continue
+        if checked.labels is None:
+            checked.findings += _check_normalization(plan, subject, loaded, mends)
         checked.labels = loaded.family.labels
         checked.findings.append(Finding("ok", subject, f"loads {_described(loaded)}"))
         if target.role is Role.AUTO:
@@ -95,7 +100,19 @@ async def _check_on_cpu(
         for x in unknown(plan.config.only or (), labels)
     ]
     text = f"{in_use}, so it is left alone; the model loads {_described(loaded)}"
-    return Checked(findings or [Finding("ok", subject, text)], labels)
+    findings = findings or [Finding("ok", subject, text)]
+    return Checked([*findings, *_check_normalization(plan, subject, loaded, mends)], labels)
+
+
+def _check_normalization(
+    plan: Blueprint, subject: str, model: LoadedModel, mends: Mends
+) -> Iterator[Finding]:
+    if warning := normalization_warning(model.family):
+        mend = mends.edit("add preprocessor_config.json to the model's files")
+        if isinstance(plan.config.source, Path):
+            file = plan.file.folder / "preprocessor_config.json"
+            mend = Mends(file).edit("give image_mean and image_std")
+        yield Finding("warning", subject, warning, mend)
 
 
 async def _load(plan: Blueprint, target: Target, survey: Survey, box: Box) -> LoadedModel:
@@ -115,8 +132,10 @@ async def _load(plan: Blueprint, target: Target, survey: Survey, box: Box) -> Lo
 
 
 def _described(model: LoadedModel) -> str:
-    where, count = model.identity, len(model.family.labels)
-    labels = f", with {count} labels" if count else ""
+    where, names = model.identity, list(model.family.labels)
+    labels = f", with {len(names)} label{'s' * (len(names) > 1)}" if names else ""
+    if names and names == [str(number) for number in range(len(names))]:
+        labels = f", with {len(names)} classes that have only numbers; `labels` can name them"
     return f"on {where.device} by {model.host.driver.name} as {where.family}{labels}"
 
 
