@@ -20,7 +20,7 @@ from falconet.systemd import shipped
 from falconet.tune import premises
 from falconet.tune.frames import watch
 from falconet.tune.samples import LEAST_PICTURES, take_samples
-from rig import eventually, graphs, need
+from rig import eventually, graphs, need, tflite
 from rig.agents import COMMAND, RunningAgent, falconet, has_ended, write_config
 from rig.toys import ToyBox
 
@@ -104,6 +104,16 @@ def test_it_stores_only_where_the_service_can_use_it(tmp_path, monkeypatch):
     os.chown(tmp_path, 65534, 65534)
     with pytest.raises(ConfigError, match="belongs to nobody"):
         premises.check_state_dir(agent, shipped.CONFIG)
+
+
+@pytest.mark.long
+def test_a_quantised_file_is_not_called_float32(tmp_path, pictures):
+    source = tflite.echo(tmp_path / "m.tflite", ("uint8", 1 / 255, 0))
+    model = {"source": source, "family": "raw", "backend": "litert", "streams": 1}
+    config = write_config(tmp_path, {"m": model}, {"cam": {"url": pictures}})
+    (outcome,) = tune(config, *QUICK, "--precision", "float16")
+    assert {row["precision"] for row in outcome["candidates"]} == {"default"}
+    assert "already quantised" in outcome["notes"][0]
 
 
 def test_a_busy_box_is_refused(monkeypatch):

@@ -107,7 +107,8 @@ def _settings(choice: Choice, precision: str | None) -> dict[str, Any]:
 def _item_row(config: Config, item: Item) -> dict[str, Any]:
     if not (tuning := item.tuning):
         return {"ignored": item.ignored}
-    precision = precision_of(tuning.choice, config.models.get(tuning.model), tuning.device)
+    model = config.models.get(tuning.model)
+    precision = precision_of(tuning.choice, model, tuning.device, item.quantized)
     return (
         tuning.model_dump(include={"model", "device"})
         | _settings(tuning.choice, precision)
@@ -120,7 +121,7 @@ def _outcome_row(config: Config, outcome: Outcome) -> dict[str, Any]:
     model = config.models[outcome.model]
 
     def row(one: Candidate) -> dict[str, Any]:
-        precision = precision_of(one.choice, model, outcome.device or "")
+        precision = precision_of(one.choice, model, outcome.device or "", outcome.quantized)
         return _settings(one.choice, precision) | {
             "batch": one.choice.batch or model.batch or 1,
             "default": one.is_default,

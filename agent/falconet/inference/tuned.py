@@ -39,9 +39,14 @@ class Tuned:
     measured: str
 
 
-def precision_of(choice: Choice, config: ModelConfig | None, device: str) -> str:
-    """An accelerator that is not told has a precision of its own, which no SDK reports."""
-    usual = "float32" if device == "cpu" else "default"
+def precision_of(
+    choice: Choice, config: ModelConfig | None, device: str, quantized: bool = False
+) -> str:
+    """An accelerator that is not told has a precision of its own, which no SDK reports.
+
+    So has a file that is `quantized`, whose layers may have several.
+    """
+    usual = "float32" if device == "cpu" and not quantized else "default"
     return choice.precision or (config and config.option(PRECISION)) or usual
 
 
@@ -138,7 +143,7 @@ class Tunings:
         said = Tuned(
             device,
             choice.driver,
-            precision_of(choice, plan.config, device),
+            precision_of(choice, plan.config, device, plan.file.quantized),
             choice.streams,
             choice.threads,
             choice.batch,

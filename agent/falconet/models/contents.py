@@ -7,7 +7,7 @@ from pathlib import Path
 
 from falconet.errors import UnusableModelError
 from falconet.models.formats import format_of, is_checkpoint
-from falconet_drivers.backends import tflite
+from falconet_drivers.backends import onnx_quantization, tflite
 from falconet_drivers.backends.wire import Fields, mapped
 
 HEAD_BYTES = 4096
@@ -81,6 +81,19 @@ def backend_format(file: Path) -> str:
     """The format under which a backend is given the file."""
     found = content_format(file)
     return found if found in _ANY_NAME else format_of(file)
+
+
+def is_quantized(file: Path) -> bool:
+    """Whether it computes in integers. False for the formats that are not looked into."""
+    with suppress(OSError, ValueError):
+        match content_format(file):
+            case "tflite":
+                return tflite.TfliteFile(mapped(file)).is_quantized
+            case "onnx":
+                return onnx_quantization.has_quantized_layers(file)
+            case "ir":
+                return mapped(file).find(b'type="FakeQuantize"') >= 0
+    return False
 
 
 def check_model_file(file: Path, name: object) -> None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from falconet.models.contents import backend_format
+from falconet.models.contents import backend_format, is_quantized
 
 FORMAT = "v1"
 RECORD = "entry.json"
@@ -34,6 +34,10 @@ class ModelFile:
     @cached_property
     def format(self) -> str:
         return backend_format(self.path)
+
+    @cached_property
+    def quantized(self) -> bool:
+        return is_quantized(self.path)
 
 
 def sha256_of(path: Path) -> str:

@@ -21,6 +21,8 @@ async def float32_outputs(
     """`usual` ran on a device of this kind. Raises FalconetError if they would prove nothing."""
     if plan.config.option(PRECISION):
         raise FalconetError("the config sets options.precision")
+    if plan.file.quantized:
+        raise FalconetError("the model's file is already quantised")
     if "picture" not in usual.family.takes:
         raise FalconetError("it is only for models of pictures")
     counts = len(samples.calibrating), len(samples.checking)

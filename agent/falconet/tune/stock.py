@@ -18,6 +18,8 @@ class Item:
     tuning: Tuning | None
     ignored: str | None
     """Why the service would not use it."""
+    quantized: bool = False
+    """Whether the model's own file is."""
 
 
 def _folders(root: Path, models: Sequence[str]) -> list[Path]:
@@ -41,17 +43,18 @@ async def take_stock(config: Config, models: Sequence[str], box: Box) -> list[It
             tuning = None
             try:
                 tuning = read_tuning(entry)
-                items.append(Item(tuning, await _objection(config, tuning, box)))
+                items.append(await _judged(config, tuning, box))
             except FalconetError as error:
                 items.append(Item(tuning, str(error)))
     return items
 
 
-async def _objection(config: Config, tuning: Tuning, box: Box) -> str | None:
+async def _judged(config: Config, tuning: Tuning, box: Box) -> Item:
     survey, model = box.inventory.survey, config.models.get(tuning.model)
     if model is None:
-        return "the config has no such model"
+        return Item(tuning, "the config has no such model")
     for device in survey.matching(tuning.device):
         plan = await Deployment(tuning.model, model, config.agent.state_dir, box).blueprint()
-        return objection(tuning, plan, device, able_drivers(plan, device, survey), survey)
-    return survey.absent(tuning.device)
+        ignored = objection(tuning, plan, device, able_drivers(plan, device, survey), survey)
+        return Item(tuning, ignored, plan.file.quantized)
+    return Item(tuning, survey.absent(tuning.device))

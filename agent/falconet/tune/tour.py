@@ -54,6 +54,8 @@ class Outcome:
     candidates: Sequence[Candidate] = ()
     stored: Tuning | None = None
     notes: Sequence[str] = ()
+    quantized: bool = False
+    """Whether the model's own file is."""
 
 
 @dataclass(frozen=True)
@@ -152,7 +154,9 @@ class Tour:
             )
             # Not in a thread, which Ctrl-C would cut off between the old record and the new.
             write_tuning(root, tuning, self.scratch)
-        return Outcome(model, device.id, None, search.candidates, tuning, notes)
+        return Outcome(
+            model, device.id, None, search.candidates, tuning, notes, plan.file.quantized
+        )
 
     def _lower_precision_holds(self, entry: Path, plan: Blueprint, device: Device) -> bool:
         with suppress(StorageError):

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 _NARROW = ("uint8", "int8", "uint16", "int16")
 # These move values about without changing them.
 _MOVERS = ("Identity", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_INTEGER_OPERATORS = ("QuantizeLinear", "DynamicQuantizeLinear", "MatMulNBits")
 # Where the output's scale is among a node's inputs. The zero point follows it. Every other
 # QLinear operator has the two last.
 _OUTPUT_SCALE_AT = {
@@ -51,6 +52,13 @@ def quantized_ports(path: Path) -> QuantizedPorts:
         {port["name"]: nodes.of_input(port) for port in inputs},
         {port["name"]: nodes.of_output(port) for port in outputs},
     )
+
+
+def has_quantized_layers(path: Path) -> bool:
+    """Raises OSError or ValueError."""
+    nodes = Fields(mapped(path)).child(MODEL_GRAPH).children(_NODES)
+    operators = {node.text(_NODE_OPERATOR) for node in nodes}
+    return any(map(_is_quantized, operators)) or not operators.isdisjoint(_INTEGER_OPERATORS)
 
 
 class _Nodes:
