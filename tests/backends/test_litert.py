@@ -147,6 +147,7 @@ def test_a_trained_edge_tpu_file_says_what_it_needs(data):
     assert "Exception from" not in str(refusal.value)
 
 
+@pytest.mark.long
 def test_outputs_in_tensorflow_2_s_order_give_the_same_detections(data, tmp_path):
     model = schema.ModelT.InitFromPackedBuf((data / "tflite" / SSD).read_bytes())
     boxes, classes, scores, count = model.subgraphs[0].outputs

@@ -7,6 +7,7 @@ import pytest
 
 import falconet
 from falconet.errors import InferenceError, ModelError
+from falconet.models.contents import is_quantized
 from falconet.sdks.driver import Driver
 from rig import graphs, tflite
 from rig.workers import WorkerUnderTest
@@ -57,6 +58,20 @@ def test_real_numbers_go_in_and_come_out(workers, tmp_path, backend, form, port)
     (found,) = workers[backend].infer(loaded, x=REALS).values()
     assert found.dtype == np.float32
     np.testing.assert_allclose(found, REALS, atol=1.6 * scale)
+
+
+def test_a_quantised_file_is_told_from_a_float_one(tmp_path):
+    assert is_quantized(onnx_echo(tmp_path / "q.onnx", *PORTS[0]))
+    assert is_quantized(tflite.echo(tmp_path / "q.tflite", PORTS[1]))
+    assert not is_quantized(graphs.colour_model(tmp_path / "f.onnx"))
+    assert not is_quantized(tflite.echo(tmp_path / "f.tflite", ["float32"]))
+
+
+def test_a_raw_model_takes_real_numbers_or_its_own_integers(tmp_path):
+    path = tflite.echo(tmp_path / "m.tflite", ("int8", 0.5, 10), shape=(2,))
+    with falconet.load(path, "cpu", family="raw") as model:
+        for given in (np.array([1.0, -2.5]), np.int8([12, 5])):
+            assert model.predict({"x": given})["outputs"]["y"]["values"] == [1, -2.5]
 
 
 def test_a_scale_that_is_computed_is_refused(workers, tmp_path):
@@ -113,6 +128,7 @@ def test_a_picture_is_normalised_as_the_input_s_range_says(tmp_path, port, expec
     np.testing.assert_allclose([each["score"] for each in classes], scores, atol=0.005)
 
 
+@pytest.mark.long
 def test_a_released_config_with_openvino_gets_real_scores(data):
     picture = cv2.imread(data / "coco/val2017/000000397133.jpg")
     with falconet.load(data / "tflite/yolov5n-int8.tflite", "cpu", backend="openvino") as model:

@@ -8,6 +8,7 @@ import random
 import shutil
 import tarfile
 import zipfile
+from threading import current_thread
 
 import cv2
 import numpy as np
@@ -17,8 +18,12 @@ from ai_edge_litert import schema_py_generated as schema
 from safetensors.numpy import save as safetensors
 
 import falconet
+from falconet.config.load import from_flags
+from falconet.config.model import ModelConfig
 from falconet.errors import InferenceError, ModelError, UnusableModelError
 from falconet.fence import Fence
+from falconet.inference.deployment import Deployment
+from falconet.models import entry
 from falconet.models.card import read_card
 from falconet.models.contents import check_model_file
 from falconet.models.reach import check_download
@@ -198,6 +203,34 @@ def test_external_data_is_followed_under_any_name(tmp_path, name):
         get(path, Fence("remote.model_dirs", (folder,)))
     with pytest.raises(ModelError, match="outside the download"):
         check_download(path, folder)
+
+
+IR = """<net name="m" version="11"><layers>
+<layer id="0" name="c" type="Const" version="opset1">
+<data element_type="f32" shape="2" offset="0" size="8"/>
+<output><port id="0" precision="FP32"><dim>2</dim></port></output></layer>
+<layer id="1" name="y" type="Result" version="opset1">
+<input><port id="0"><dim>2</dim></port></input></layer>
+</layers><edges><edge from-layer="0" from-port="0" to-layer="1" to-port="0"/></edges></net>"""
+
+
+def test_an_openvino_model_whose_weights_are_missing_or_cut_short(own, tmp_path):
+    worker = own(WorkerUnderTest(Driver("openvino", "openvino")))
+    (path := tmp_path / "m.xml").write_text(IR)
+    for _ in range(2):
+        with pytest.raises(InferenceError, match=r"^its weights, m\.bin, are missing or cut short"):
+            worker.load(path, format="ir")
+        (tmp_path / "m.bin").write_bytes(b"1234")
+
+
+def test_a_file_is_never_parsed_on_the_event_loop(tmp_path, monkeypatch):
+    """A crafted one takes many seconds."""
+    threads = []
+    monkeypatch.setattr(entry, "backend_format", lambda _: threads.append(current_thread()))
+    model = from_flags(ModelConfig, {"source": str(graphs.colour_model(tmp_path / "m.onnx"))})
+    asyncio.run(Deployment("m", model, tmp_path, None).blueprint()).file.format  # noqa: B018
+    assert len(threads) == 1
+    assert threads != [current_thread()]
 
 
 def test_external_data_must_be_a_file(tmp_path):

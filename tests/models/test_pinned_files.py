@@ -19,6 +19,7 @@ from falconet.errors import ConfigError, ModelError
 from falconet.inference.deployment import Deployment
 from rig import graphs
 from rig.servers import WebServer
+from rig.workers import STAND_INS
 
 GREEN = np.full((32, 32, 3), (0, 255, 0), np.uint8)
 TO_IR = """
@@ -69,6 +70,7 @@ def fetch(model, state_dir, *fences):
     return asyncio.run(Deployment("m", model, state_dir, None, *fences).blueprint())
 
 
+@pytest.mark.long
 def test_an_openvino_model_and_its_labels_are_fetched_once(site):
     subprocess.run([sys.executable, "-c", TO_IR], cwd=site.folder, check=True)
     labels = site.pinned("data.yaml", "names: [r, g, b]")
@@ -89,6 +91,16 @@ def test_onnx_with_external_data(site):
     assert best_label(**site.model(), files=files) == "g"
 
 
+def test_an_added_backend_gets_a_download_in_a_format_of_its_own(site, state_dir, monkeypatch):
+    (site.folder / "m.rknn").write_bytes(b"RKNN\0\1")
+    model = from_flags(ModelConfig, site.model("m.rknn"))
+    with pytest.raises(ModelError, match="Rockchip"):
+        fetch(model, state_dir)
+    monkeypatch.syspath_prepend(STAND_INS / "toy")
+    assert fetch(model, state_dir).file.path.read_bytes() == b"RKNN\0\1"
+
+
+@pytest.mark.long
 def test_a_new_hash_gives_new_files(site, state_dir):
     for text in ("a\nb\nc", "d\ne\nf"):
         url = site.pinned("l", text)
@@ -97,7 +109,9 @@ def test_a_new_hash_gives_new_files(site, state_dir):
             assert plan.card.labels == tuple(text.split())
 
 
-@pytest.mark.parametrize("key", ["labels", "files.labels.txt"])
+@pytest.mark.parametrize(
+    "key", [pytest.param("labels", marks=pytest.mark.long), "files.labels.txt"]
+)
 @pytest.mark.parametrize(
     ("served", "cause"),
     [("other", "has the sha256"), ("<!doctype html>", "is a web page"), (None, "answered 404")],

@@ -135,6 +135,7 @@ class Deployment:
             )
         finally:
             self._progress.close()
+        await asyncio.to_thread(lambda: file.format)  # it parses the file once, which may be slow
         return Blueprint(config, file, await self._card(file), self._state_dir)
 
     async def _card(self, file: ModelFile) -> Card:

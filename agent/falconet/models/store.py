@@ -74,7 +74,10 @@ async def obtain(
     model = await _cached(source, sha256, entry_path(state_dir, *identity), report, limit, files)
     if fence:
         await asyncio.to_thread(check_download, model.path, model.folder)
-    elif has_model_suffix(model.path):
+    # A file from a URL is stored as model.onnx, whatever it was called.
+    elif _must_be_known(
+        Path(f"model{url_suffix(source)}") if isinstance(source, Url) else model.path
+    ):
         await asyncio.to_thread(check_model_file, model.path, f"the download from {source}")
     return model
 
@@ -94,6 +97,11 @@ async def obtain_labels(labels: PinnedUrl, state_dir: Path, fence: Fence | None 
 def check_sha256(found: str, expected: str | None, source: Source) -> None:
     if expected not in (None, found):
         raise UnusableModelError(f"{source} has the sha256 {found}, not the expected {expected}")
+
+
+def _must_be_known(file: Path) -> bool:
+    """A backend of the user's own may read a format that falconet does not know."""
+    return has_model_suffix(file) or backend_names() == list(BUILT_IN)
 
 
 def _card_hashes(folder: Path) -> list[str]:
@@ -125,8 +133,7 @@ def _local(path: Path, fence: Fence | None) -> ModelFile:
             raise ModelError(f"{path} must be named {CHECKPOINT}, with its config.json beside it")
         if fence:
             check_local(path, folder, fence)
-        # A backend of the user's own may read a format that falconet does not know.
-        elif has_model_suffix(path) or backend_names() == list(BUILT_IN):
+        elif _must_be_known(path):
             check_model_file(path, path)
         sha256 = sha256_at_rest(path)
         beside = sorted([*path.parent.iterdir(), *path.parent.glob("variables/*")])

@@ -115,6 +115,8 @@ def _fitted(given: Arrays, port: Port) -> NDArray[Any]:
         same_rank and all(n in (None, m) for n, m in zip(port.shape, array.shape, strict=True))
     ):
         raise SubjectError(f"expected {describe({port.name: port.shape})}, not {list(array.shape)}")
+    if port.quantization and array.dtype.kind == "f":  # the worker quantises real numbers
+        port = replace(port, dtype="float32")
     if not np.can_cast(array.dtype, port.dtype, "same_kind"):
         raise SubjectError(f"{port.name} must be {port.dtype}, not {array.dtype}")
     if array.nbytes > MAX_INPUT_BYTES:

@@ -47,8 +47,17 @@ class CurrentRuntime(Runtime):
 
     def _read(self, job: Job) -> Any:
         _check_front_end(_model_file(job), job.format)
-        if job.format != "tflite":
+        if job.format == "tflite":
+            return self._read_tflite(job)
+        try:
             return self._core.read_model(_model_file(job))
+        except RuntimeError as error:
+            if job.format == "ir" and "in bin file" in str(error):
+                weights = Path(job.path).with_suffix(".bin").name
+                raise ValueError(f"its weights, {weights}, are missing or cut short") from None
+            raise
+
+    def _read_tflite(self, job: Job) -> Any:
         file = tflite.TfliteFile(mapped(Path(job.path)))
         if need := tflite.unmet_need(file):
             raise ValueError(need)
