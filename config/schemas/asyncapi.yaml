@@ -224,7 +224,7 @@ components:
             properties:
               device: {type: string, description: One where what `falconet tune` has stored is in use.}
               driver: {type: string, description: The one that was chosen.}
-              precision: {type: string, description: "`float32`, `float16`, `bfloat16` or `int8`; `default` for an accelerator's own."}
+              precision: {type: string, description: "`float32`, `float16`, `bfloat16` or `int8`; `default` for an accelerator's own, or that of a quantised file."}
               streams: &tuned {type: [integer, "null"], description: Null where the config or the default decides.}
               threads: *tuned
               batch: *tuned
