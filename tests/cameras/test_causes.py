@@ -34,7 +34,7 @@ NOT_VIDEO = {
 def test_a_file_that_is_no_video(tmp_path, cause, body):
     for name in ("v.mp4", "v.mkv", "v.ts", "v.avi", "p.jpg"):
         (tmp_path / name).write_bytes(body)
-        assert f"but {cause}" in str(failure(tmp_path / name))
+        assert re.search(f"(but|holds) {cause}", str(failure(tmp_path / name)))
 
 
 def test_an_mp4_that_is_half_written(tmp_path, clip):

@@ -1,6 +1,5 @@
 """Small videos with known content."""
 
-import struct
 from fractions import Fraction
 
 import av
@@ -48,6 +47,8 @@ def write_video(
             stream.codec_context.colorspace = {"ITU601": 5, "ITU709": 1}[matrix]
         if pixel_aspect:
             stream.codec_context.sample_aspect_ratio = Fraction(pixel_aspect)
+        if display:
+            stream.set_display_rotation(**display)
         for index, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24").reformat(
                 format=pixels, dst_colorspace=matrix, dst_color_range=2 if full_range else 1
@@ -57,18 +58,7 @@ def write_video(
                 frame.pict_type = av.video.frame.PictureType.I
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
-    if display:
-        _set_display_matrix(path, **display)
     return path
-
-
-def _set_display_matrix(mp4, degrees, hflip=False, vflip=False):
-    """Counter-clockwise, and then mirrored. PyAV 17.0 cannot write it."""
-    turn = np.linalg.matrix_power([[0, -1], [1, 0]], degrees // 90 % 4)
-    (a, b), (c, d) = turn * (-1 if hflip else 1, -1 if vflip else 1) << 16
-    content = bytearray(mp4.read_bytes())
-    struct.pack_into(">5i", content, content.rindex(b"tkhd") + 44, a, b, 0, c, d)
-    mp4.write_bytes(content)
 
 
 def colour_clip(path, frames=30, **settings):

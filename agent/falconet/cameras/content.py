@@ -114,7 +114,7 @@ def picture_format(data: bytes) -> str | None:
 def check_picture(data: bytes, max_pixels: int) -> None:
     """Raises ValueError unless the header is that of a picture within the limit."""
     if (name := picture_format(data)) is None:
-        raise ValueError(f"it is not a picture, but {describe(data)}")
+        raise ValueError(f"it is damaged or not a picture: it holds {describe(data)}")
     try:
         width, height = _PICTURES[name][1](data)
     except (struct.error, KeyError, OverflowError):

@@ -21,13 +21,11 @@ from falconet.errors import CameraError
 LARGEST_FAST_RAW_PIXELS = 640 * 480
 FULL_RATE = 24
 
-_PYAV = tuple(int(part) for part in av.__version__.split(".")[:2])
-# PyAV 17.0 corrupts memory if it has `options` and probing finds a new stream, as it does in FLV.
-# `container_options` are safe, but do not give `max_pixels` to the decoders that probe.
-_OPTIONS = "options" if _PYAV >= (17, 1) else "container_options"
 # Camera firmware names its streams in any encoding. PyAV 19 accepts that by itself, and has
 # dropped the argument that earlier versions need.
-_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if _PYAV < (19, 0) else {}
+_ANY_METADATA: dict[str, Any] = (
+    {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+)
 # Nearly all cameras have self-signed certificates, which FFmpeg 9 refuses by default.
 _ALWAYS = {"max_pixels": str(MAX_PIXELS), "tls_verify": "0"}
 _SHORT_PROBE = {"fpsprobesize": "0", "analyzeduration": "1000000"}
@@ -90,15 +88,15 @@ def _open(
         source.rewind()
     elif address.is_live:
         timeout = address.first_timeout, address.timeout
-    by_version: dict[str, Any] = {_OPTIONS: options | _ALWAYS, **_ANY_METADATA}
     try:
         container: InputContainer = av.open(
             source,
             "r",
             format=container_format,
+            options=options | _ALWAYS,
             timeout=timeout,
             hwaccel=accelerator,
-            **by_version,
+            **_ANY_METADATA,
         )
     except av.FFmpegError:
         if accelerator and is_gone():  # PyAV opens the device here too, and never falls back
