@@ -16,6 +16,8 @@ from rig import eventually
 PLAIN = {"url": "rtsp://camera.example/stream1"}
 MODEL = {"source": "private/own.onnx"}
 WITH_PASSWORD = {"url": "rtsp://admin:Hunter2@gate.example/stream1"}
+DOWNLOAD = {"source": "https://store.example/model.xml", "sha256": "a" * 64}
+PINNED = "https://store.example/Hunter2#sha256=" + "b" * 64
 
 
 class History:
@@ -76,6 +78,10 @@ def variables(monkeypatch):
         ({"camera": WITH_PASSWORD}, {}, "cameras.x.url: has a login that the file no longer"),
         ({"camera": WITH_PASSWORD}, {"camera": {"url": "rtsp://admin:New@gate.example/stream1"}}, "has a login"),
         ({"camera": {"url": "rtsp://gate.example/Hunter2"}}, {}, "has a path that the file"),
+        ({"camera": {"url": "rtmp://gate.example/live/cam"}}, {}, "has a path that the file"),
+        ({"camera": {"url": "srt://gate.example:9000?passphrase=Hunter2Hunter2"}}, {}, "has a path"),
+        ({"model": MODEL | {"labels": PINNED}}, {}, "models.m.labels: has a path"),
+        ({"model": DOWNLOAD | {"files": {"model.bin": PINNED}}}, {"model": DOWNLOAD}, "files.model.bin: has a path"),
         ({"model": MODEL | {"only": ["${PW}"]}}, {}, "models.m.only.0: uses ${PW}"),
         ({"camera": {"url": "rtsp://a:${PW}@old.example/"}}, {"camera": {"url": "rtsp://a:${PW}@new.example/"}}, "uses ${PW}"),
     ],
@@ -115,6 +121,14 @@ def test_what_a_patch_could_do_a_rollback_can(tmp_path, before, after):
     assert history.now.desired == wanted
 
 
+def test_a_download_comes_back_under_the_limits_of_a_message(tmp_path):
+    history = History(tmp_path, model=DOWNLOAD | {"files": {"old.bin": PINNED}, "labels": PINNED})
+    history.edit(model=DOWNLOAD | {"files": {"new.bin": PINNED}})
+    desired = history.ask("rollback")
+    assert desired.model_fence("m")
+    assert desired.labels_fence("m")
+
+
 def test_a_video_that_a_message_may_name_comes_back_inside_its_fence(tmp_path):
     history = History(tmp_path, camera={"url": "media/a.mp4"})
     history.edit()
@@ -137,7 +151,8 @@ def test_a_password_that_a_message_sent_comes_back(tmp_path, released):
     assert history.ask("rollback") == wanted
 
 
-def test_a_password_s_origin_outlasts_the_revision_that_brought_it(tmp_path):
+@pytest.mark.parametrize("released", [False, True])
+def test_a_password_s_origin_outlasts_the_revision_that_brought_it(tmp_path, released):
     history = History(tmp_path, camera=WITH_PASSWORD)
     history.patch(y={"url": "rtsp://admin:Sent@door.example/live"})
     for fps in range(1, MAX_REVISIONS + 3):
@@ -146,6 +161,7 @@ def test_a_password_s_origin_outlasts_the_revision_that_brought_it(tmp_path):
         )
         history.patch(yard={"fps": fps})
     assert min(history.now.ledger.revisions) > 1
+    history.restart(history.as_released() if released else None)
     history.edit()
     with pytest.raises(ConfigError, match=r"^cameras\.x\.url: has a login[^\n]*$"):
         history.ask("rollback")
@@ -188,3 +204,27 @@ def test_a_running_agent_refuses_the_rollback(start, heard, operator, clip, tmp_
     as_patch = operator.refusal({"cameras": {"private": {"url": private}}})
     assert operator.refusal(None, "rollback") == as_patch
     assert list(operator.state["config"]["cameras"]) == ["cam"]
+
+
+@pytest.mark.parametrize("released", [False, True])
+def test_a_password_that_a_message_sent_outlasts_the_same_one_in_the_file(
+    tmp_path, monkeypatch, released
+):
+    """A recorder has one password for all of its channels."""
+    history = History(tmp_path, camera={"url": "rtsp://admin:${PW}@gate.example/stream2"})
+    history.patch(y=WITH_PASSWORD)
+    history.patch(y={"url": "rtsp://admin:***@gate.example/stream3"})
+    history.restart(history.as_released() if released else None)
+    wanted = history.patch(yard={"fps": 2}).stored
+    monkeypatch.setenv("PW", "Changed")
+    history.restart()
+    assert history.now.desired.stored == wanted
+
+
+def test_a_copy_of_the_file_s_password_ends_with_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("URL", WITH_PASSWORD["url"])
+    history = History(tmp_path, camera={"url": "${URL}"})
+    history.patch(x={"url": "rtsp://admin:***@gate.example/stream2"})
+    monkeypatch.setenv("URL", "rtsp://admin:Changed@gate.example/stream1")
+    with pytest.raises(ConfigError, match="has a login"):
+        history.restart()

@@ -125,6 +125,21 @@ def test_a_fault_in_a_later_wave_rolls_all_back_and_spares_the_absent(fleet):
     assert len(fleet.heard.all(f"{C}/config/set")) == sets
 
 
+def test_an_undo_brings_back_the_file_s_variable_and_a_password_that_was_sent(fleet):
+    door = {"url": "rtsp://admin:Sent@127.0.0.1:1/cam", "enabled": False}
+    fleet.send(C, "patch", {"id": "door", "config": {"cameras": {"door": door}}})
+    eventually(lambda: "door" in fleet.state(C)["config"]["cameras"])
+    before = fleet.state(C)
+    cameras = {"locked": None, "door": None, "new": {"url": str(fleet.folder / "missing.mp4")}}
+    status, report, said = fleet.roll_out({"cameras": cameras}, "--group", "open", "--canary", C)
+    assert (status, fates(report)) == (2, {A: "untouched", C: "rolled_back"}), said
+    eventually(lambda: fleet.state(C)["revisions"] != before["revisions"])
+    eventually(lambda: fleet.revisions()[C] == before["revision"])
+    assert fleet.state(C)["config"] == before["config"]
+    fleet.send(C, "patch", {"id": "no door", "config": {"cameras": {"door": None}}})
+    eventually(lambda: "door" not in fleet.state(C)["config"]["cameras"])
+
+
 @pytest.mark.long
 def test_a_patch_that_one_box_rejects_changes_none(fleet):
     before = fleet.revisions()

@@ -7,7 +7,7 @@ from falconet.changes.desired import Desired, Local
 from falconet.changes.documents import digest
 from falconet.changes.ledger import Ledger, Revision
 from falconet.changes.proposal import check_media, propose
-from falconet.changes.recall import noting_origins, recall
+from falconet.changes.recall import noting_origins, recall, sent_secrets
 from falconet.changes.request import Request
 from falconet.errors import ConfigError
 
@@ -51,9 +51,16 @@ def after(action: str, request: Request, now: Plan) -> Plan:
     desired = propose(form, request.config, now.desired, local) if by_message else local.desired
     if desired.stored == ledger.revision.config:
         return now
+    sent = sent_secrets(request.config, ledger, desired) if by_message else ()
     if drawn and local.config.http.edit:  # by the file's own leave, not by that of `remote`
         by_message = ledger.revision.by_message
-    new = Revision(config=desired.stored, request=request.id, by_message=by_message, drawn=drawn)
+    new = Revision(
+        config=desired.stored,
+        request=request.id,
+        by_message=by_message,
+        drawn=drawn,
+        sent_secrets=sent,
+    )
     return Plan(local, desired, noting_origins(local, ledger.adding(new), desired))
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from falconet.changes.desired import Desired, Local
+from falconet.changes.documents import Json
 from falconet.changes.ledger import Ledger, Revision
 from falconet.changes.proposal import guarded
 from falconet.changes.secrets import Secret, secrets_in, variable_uses
@@ -34,8 +35,22 @@ def noting_origins(local: Local, ledger: Ledger, desired: Desired) -> Ledger:
         with suppress(ConfigError):
             earlier = secrets_in(local.resolve(before.config).plain)
             own |= {secret for name, secret in earlier.items() if name not in sent}
-    names = [name for name, secret in secrets_in(desired.plain).items() if secret not in own]
-    return ledger.amending(foreign=tuple(sorted(desired.foreign)), sent_secrets=tuple(names))
+    names = {name for name, secret in secrets_in(desired.plain).items() if secret not in own}
+    names |= _sent(ledger, ledger.revision)
+    return ledger.amending(
+        foreign=tuple(sorted(desired.foreign)), sent_secrets=tuple(sorted(names))
+    )
+
+
+def sent_secrets(message: Json, ledger: Ledger, desired: Desired) -> tuple[str, ...]:
+    """The secrets of `desired` that this message or an earlier one has written out.
+
+    The file may have the same password, and may change it without taking it from these URLs.
+    """
+    earlier = _sent(ledger, ledger.revision)
+    written = {s for name, s in secrets_in(ledger.revision.config).items() if name in earlier}
+    written.update(secrets_in(message).values())
+    return tuple(name for name, secret in secrets_in(desired.stored).items() if secret in written)
 
 
 def _withdrawn(desired: Desired, trusted: list[Desired], sent: set[str]) -> Iterator[str]:
@@ -63,5 +78,7 @@ def _sent(ledger: Ledger, revision: Revision) -> set[str]:
     for earlier in ledger.lineage(revision):
         inherited &= set(secrets_in(earlier.config).values())
         if not (earlier.by_message or earlier.drawn):
-            return {name for name, secret in secrets.items() if secret not in inherited}
-    return set(secrets)
+            break
+    else:  # the file's revision is no longer kept
+        inherited &= set(secrets_in(ledger.file).values())
+    return {name for name, secret in secrets.items() if secret not in inherited}
