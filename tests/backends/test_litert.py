@@ -130,8 +130,8 @@ def test_it_keeps_to_its_threads(own, tmp_path, budget, options, more_threads):
     assert process.num_threads() - before == more_threads
 
 
-@pytest.mark.parametrize("name", [SSD, "yolov5n-int8.tflite", "yolov8n_int8.tflite"])
-def test_a_trained_file_finds_the_cook_with_no_key_set(data, tmp_path, name):
+def test_a_trained_file_finds_the_cook_with_no_key_set(data, tmp_path):
+    name = "yolov8n_int8.tflite"  # tests/models/test_tflite_accuracy.py has the others
     picture = cv2.imread(str(data / "coco/val2017/000000397133.jpg"))
     with falconet.load(shutil.copy(data / "tflite" / name, tmp_path), "cpu") as model:
         result = model.predict(picture)
@@ -141,6 +141,7 @@ def test_a_trained_file_finds_the_cook_with_no_key_set(data, tmp_path, name):
     np.testing.assert_allclose(best["box"], [388.7, 69.9, 498.1, 347.5], atol=12)  # COCO's own
 
 
+@pytest.mark.long
 def test_a_trained_edge_tpu_file_says_what_it_needs(data):
     with pytest.raises(FalconetError, match="Coral Edge TPU") as refusal:
         falconet.load(data / "tflite/yolov5n-int8_edgetpu.tflite", "cpu")

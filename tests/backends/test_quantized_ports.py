@@ -84,7 +84,7 @@ def test_a_scale_that_is_computed_is_refused(workers, tmp_path):
         workers["onnxruntime"].load(path)
 
 
-@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+@pytest.mark.parametrize("dtype", ["uint8", pytest.param("int8", marks=pytest.mark.long), "int32"])
 def test_integers_without_a_scale_are_never_read_as_scores(tmp_path, dtype):
     to = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     nodes = [

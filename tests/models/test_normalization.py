@@ -52,6 +52,7 @@ def test_the_levels_and_the_warning(tmp_path, layer, adds_first, processor, logi
     assert sum(WARNING in line.get("reason", "") for line in logs) == warns
 
 
+@pytest.mark.long
 def test_infer_prints_the_warning(tmp_path):
     cv2.imwrite(picture := tmp_path / "a.png", PICTURE)
     done = agents.falconet("infer", colour_classifier(tmp_path / "m.tflite", "conv"), picture)

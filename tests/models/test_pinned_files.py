@@ -114,7 +114,11 @@ def test_a_new_hash_gives_new_files(site, state_dir):
 )
 @pytest.mark.parametrize(
     ("served", "cause"),
-    [("other", "has the sha256"), ("<!doctype html>", "is a web page"), (None, "answered 404")],
+    [
+        ("other", "has the sha256"),
+        pytest.param("<!doctype html>", "is a web page", marks=pytest.mark.long),
+        pytest.param(None, "answered 404", marks=pytest.mark.long),
+    ],
 )
 def test_a_wrong_file_is_named_and_not_kept(site, state_dir, key, served, cause):
     url = site.pinned("l", "r\ng\nb")
