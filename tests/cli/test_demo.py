@@ -67,6 +67,13 @@ def test_a_pipe_gets_every_result_and_no_json(colours, clip):
     assert '"event"' not in done.stderr
 
 
+def test_a_model_and_camera_of_one_s_own_need_no_folder_for_samples(colours, clip, state_dir):
+    state_dir.mkdir()
+    (state_dir / "demo").touch()
+    done = falconet("demo", "--seconds", 0.1, "--model", colours["source"], "--camera", clip)
+    assert done.returncode == 0
+
+
 def test_a_classifier_runs_on_the_sample_clip_despite_its_zone(data, state_dir, colours):
     samples.store_samples(data, state_dir)
     done = falconet("demo", "--seconds", 0.5, "--model", colours["source"])
@@ -95,7 +102,7 @@ def test_a_sample_is_downloaded_once_and_again_if_it_is_damaged(monkeypatch, own
     assert (
         demo_samples.detector(tmp_path) == demo_samples.detector(tmp_path) == {"source": str(file)}
     )
-    assert capsys.readouterr().err == "Downloaded FastestDet.onnx, by xuehao.ma, BSD-3-Clause.\n"
+    assert capsys.readouterr().err == "Downloading FastestDet.onnx, by xuehao.ma, BSD-3-Clause.\n"
     file.write_bytes(b"weig")
     demo_samples.detector(tmp_path)
     assert (file.read_bytes(), len(server.requests)) == (b"weights", 2)

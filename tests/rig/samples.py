@@ -8,9 +8,8 @@ from rig import ROOT, need
 
 
 def street_clip():
-    (folder := ROOT / ".tools/clips").mkdir(parents=True, exist_ok=True)
     try:
-        return demo_samples.street_clip(folder)
+        return demo_samples.street_clip(ROOT / ".tools/clips")
     except ConfigError as error:
         return need(False, f"needs PyPI: {error}")
 

@@ -58,12 +58,11 @@ def main(arguments: Namespace) -> int:
 
 def _settings(arguments: Namespace, folder: Path) -> Json:
     """The model and the camera that the flags name, and samples for what they leave out."""
-    folder.mkdir(parents=True, exist_ok=True)
     model = {key: value for key, value in model_settings(arguments).items() if value is not None}
     if not arguments.model:
         # FastestDet takes only one size.
-        wants_detr = arguments.size or (arguments.family or "").lower() == "detr"
-        model = (demo_samples.DETR if wants_detr else demo_samples.detector(folder)) | model
+        wants_detr = bool(arguments.size) or (arguments.family or "").lower() == "detr"
+        model = demo_samples.detector(folder, wants_detr) | model
     camera = {"url": arguments.camera} if arguments.camera else demo_samples.camera(folder)
     if arguments.model or arguments.only:
         camera.pop("filters", None)  # the user may look for other things than people
