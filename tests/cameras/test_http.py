@@ -11,8 +11,9 @@ from urllib.request import parse_http_list, parse_keqv_list
 
 import cv2
 import pytest
+from structlog.testing import capture_logs
 
-from falconet.cameras import login, uploads
+from falconet.cameras import http, login, uploads
 from falconet.cameras.choice import Choice
 from falconet.cameras.decoded import Damage, Picture
 from falconet.cameras.reading import read
@@ -21,7 +22,7 @@ from falconet.urls import parse_url
 from rig.cameras import SECRET, failure, pictures
 from rig.media import BLUE, GREEN, colour_clip, flat, to_rgb
 from rig.scenes import camera_with
-from rig.servers import WebServer
+from rig.servers import HOST, WebServer, free_port
 
 LONG_PASSWORD = SECRET + "ü#/ %" * 30
 
@@ -242,7 +243,42 @@ def test_a_redirect_takes_the_login_only_to_the_same_server(own):
 def test_http_proxy_is_used_unless_no_proxy_names_the_camera(own, monkeypatch):
     proxy, camera = own(WebServer(snapshot)), own(WebServer(snapshot))
     monkeypatch.setenv("http_proxy", proxy.url)
-    for bypassed in ("camera.example", "127.0.0.1"):
+    for bypassed in ("camera.example", "27.0.0.1", "127.0.0.1", "a.example *.0.0.1", "*"):
         monkeypatch.setenv("no_proxy", bypassed)
         assert pictures(camera.url + "/jpeg")
-    assert (proxy.requests, camera.requests) == ([camera.url + "/jpeg"], ["/jpeg"])
+    assert (proxy.requests, camera.requests) == ([camera.url + "/jpeg"] * 2, ["/jpeg"] * 3)
+
+
+def test_a_proxy_that_is_down_is_named(own, monkeypatch):
+    monkeypatch.setenv("http_proxy", f"http://me:{SECRET}@{HOST}:{free_port()}")
+    monkeypatch.setenv("no_proxy", "")
+    assert "through the proxy" in str(failure(own(WebServer(snapshot)).url))
+
+
+def test_a_cookie_follows_a_redirect_only_within_its_domain(own, monkeypatch):
+    chain = ["http://a.cams.example/", "http://b.cams.example/", "http://other.example/"]
+    sent = []
+
+    def proxy(request):
+        sent.append(request.headers["Cookie"])
+        if len(sent) == 3:
+            return snapshot(request)
+        cookie = ["all=1; Domain=.cams.example", "one=2; Domain=other.example"][len(sent) - 1]
+        return request.reply(302, Location=chain[len(sent)], Set_Cookie=cookie)
+
+    monkeypatch.setenv("http_proxy", own(WebServer(proxy)).url)
+    monkeypatch.setenv("no_proxy", "")
+    assert pictures(chain[0])
+    assert sent == [None, "all=1", None]
+
+
+def test_a_snapshot_that_never_changes_is_warned_of_once(own, monkeypatch):
+    def respond(request):
+        assert request.headers["Cache-Control"] == "no-cache"
+        request.reply(200, encoded((0, 9 * min(len(request.server.requests), 6), 0)))
+
+    monkeypatch.setattr(http, "FROZEN_SECONDS", 0)
+    with capture_logs() as logs, polled(own(WebServer(respond)).url, 200) as items:
+        warnings = [(type(next(items)), len(logs)) for _ in range(9)]
+    assert warnings == [(Picture, 0)] * 6 + [(Picture, 1)] * 3
+    assert "may be frozen" in logs[0]["event"]

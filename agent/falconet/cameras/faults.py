@@ -18,6 +18,7 @@ import av
 from falconet.cameras import content, login
 from falconet.cameras.address import PORTS, Address
 from falconet.errors import CameraError, CameraLoginError, CameraUnreachableError
+from falconet.urls import Url
 
 PROBE_SECONDS = 2.0
 # What FFmpeg has room for; it cuts off the rest in silence (`auth` in rtsp.c).
@@ -32,15 +33,17 @@ _DEVICE_HINTS = {
 _UNREACHABLE = (errno.ECONNREFUSED, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.EHOSTDOWN)
 _UNFINISHED_MP4 = "the MP4 has no whole index; its recording is still running, or was cut off"
 _TLS_ALERT = b"\x15\x03"
+_OP_LEGACY_SERVER_CONNECT = 4  # `ssl` names it from Python 3.12 on
 
 
 @cache
 def any_certificate() -> ssl.SSLContext:
-    """Nearly all cameras are self-signed, and old ones know only TLS 1.0."""
+    """Nearly all cameras are self-signed, and old ones know only TLS 1.0, and lack RFC 5746."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
     context.set_ciphers("DEFAULT:@SECLEVEL=0")
+    context.options |= _OP_LEGACY_SERVER_CONNECT
     return context
 
 
@@ -52,6 +55,10 @@ def silence(address: Address, has_begun: bool = True) -> CameraError:
     if address.scheme.startswith("rtsp") and address.transport == "udp":
         text += "; if a firewall drops UDP, set transport: tcp"
     return CameraError(text)
+
+
+def no_answer(address: Address) -> CameraError:
+    return CameraError(f"{address} timed out: it connects, but does not answer")
 
 
 def undecodable(address: Address) -> CameraError:
@@ -84,8 +91,13 @@ def of_status(address: Address, status: int) -> CameraError:
     return CameraError(f"{address} answers with the error {words}")
 
 
-def of_connection(address: Address, error: OSError) -> CameraError:
+def of_connection(address: Address, error: OSError, proxy: Url | None = None) -> CameraError:
     """For a failure to connect."""
+    if proxy and not isinstance(error, ssl.SSLError):
+        cause = error.strerror or "it gives no connection"
+        return CameraError(
+            f"cannot reach {address} through the proxy {proxy} (http_proxy): {cause}"
+        )
     if isinstance(error, socket.gaierror):
         return CameraUnreachableError(f"cannot find the host of {address}: {error.strerror}")
     if isinstance(error, ssl.SSLError) or "handshake" in str(error):  # the second is a timeout
@@ -231,7 +243,7 @@ def _ask(address: Address, request: bytes) -> bytes | CameraError:
                 if answer.startswith(b"RTSP/") and b"\r\n\r\n" not in answer:
                     answer += connection.recv(8192)
         except TimeoutError:
-            return answer or CameraError(f"{address} timed out: it connects, but does not answer")
+            return answer or no_answer(address)
         except OSError:
             pass
     return answer

@@ -4,32 +4,27 @@ The request is made here and not by FFmpeg, which cannot tell the two apart, lac
 hides what a server sent in place of video.
 """
 
-import io
 import os
 import re
-import socket
+import string
 import time
 from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from http import HTTPStatus
-from http.client import (
-    BadStatusLine,
-    HTTPConnection,
-    HTTPException,
-    HTTPResponse,
-    HTTPSConnection,
-    RemoteDisconnected,
-)
-from typing import Any, NamedTuple, cast
-from urllib.parse import urljoin
-from urllib.request import proxy_bypass
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from typing import NamedTuple
+from urllib.parse import quote, urljoin, urlsplit
+from urllib.request import getproxies
+
+import structlog
 
 from falconet.cameras import content, faults, login, uploads
 from falconet.cameras.address import PORTS, Address
 from falconet.cameras.bytestream import ByteStream
 from falconet.cameras.choice import Choice
 from falconet.cameras.decoded import Cue, Damage, Picture
+from falconet.cameras.http_response import Response
 from falconet.cameras.video import read_video
 from falconet.errors import CameraError, CameraLoginError, SubjectError
 from falconet.urls import Url, parse_url
@@ -38,11 +33,18 @@ MAX_REQUESTS = 10  # for one answer, with its redirects and logins
 SNAPSHOT_SECONDS = 1.0  # between two, without `fps`; and the longest wait after a failed one
 DOWNLOAD_SECONDS = 30.0  # for one snapshot, while its bytes keep coming
 WAKE_SECONDS = 0.1
+FROZEN_SECONDS = 60.0  # of snapshots that are equal in every byte, before a warning
 # One JPEG file may hold a few pictures: thumbnails, or a depth map.
 MOST_PICTURES_IN_A_FILE = 3
 
 _JPEG_EDGES = re.compile(content.JPEG_START + b"|" + content.JPEG_END)
 _REDIRECTS = (301, 302, 303, 307, 308)
+_HEADERS = {
+    "User-Agent": "falconet",
+    "Accept": "*/*",
+    "Connection": "close",
+    "Cache-Control": "no-cache",  # or a proxy may give the same snapshot again
+}
 
 Items = Generator[Picture | Damage, None, None]
 
@@ -70,7 +72,7 @@ def read_http(address: Address, choice: Choice) -> Items:
 
 def _poll(client: "_Client", address: Address, choice: Choice, asked: float) -> Items:
     """A camera that is busy fails a request now and then. It is down only if that lasts."""
-    failing_since = None
+    failing_since, changes = None, _ChangeWatch(address)
     while not choice.is_done:
         interval = 1 / choice.fps if choice.fps else SNAPSHOT_SECONDS
         due = asked + (min(interval, SNAPSHOT_SECONDS) if failing_since else interval)
@@ -94,7 +96,29 @@ def _poll(client: "_Client", address: Address, choice: Choice, asked: float) -> 
             yield Damage(str(error))
         else:
             failing_since = None
+            changes.note(data, now)
             yield picture
+
+
+class _ChangeWatch:
+    """A sensor's noise changes every picture. Equal ones are only warned of, as some webcams
+    renew their file every few minutes."""
+
+    def __init__(self, address: Address) -> None:
+        self._log = structlog.get_logger().bind(source=str(address))
+        self._last = b""
+        self._since = 0.0
+        self._has_warned = False
+
+    def note(self, data: bytes, now: float) -> None:
+        if data != self._last:
+            self._last, self._since, self._has_warned = data, now, False
+        elif now - self._since >= FROZEN_SECONDS and not self._has_warned:
+            self._has_warned = True
+            self._log.warning(
+                "the snapshot has not changed in any byte; the camera may be frozen",
+                seconds=round(now - self._since),
+            )
 
 
 def _picture(data: bytes, address: Address, asked: float) -> Picture:
@@ -132,12 +156,13 @@ def _whole_picture(answer: _Answer, start: int, address: Address) -> bytes | Non
     may_be_stream = is_jpeg and (answer.is_multipart or not answer.has_length)
     most = 1 if answer.is_multipart else MOST_PICTURES_IN_A_FILE
     usual, body.patience = body.patience, max(body.patience, DOWNLOAD_SECONDS)
-    pictures, searched, has_ended = 1, start, False
+    pictures, searched, unended = 0, start, 0
     while len(data) <= uploads.MAX_BYTES:
         if may_be_stream:
             for marker in _JPEG_EDGES.findall(data, searched):
-                pictures += has_ended and marker == content.JPEG_START
-                has_ended = marker == content.JPEG_END
+                # A start inside a picture is its thumbnail. More follow if a camera omits the ends.
+                pictures += marker == content.JPEG_START and unended != 1
+                unended = unended + 1 if marker == content.JPEG_START else 0
             searched = len(data) - 2  # a marker may be cut in two
             if pictures > most:
                 body.patience = usual
@@ -152,31 +177,22 @@ def _whole_picture(answer: _Answer, start: int, address: Address) -> bytes | Non
     )
 
 
-class _TimedSocket(io.RawIOBase):
-    """A socket's own timeout starts again with each byte, so a header could take for ever."""
+class _Cookies:
+    """Those of one chain of redirects. As in FFmpeg, a cookie without `Path` is for every path."""
 
-    def __init__(self, connection: socket.socket, seconds: float) -> None:
-        self._connection = connection
-        self._seconds = seconds
-        self.restart()
+    def __init__(self) -> None:
+        self._pairs: dict[tuple[str, str], str] = {}
 
-    def restart(self) -> None:
-        self._deadline = time.monotonic() + self._seconds
+    def keep(self, url: Url, response: Response) -> None:
+        for cookie in response.headers("set-cookie"):
+            stated = re.search(r"(?i);\s*domain=\.?([^;\s]+)", cookie)
+            domain = stated[1] if stated and _is_within(url.host, stated[1]) else url.host
+            if (pair := cookie.partition(";")[0]).isprintable():
+                self._pairs[domain, pair.partition("=")[0]] = pair
 
-    def makefile(self, _mode: str) -> io.BufferedReader:
-        return io.BufferedReader(self)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if time.monotonic() > self._deadline:
-            raise TimeoutError
-        return self._connection.recv_into(buffer)
-
-    def close(self) -> None:
-        self._connection.close()
-        super().close()
+    def header_for(self, url: Url) -> dict[str, str | bytes]:
+        pairs = [pair for (domain, _), pair in self._pairs.items() if _is_within(url.host, domain)]
+        return {"Cookie": "; ".join(pairs)} if pairs else {}
 
 
 class _Client:
@@ -187,51 +203,47 @@ class _Client:
 
     def get(self) -> _Answer:
         address, url = self._address, self._address.url
-        cookies: dict[str, str] = {}
-        offer, is_fresh = self._offer, False
+        cookies, offer, is_fresh = _Cookies(), self._offer, False
         for _ in range(MAX_REQUESTS):
-            headers: dict[str, str | bytes] = (
-                {"Cookie": "; ".join(cookies.values())} if cookies else {}
-            )
+            headers = cookies.header_for(url)
             if offer:
                 headers["Authorization"] = offer.authorization(url)
-            response, timed = self._request(url, headers)
-            if response.status in (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT):
+            response, status = self._request(url, headers)
+            if status < HTTPStatus.MULTIPLE_CHOICES:
                 self._offer = offer if url is address.url else None
-                return self._answer(response, timed)
+                return self._answer(response)
             response.close()
-            for cookie in response.headers.get_all("Set-Cookie", []):
-                if (pair := cookie.partition(";")[0]).isprintable():
-                    cookies[pair.partition("=")[0]] = pair
-            if response.status in _REDIRECTS and "Location" in response.headers:
-                before, url = url, self._redirected(url, response.headers["Location"])
-                cookies = cookies if url.host == before.host else {}
-                offer, is_fresh = None, False
-            elif response.status == HTTPStatus.UNAUTHORIZED and url.username and not is_fresh:
+            cookies.keep(url, response)
+            is_refused = status == HTTPStatus.UNAUTHORIZED
+            if status in _REDIRECTS and (location := response.header("location")):
+                url, offer, is_fresh = self._redirected(url, location), None, False
+            elif is_refused and url.username is not None and not is_fresh:
                 offer, is_fresh = self._offer_in(response), True
-            elif (
-                response.status == HTTPStatus.UNAUTHORIZED and url.username != address.url.username
-            ):
+            elif is_refused and url.username != address.url.username:
                 raise CameraLoginError(
                     f"{address} redirects to {url}, which is not given its login"
                 )
             else:
-                raise faults.of_status(address, response.status)
+                raise faults.of_status(address, status)
         raise CameraError(f"{address} redirects more than {MAX_REQUESTS} times")
 
-    def _offer_in(self, response: HTTPResponse) -> login.Offer:
-        headers = response.headers.get_all("WWW-Authenticate", [])
+    def _offer_in(self, response: Response) -> login.Offer:
+        headers = response.headers("www-authenticate")
         if offer := login.best_offer(headers):
             return offer
         if not headers:
-            raise faults.of_status(self._address, response.status)
+            raise faults.of_status(self._address, HTTPStatus.UNAUTHORIZED)
         raise CameraLoginError(
             f"{self._address} asks for a login other than Basic, or Digest with MD5 or SHA-256"
         )
 
     def _redirected(self, url: Url, location: str) -> Url:
         try:
-            new = parse_url(urljoin(f"{url}{url.target}", location.strip()))
+            escaped = quote(location, string.punctuation, encoding="latin-1")
+            parts = urlsplit(urljoin(f"{url}{url.target}", escaped))
+            # Apart, since `parse_url` may take an @ in the path for the end of a password.
+            rest = f"{parts.path}?{parts.query}" if parts.query else parts.path
+            new = replace(parse_url(f"{parts.scheme}://{parts.netloc}"), rest=rest)
         except ValueError:
             new = None
         if new is None or new.scheme not in ("http", "https"):
@@ -243,54 +255,48 @@ class _Client:
             return replace(new, username=url.username, password=url.password)
         return new
 
-    def _request(
-        self, url: Url, headers: dict[str, str | bytes]
-    ) -> tuple[HTTPResponse, _TimedSocket]:
-        address = self._address
-        headers = headers | {"User-Agent": "falconet", "Accept": "*/*", "Connection": "close"}
-        connection, target = _route(url, address.timeout, headers)
+    def _request(self, url: Url, headers: dict[str, str | bytes]) -> tuple[Response, int]:
+        """The response, with its header read, and its status."""
+        address, proxy = self._address, _proxy_for(url)
         with ExitStack() as cleanup:
+            connection, target, more = _route(url, proxy, address.timeout)
             cleanup.callback(connection.close)
             try:
-                connection.request("GET", target, headers=headers)
+                connection.request("GET", target, headers=_HEADERS | headers | more)
             except OSError as error:
-                raise faults.of_connection(address, error) from None
+                raise faults.of_connection(address, error, proxy) from None
             except HTTPException:
                 raise CameraError(f"the proxy for {address} does not answer in HTTP") from None
-            timed = _TimedSocket(connection.sock, 2 * address.timeout)
-            response = HTTPResponse(cast(socket.socket, timed))
+            response = Response(connection.sock, 2 * address.timeout)
             cleanup.callback(response.close)
             try:
-                response.begin()
+                response.read_header()
             except TimeoutError:
-                raise CameraError(
-                    f"{address} timed out: it connects, but does not answer"
-                ) from None
-            except (RemoteDisconnected, OSError):
+                raise faults.no_answer(address) from None
+            except OSError:
                 raise faults.of_protocol(address, b"") from None
-            except BadStatusLine as error:
-                raise faults.of_protocol(address, error.line.encode("latin-1")) from None  # type: ignore[attr-defined]
-            except HTTPException:
+            except ValueError:
                 raise CameraError(f"{address} answers with a broken HTTP header") from None
+            if response.status is None:
+                raise faults.of_protocol(address, response.status_line)
             cleanup.pop_all()
-        return response, timed
+        return response, response.status
 
-    def _answer(self, response: HTTPResponse, timed: _TimedSocket) -> _Answer:
+    def _answer(self, response: Response) -> _Answer:
         address = self._address
 
         def receive(size: int) -> bytes:
-            timed.restart()
             try:
-                chunk = response.read1(size)
+                chunk = response.read(size)
             except TimeoutError:
                 raise faults.silence(address) from None
-            except (OSError, HTTPException, ValueError):
+            except (OSError, ValueError):
                 raise faults.ended(address) from None
             if not chunk and response.length:
                 raise CameraError(f"{address} ended its answer {response.length} bytes early")
             return chunk
 
-        is_multipart = response.headers.get_content_maintype() == "multipart"
+        is_multipart = response.header("content-type").lower().startswith("multipart")
         body = ByteStream(address, receive, response.close)
         return _Answer(body, is_multipart, response.length is not None)
 
@@ -299,23 +305,36 @@ def _port(url: Url) -> int:
     return url.port or PORTS[url.scheme]
 
 
-def _route(url: Url, timeout: float, headers: dict[str, str | bytes]) -> tuple[HTTPConnection, str]:
-    """The connection, and what to ask it for. As in FFmpeg, only `http_proxy` names a proxy."""
-    proxy, proxy_headers = None, {}
-    if os.environ.get("http_proxy", "").startswith("http://") and not proxy_bypass(url.host):
-        try:
-            proxy = parse_url(os.environ["http_proxy"])
-        except ValueError as error:
-            raise CameraError(f"http_proxy: {error}") from None
-        if proxy.username:
-            proxy_headers["Proxy-Authorization"] = (
-                login.Offer("basic").authorization(proxy).decode()
-            )
+def _is_within(host: str, domain: str) -> bool:
+    return f".{host}".lower().endswith(f".{domain}".lower())
+
+
+def _proxy_for(url: Url) -> Url | None:
+    """As in FFmpeg, only `http_proxy` names a proxy, and `no_proxy` may hold `*.example`."""
+    named = os.environ.get("http_proxy", "")
+    if not named.startswith("http://"):
+        return None
+    for pattern in getproxies().get("no", "").replace(",", " ").split():
+        if pattern == "*" or _is_within(url.host, pattern.lstrip("*.")):
+            return None
+    try:
+        return parse_url(named)
+    except ValueError as error:
+        raise CameraError(f"http_proxy: {error}") from None
+
+
+def _route(
+    url: Url, proxy: Url | None, timeout: float
+) -> tuple[HTTPConnection, str, dict[str, str]]:
+    """The connection, what to ask it for, and further headers for the request."""
+    for_proxy = {}
+    if proxy and proxy.username:
+        for_proxy["Proxy-Authorization"] = login.Offer("basic").authorization(proxy).decode()
     host, port = (proxy or url).host, _port(proxy or url)
     if url.scheme == "http":
-        headers |= proxy_headers
-        return HTTPConnection(host, port, timeout), f"{url}{url.target}" if proxy else url.target
+        target = f"{url}{url.target}" if proxy else url.target
+        return HTTPConnection(host, port, timeout), target, for_proxy
     connection = HTTPSConnection(host, port, timeout=timeout, context=faults.any_certificate())
     if proxy:
-        connection.set_tunnel(url.host, _port(url), proxy_headers)
-    return connection, url.target
+        connection.set_tunnel(url.host, _port(url), for_proxy)
+    return connection, url.target, {}

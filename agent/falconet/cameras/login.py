@@ -29,7 +29,7 @@ class Offer:
 
     @property
     def algorithm(self) -> str:
-        return self.parameters.get("algorithm", "MD5").upper()
+        return (self.parameters.get("algorithm") or "MD5").upper()
 
     @property
     def name(self) -> str:
@@ -41,8 +41,7 @@ class Offer:
     def is_supported(self) -> bool:
         if self.scheme != "digest":
             return self.scheme == "basic"
-        qualities = re.split(r"[\s,]+", self.parameters.get("qop", "auth"))
-        return self.algorithm.removesuffix("-SESS") in _HASHES and "auth" in qualities
+        return self.algorithm.removesuffix("-SESS") in _HASHES
 
     def authorization(self, url: Url) -> bytes:
         """The header's value for the next GET."""
@@ -60,9 +59,9 @@ class Offer:
         if self.algorithm.endswith("-SESS"):
             secret = self._hash(secret, nonce, cnonce)
         quoted = {"username": user, "realm": realm, "nonce": nonce, "uri": url.target}
-        plain = {"algorithm": given["algorithm"]} if "algorithm" in given else {}
+        plain = {"algorithm": given["algorithm"]} if given.get("algorithm") else {}
         protection: tuple[str, ...] = ()
-        if "qop" in given:
+        if "auth" in re.split(r"[\s,]+", given.get("qop", "")):
             protection = count, cnonce, "auth"
             quoted["cnonce"] = cnonce
             plain |= {"qop": "auth", "nc": count}

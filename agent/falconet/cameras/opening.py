@@ -20,6 +20,8 @@ from falconet.errors import CameraError
 # USB 2 carries raw video of this size at full speed. At 1080p it carries 5 frames a second.
 LARGEST_FAST_RAW_PIXELS = 640 * 480
 FULL_RATE = 24
+# A relay may start its stream in the middle of a JPEG.
+MAX_BYTES_BEFORE_JPEG = 4 << 20
 
 # Camera firmware names its streams in any encoding. PyAV 19 accepts that by itself, and has
 # dropped the argument that earlier versions need.
@@ -69,12 +71,22 @@ def open_received(address: Address, data: ByteStream) -> InputContainer:
                     return container
                 container.close()
             except (av.InvalidDataError, av.ArgumentError):
-                if not jpeg:
+                if not jpeg and (data.failure or content.is_mp4(head)):
                     raise
+                if not _receive_jpeg_start(data):
+                    raise faults.not_video(address, content.describe(head)) from None
         return _open(address, data, "mjpeg", _SHORT_PROBE | {"probesize": "32"})
     except av.FFmpegError:
-        head = bytes(data.received[: content.HEAD_BYTES])
         raise data.failure or faults.not_video(address, content.describe(head)) from None
+
+
+def _receive_jpeg_start(data: ByteStream) -> bool:
+    searched = 0
+    while data.received.find(content.JPEG_START, searched) < 0:
+        searched = max(0, len(data.received) - 2)  # a marker may be cut in two
+        if searched > MAX_BYTES_BEFORE_JPEG or not data.fetch():
+            return False
+    return True
 
 
 def _open(
