@@ -82,6 +82,10 @@ class OutputsError(InferenceError):
         self.not_finite = not_finite
 
 
+class FlatPictureError(SubjectError, OutputsError):
+    """A model gives NaN for a picture of one colour. A right one may, so it is not to blame."""
+
+
 class BrokerError(FalconetError):
     """The MQTT broker cannot be started or reached."""
 

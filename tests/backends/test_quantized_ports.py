@@ -101,7 +101,8 @@ def colour_classifier(path, port):
     """Its logits are the mean real value of each colour."""
     graph = tflite.Graph()
     x = graph.tensor("x", port[0], [1, 4, 4, 3], *port[1:])
-    real, y = graph.tensor("real", "float32", [1, 4, 4, 3]), graph.tensor("y", "float32", [1, 3])
+    real = graph.tensor("real", "float32", [1, 4, 4, 3])
+    y = graph.tensor("logits", "float32", [1, 3])
     graph.operator("DEQUANTIZE", [x], [real])
     graph.operator("MEAN", [real, graph.constant("axes", np.int32([1, 2]))], [y], "ReducerOptions")
     return graph.save(path, [x], [y])

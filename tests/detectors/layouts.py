@@ -168,6 +168,23 @@ def yolov5(scene, unit=1):
     return batch(output0=joined(rows[:, :4] / unit, rows[:, 4:]))
 
 
+def yolov7_pose(scene, unit=1):
+    rows = with_objectness(scene, anchors=3)
+    keypoint = joined(rows[:, :2] / unit, scene.noise(0, 1, len(rows)))
+    return batch(output=joined(rows[:, :4] / unit, rows[:, 4:], np.tile(keypoint, 17)))
+
+
+def yolov5_of_two_grids(scene):
+    """As YOLOv3-tiny. With one class, its rows are as long as those of a list."""
+    return batch(output0=with_objectness(scene, anchors=3)[-1500:])
+
+
+def yolov5_tensorflow_nms(scene):
+    """TFLite's four shapes, but x comes before y, and the count is an integer."""
+    boxes, scores, classes = kept(scene, 100)
+    return batch(a=boxes / SIDE, b=scores, c=f32(classes), d=count(scene, np.int32))
+
+
 def yolov5_not_decoded(scene):
     rows = with_objectness(scene, anchors=3)
     return batch(output=joined(scene.noise(0.3, 0.7, len(rows), 4), rows[:, 4:]))

@@ -68,6 +68,10 @@ EXPORTS = {
     "YOLOv5 with its raw grids": Export(lambda s: of.yolov5(s) | of.yolov5_grids(s), YOLO, "yolov5"),
     "YOLOv5, transposed": Export(transposed(of.yolov5), YOLO, None, "it is no yolov5, as its scores"),
     "YOLOv5, not decoded": Export(of.yolov5_not_decoded, YOLO, None, ONE_OF),
+    "YOLOv5 of two grids": Export(of.yolov5_of_two_grids, YOLO, "yolov5", ONE_OF + "yolov5"),
+    "YOLOv5, TensorFlow with NMS": Export(of.yolov5_tensorflow_nms, YOLO, None, ONE_OF + "ssd"),
+    "YOLOv7 pose": Export(of.yolov7_pose, YOLO, None, "it is no yolov5, as its scores"),
+    "YOLOv7 pose, in fractions": Export(fractions(of.yolov7_pose), YOLO, None, ONE_OF),
     "YOLOv7, only raw grids": Export(of.yolov5_grids, YOLO, None, NONE),
     "YOLOv6": Export(of.yolov6, YOLO, "yolov5"),
     "YOLOv6, transposed": Export(transposed(of.yolov6), YOLO, None, ONE_OF),
@@ -107,6 +111,7 @@ EXPORTS = {
     "YOLOX, decoded, transposed": Export(transposed(of.yolox_decoded), YOLOX, None, ONE_OF + "yolov8"),
     "YOLO-NAS": Export(of.yolo_nas, YOLO, "yolo_nas"),
     "YOLO-NAS with an SSD's names": Export(renamed(of.yolo_nas, "boxes", "scores"), YOLO, "yolo_nas"),
+    "YOLO-NAS, the scores first": Export(renamed(of.damo_yolo, "scores", "boxes"), YOLO, "yolo_nas"),
     "YOLO-NAS, flat": Export(of.yolo_nas_flat, YOLO, "yolo_nas"),
     "YOLO-NAS, flat, renamed": Export(renamed(of.yolo_nas_flat, "y"), YOLO, "yolo_nas", ONE_OF + r"end2end \(.*; yolo_nas \("),
     "YOLO-NAS, batch": Export(of.yolo_nas_batch, YOLO, "yolo_nas"),
@@ -202,6 +207,20 @@ def test_a_wrong_name_is_refused(name, asked, cause):
 )
 def test_a_list_of_one_detection_is_no_classifier(row, family):
     assert type(families.family({"y": np.float32([row])}, size=(SIDE, SIDE))) is FAMILIES[family]
+
+
+def test_a_yolox_whose_offsets_are_spread_evenly_is_still_found():
+    """YOLOX-nano's quartiles are 0.17 and 0.84 at some sizes, much like those of fractions."""
+    (rows,) = of.yolox(Scene(80, None)).values()
+    rows[0, :, :2] = np.random.default_rng(0).normal(0.5, 0.45, (len(of.CELLS), 2))
+    assert type(families.family({"y": rows}, size=(SIDE, SIDE))) is FAMILIES["yolox"]
+
+
+def test_a_yolov8_with_a_tiny_input_is_still_found():
+    """At 64 pixels a trained YOLOv8n's centres have the quartiles 0.4 and 0.6."""
+    columns = np.zeros((1, 4 + 18, 84), np.float32)
+    columns[0, :2], columns[0, 2:4] = np.linspace(0.3, 0.7, 84) * 64, 30
+    assert type(families.family({"y": columns}, size=(64, 64))) is FAMILIES["yolov8"]
 
 
 def test_the_values_of_trained_models_tell_their_heads_apart(data):

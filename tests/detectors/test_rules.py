@@ -3,8 +3,10 @@
 import json
 import math
 
+import cv2
 import numpy as np
 import pytest
+from structlog.testing import capture_logs
 
 import falconet as library
 from detectors import layouts as of
@@ -72,6 +74,7 @@ def test_yolov7_s_rows_are_not_read_as_yolo_nas():
     [
         (of.yolov8, np.s_[0, -1, -1], 1.13, "score", 1),
         (of.ultralytics_nms, np.s_[0, 0, 5], 1.99, "class_id", 2),
+        (of.ultralytics_nms, np.s_[0, 1:], -1.004, "score", 0.9),
         (of.tflite_2, np.s_[0, 0], 1.86, "class_id", 2),
         (of.ultralytics_nms, np.s_[0, 0, :4], (-30, 100, 400, 140), "box", [0, 40, 640, 120]),
         (of.ultralytics_nms, np.s_[0, 1], (50, 150, 40, 140, 0.3, 0), "box", IN_FRAME),
@@ -108,15 +111,17 @@ def test_rfdetr_follows_its_metadata():
 
 def two_faced_model(path, blank, bright):
     """Gives `bright` for a picture with anything in it."""
-    ((name, values),) = blank.items()
     nodes = [
         graphs.node("ReduceMax", ["picture"], ["most"], keepdims=0),
         graphs.node("Greater", ["most", "level"], ["is_bright"]),
-        graphs.node("Where", ["is_bright", "bright", "blank"], [name]),
     ]
-    constants = {"level": np.float32(0.6), "bright": bright[name], "blank": values}
+    constants = {"level": np.float32(0.6)}
+    for name in blank:
+        nodes.append(graphs.node("Where", ["is_bright", f"bright {name}", f"blank {name}"], [name]))
+        constants |= {f"bright {name}": bright[name], f"blank {name}": blank[name]}
     inputs = {"picture": ("float32", (1, 3, SIDE, SIDE))}
-    return graphs.save(path, nodes, inputs, {name: ("float32", values.shape)}, constants)
+    outputs = {name: ("float32", values.shape) for name, values in blank.items()}
+    return graphs.save(path, nodes, inputs, outputs, constants)
 
 
 def broken_model(folder, value):
@@ -144,11 +149,56 @@ def test_one_odd_frame_costs_only_that_frame(tmp_path):
         assert model.predict(black)["detections"] == []
 
 
+def contrast_model(path):
+    """A right model that divides by the picture's contrast, and so gives NaN for a black one."""
+    nodes = [
+        graphs.node("ReduceMax", ["picture"], ["most"], keepdims=0),
+        graphs.node("Div", ["most", "most"], ["one"]),
+        graphs.node("Mul", ["one", "found"], ["y"]),
+    ]
+    (found,) = of.yolov8(OBJECT).values()
+    inputs = {"picture": ("float32", (1, 3, SIDE, SIDE))}
+    return graphs.save(path, nodes, inputs, {"y": ("float32", found.shape)}, {"found": found})
+
+
+def test_nan_for_black_pictures_does_not_fail_the_model(tmp_path):
+    folder = tmp_path / "pictures"
+    folder.mkdir()
+    for number, level in enumerate([0] * 8 + [200]):
+        cv2.imwrite(str(folder / f"{number}.png"), np.full((SIDE, SIDE, 3), level, np.uint8))
+    done = falconet("infer", contrast_model(tmp_path / "m.onnx"), folder, "--json")
+    (result,) = map(json.loads, done.stdout.splitlines())
+    assert (result["frame"], len(result["detections"])) == (8, 1)
+    assert "7.png: the picture has only one colour" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("outputs", "name", "guess"),
+    [
+        ({"y": np.float32([[3, -1, 2]])}, "classifier", "taken for the logits of 3 classes"),
+        ({"y": np.zeros((1, 17, 80, 80), np.float32)}, "segmentation", "a map of 17 classes"),
+        (of.yolo_nas(BLANK), "yolo_nas", "PP-YOLOE and RTMDet may have the same outputs"),
+    ],
+)
+def test_a_guess_without_proof_is_stated_until_the_family_is_set(tmp_path, outputs, name, guess):
+    path = two_faced_model(tmp_path / "m.onnx", outputs, outputs)
+    for asked in (None, name):
+        with capture_logs() as logs, library.load(path, "cpu", backend="onnxruntime", family=asked):
+            assert sum(guess in line.get("reason", "") for line in logs) == (asked is None)
+
+
+def test_nan_in_an_output_that_is_not_read_is_no_fault(tmp_path):
+    outputs = {"image_embeds": np.array([[3.0, 4]]), "pooler_output": np.array([[np.nan, 0]])}
+    path = graphs.constant_model(tmp_path / "m.onnx", outputs)
+    with library.load(path, "cpu", backend="onnxruntime") as model:
+        assert model.predict(media.flat((0, 0, 0)))["embedding"] == [0.6, 0.8]
+
+
 @pytest.mark.parametrize("name", ["classifier", "embedding"])
 def test_nan_in_a_vector_gives_no_result(tmp_path, name):
     path = graphs.constant_model(tmp_path / "m.onnx", {"y": np.array([[np.nan, 0]])})
     with (
         library.load(path, "cpu", backend="onnxruntime", family=name) as model,
-        pytest.raises(OutputsError, match="its output y holds NaN"),
+        pytest.raises(OutputsError, match=r"its (output y|vector) holds NaN"),
     ):
         model.predict(media.flat((0, 0, 0)))

@@ -81,6 +81,49 @@ def test_a_quantised_softmax_is_not_taken_for_logits(classes):
     assert answer({"y": shares}) == [("3", 3, 0.9727)]
 
 
+def scores_of(model, *values):
+    outputs = dict.fromkeys(model.probe.shapes, np.float32([values]))
+    return [found["score"] for found in model.read(outputs, model.feed(Region(FRAME)))["classes"]]
+
+
+def test_a_few_sigmoids_get_no_softmax():
+    model = family({"y": np.float32([[0.02, 0.1, 0.05]])})
+    assert scores_of(model, 0.9, 0.8, 0.1) == [0.9, 0.8, 0.1]
+    assert "taken for the sigmoids of 3 classes" in model.assumption
+
+
+def test_a_few_logits_that_happen_to_lie_within_one_get_a_softmax():
+    for name, blank in [("y", (-2, 1)), ("logits", (0.1, 0.2))]:
+        assert scores_of(family({name: np.float32([blank])}), 0.2, 0.2) == [0.5, 0.5]
+    by_chance = family({"y": np.float32([[0.1, 0.2]])})
+    assert scores_of(by_chance, 3, 3) == scores_of(by_chance, 0.2, 0.2) == [0.5, 0.5]
+
+
+def test_a_multi_label_config_gives_logits_a_sigmoid(tmp_path):
+    (tmp_path / "config.json").write_text('{"problem_type": "multi_label_classification"}')
+    for name in ("logits", "y"):
+        model = family({name: np.float32([[-3, -4]])}, card=Card(folder=tmp_path))
+        assert scores_of(model, 2.2, 0) == [0.9002, 0.5]
+
+
+@pytest.mark.parametrize("name", ["image_embeds", "embedding", "reid_features", "Feat:0"])
+def test_a_vector_s_name_makes_an_embedding_unless_each_value_has_a_label(name):
+    outputs = {name: np.float32([[3, -1, 2]])}
+    assert family(outputs).kind == "embedding"
+    assert family(outputs, card=Card(labels=("LABEL_0", "LABEL_1"))).kind == "embedding"
+    assert family(outputs, card=Card(labels=("a", "b", "c"))).kind == "classes"
+
+
+def test_tensorflow_s_pooled_features_are_read_as_an_embedding():
+    assert read({"pool": np.float32([[[[3, 4]]]])}, FRAME, "embedding") == {"embedding": [0.6, 0.8]}
+
+
+def test_a_stated_normalisation_goes_before_ultralytics_own():
+    card = Card(metadata={"task": "classify"}, mean=(127.5,) * 3, std=(127.5,) * 3)
+    prepare = family({"y": np.float32([[0.5, 0.5]])}, card=card).preprocessor(Region(FRAME))
+    assert prepare(FRAME)[0, :, 0, 0] == pytest.approx([1, -1, -1])
+
+
 def test_many_sigmoids_are_not_taken_for_logits():
     scores = np.full((1, 20), 0.25, np.float32)
     scores[0, [2, 5]] = 0.75, 0.5
@@ -108,8 +151,10 @@ def test_ultralytics_depth_map_is_no_matte():
 def test_a_vector_of_length_one_is_not_taken_for_logits():
     vector = np.random.default_rng(0).normal(size=(1, 512)).astype(np.float32)
     assert family({"y": vector}).kind == "classes"
-    with pytest.raises(UnusableModelError, match=r"one of: classifier \(.*; embedding \("):
-        family({"y": vector / np.linalg.norm(vector)})
+    for values in (vector, vector.clip(0)):  # the second has passed a ReLU
+        with pytest.raises(UnusableModelError, match=r"one of: classifier \(.*; embedding \("):
+            family({"y": values / np.linalg.norm(values)})
+    assert family({"y": np.eye(1, 512, dtype=np.float32)}).kind == "classes"
 
 
 @pytest.mark.parametrize("backend", ["onnxruntime", "openvino"])

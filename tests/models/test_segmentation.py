@@ -116,9 +116,16 @@ def test_a_matte_keeps_its_soft_edge(logits):
     np.testing.assert_allclose(alpha_of(result["matte"]), 255 * ramp[0, 0], atol=0.51)
 
 
-def test_what_is_not_finite_is_background():
-    values = np.ones((1, 1, 64, 64), np.float32)
-    values[..., :16], values[..., 16:32] = np.nan, np.inf
+def test_a_depth_map_is_not_taken_for_a_matte():
+    depths = np.linspace(40, 900, 64 * 64, dtype=np.float32).reshape(1, 64, 64, 1)
+    with pytest.raises(UnusableModelError, match="one of: matting"):
+        family({"y": depths})
+    assert family({"y": -depths}).kind == "matte"
+
+
+def test_a_logit_of_minus_infinity_is_background():
+    values = np.full((1, 1, 64, 64), 20, np.float32)
+    values[..., :32] = -np.inf
     matte = read({"y": values}, FRAME, "matting")["matte"]
     assert alpha_of(matte)[0].tolist() == [0] * 32 + [255] * 32
 

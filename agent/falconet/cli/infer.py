@@ -22,7 +22,7 @@ from falconet.config.load import from_flags, load_or_default
 from falconet.config.model import ModelConfig
 from falconet.config.schema import Config
 from falconet.config.stages import takes_text
-from falconet.errors import CameraError, ConfigError, SubjectError
+from falconet.errors import CameraError, ConfigError, FlatPictureError, SubjectError
 from falconet.inference.deployment import Deployment
 from falconet.inference.loaded import Answer
 from falconet.inference.normalization import normalization_warning
@@ -93,15 +93,20 @@ async def _pictures(
                 yield item
                 continue
             frame = item.frame
-            answer = await runner.insist(
-                await runner.turn(_SHARE), partial(tiling.predict, runner, frame=frame)
-            )
+            name = item.file or f"{printable(text)}, frame {number}"
+            try:
+                answer = await runner.insist(
+                    await runner.turn(_SHARE), partial(tiling.predict, runner, frame=frame)
+                )
+            except FlatPictureError as error:
+                yield Damage(f"{name}: {error}")
+                number += 1
+                continue
             if gallery:
                 await in_thread("drawing", partial(gallery.add, place, number, item, answer.fields))
             origin = {"file": item.file} if item.file else {"pts": item.pts}
             head = {"input": printable(text), **origin, "frame": number}
             size = {"width": frame.width, "height": frame.height}
-            name = item.file or f"{printable(text)}, frame {number}"
             title = f"{name} ({frame.width}x{frame.height})"
             yield _as_json(head, answer, size) if arguments.json else _as_text(title, answer)
             number += 1

@@ -62,7 +62,7 @@ async def check_model(
             refusals.append(str(error))
             continue
         if checked.labels is None:
-            checked.findings += _check_normalization(plan, subject, loaded, mends)
+            checked.findings += _check_guesses(plan, subject, loaded, mends)
         checked.labels = loaded.family.labels
         checked.findings.append(Finding("ok", subject, f"loads {_described(loaded)}"))
         if target.role is Role.AUTO:
@@ -101,12 +101,14 @@ async def _check_on_cpu(
     ]
     text = f"{in_use}, so it is left alone; the model loads {_described(loaded)}"
     findings = findings or [Finding("ok", subject, text)]
-    return Checked([*findings, *_check_normalization(plan, subject, loaded, mends)], labels)
+    return Checked([*findings, *_check_guesses(plan, subject, loaded, mends)], labels)
 
 
-def _check_normalization(
+def _check_guesses(
     plan: Blueprint, subject: str, model: LoadedModel, mends: Mends
 ) -> Iterator[Finding]:
+    if assumption := model.family.assumption:
+        yield Finding("warning", subject, assumption, mends.edit("set the model's `family`"))
     if warning := normalization_warning(model.family):
         mend = mends.edit("add preprocessor_config.json to the model's files")
         if isinstance(plan.config.source, Path):

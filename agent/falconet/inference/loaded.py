@@ -13,13 +13,20 @@ import numpy as np
 
 from falconet import _core
 from falconet.config.model import MAX_BATCH
-from falconet.errors import FalconetError, InferenceError, OutputsError, SubjectError
+from falconet.errors import (
+    FalconetError,
+    FlatPictureError,
+    InferenceError,
+    OutputsError,
+    SubjectError,
+)
 from falconet.inference.budget import Budget
 from falconet.inference.chores import PIXEL_WORK, Chore
 from falconet.inference.hosts import Host
 from falconet.models.families.base import Family, Outputs, Shapes
 from falconet.models.ports import WORDS, Takes, describe
 from falconet.models.subject import Feed, Layout, Region, Subject, View, takes_of
+from falconet.preprocess import Preprocessor
 from falconet_drivers.protocol import Message
 from falconet_drivers.slots import Slot, place
 
@@ -93,6 +100,12 @@ def read_outputs(slot: Slot, reply: Message) -> Outputs:
         name: array.astype(np.float32, copy=False) if array.dtype.kind == "f" else array
         for name, array in arrays.items()
     }
+
+
+def _is_flat(region: Region) -> bool:
+    """As from a covered or dark camera. A model that normalises by contrast divides by zero."""
+    pixels = Preprocessor(64, 64, dtype="uint8")(region.frame, crop=region.quad or region.box)
+    return not np.ptp(pixels, axis=(2, 3)).any()
 
 
 def _split(arrays: Outputs, count: int) -> list[Outputs]:
@@ -224,6 +237,12 @@ class LoadedModel:
                         family.check_values(now, outputs)
                     fields = family.read(outputs, feed)
             except OutputsError as error:
+                as_at_load = error.not_finite and not family.probe.finite
+                if as_at_load and isinstance(feed, View) and _is_flat(feed.region):
+                    reason = (
+                        f"the picture has only one colour, and the model has no answer: {error}"
+                    )
+                    raise FlatPictureError(reason, not_finite=True) from None
                 advice = "try a higher `precision`" if error.not_finite else "check `family`"
                 reason = f"the model breaks the rules of family {self.identity.family}: {error}"
                 raise OutputsError(f"{reason}; {advice}", error.not_finite) from None

@@ -91,6 +91,8 @@ async def _load(plan: Blueprint, budget: Budget, host: Host, number: int) -> Loa
     settings = Settings(**{key.name: getattr(config, key.name) for key in fields(Settings)})
     family = await asyncio.to_thread(family_class(name), probe, settings)  # it may read files
     family.probe = replace(family.probe, outputs=None)  # they may take many megabytes
+    if config.family:
+        family.assumption = None
     backend, takes = host.driver.backend, probe.inputs.takes
     identity = Identity(device, backend, loaded["version"], name, family.kind, takes)
     budget = replace(budget, streams=loaded["streams"])
@@ -111,8 +113,8 @@ async def _prove(
                 proof = await host.worker.request(request, LOAD_SECONDS, while_busy=True)
             shapes = {output["name"]: tuple(output["shape"]) for output in proof["outputs"]}
             dtypes = {output["name"]: output["dtype"] for output in proof["outputs"]}
-            outputs = await asyncio.to_thread(_evidence, host.slots[PROOF_SLOT], proof)
-            probe = Probe(inputs, size, shapes, dtypes, plan.card, outputs)
+            outputs, finite = await asyncio.to_thread(_evidence, host.slots[PROOF_SLOT], proof)
+            probe = Probe(inputs, size, shapes, dtypes, plan.card, outputs, finite)
             name = await asyncio.to_thread(identify, plan.config.family, probe)
         except (InferenceError, UnusableModelError) as error:
             if plan.config.size and isinstance(error, InferenceError):
@@ -124,10 +126,11 @@ async def _prove(
     raise next((error for error in refusals if isinstance(error, UnusableModelError)), refusals[0])
 
 
-def _evidence(slot: Slot, reply: Message) -> Outputs:
-    """A copy. A right model may divide by zero on a blank input, so NaN says nothing here."""
+def _evidence(slot: Slot, reply: Message) -> tuple[Outputs, bool]:
+    """A copy, and whether it was finite. A right model may divide by zero on a blank input."""
     outputs = read_outputs(slot, reply)
-    return {name: np.nan_to_num(array, posinf=0, neginf=0) for name, array in outputs.items()}
+    finite = all(np.isfinite(array).all() for array in outputs.values())
+    return {name: np.nan_to_num(a, posinf=0, neginf=0) for name, a in outputs.items()}, finite
 
 
 def _probe_sizes(plan: Blueprint, inputs: Inputs) -> list[tuple[int, int]]:

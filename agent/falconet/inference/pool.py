@@ -224,7 +224,8 @@ class Pool:
                     family=where.family,
                     **({"tuned": self._tuned[replica].precision} if replica in self._tuned else {}),
                 )
-                if warning := normalization_warning(replica.model.family):
+                family = replica.model.family
+                for warning in filter(None, [family.assumption, normalization_warning(family)]):
                     self._log.warning("model's results may be wrong", reason=warning)
         self.serving = replicas
         self._box.scheduler.dispatch()

@@ -55,6 +55,8 @@ class Probe:
     card: Card
     outputs: Outputs | None = field(default=None, compare=False, repr=False)
     """The values for a blank input, with 0 for NaN and infinity. Only while the model loads."""
+    finite: bool = True
+    """False if the blank input gave NaN or infinity."""
 
 
 class Fit(IntEnum):
@@ -87,6 +89,8 @@ class Family(ABC, Generic[_Subject, _Feed]):
     """False if the outputs' first dimension may be anything but the batch."""
     refuses_nan: ClassVar[bool] = False
     """True if NaN or plus infinity anywhere in the outputs leaves no result."""
+    assumption: str | None = None
+    """What an instance has guessed without proof. The user is warned, unless `family` is set."""
 
     @classmethod
     @abstractmethod
@@ -161,6 +165,10 @@ class PictureFamily(Family[Region, View]):
         """For a model that takes any."""
         return self.settings.size or self.card.size or self.default_size
 
+    def levels_or(self, mean: Triple, std: Triple) -> tuple[Triple, Triple]:
+        """The mean and deviation that the model's own files give, or else these."""
+        return self.card.mean or mean, self.card.std or std
+
     def preparing(
         self,
         size: tuple[int, int],
@@ -198,6 +206,10 @@ def _mask(labels: Sequence[str], only: Sequence[str] | None) -> NDArray[np.bool_
         raise UnusableModelError(f"only: the model has no label {name!r}; {suggest(name, labels)}")
     wanted = {name.casefold() for name in only}
     return np.array([label.casefold() in wanted for label in labels])
+
+
+def sigmoid(values: Floats) -> Floats:
+    return np.asarray(1 / (1 + np.exp(-values)), np.float32)
 
 
 def softmax(values: Floats) -> Floats:

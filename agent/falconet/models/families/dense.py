@@ -12,7 +12,9 @@ from falconet.models.families.base import Floats
 from falconet.models.families.rules import LARGEST_FRACTION, are_corners, filled
 
 LARGEST_OFFSET = 20  # in cells, or the logarithm of a size in cells; YOLOX-nano stays under 4
-QUARTILE_MARGIN = 0.12
+# Of the input's side; and in pixels, as the boxes of a small input crowd towards its middle.
+QUARTILE_MARGIN, LEAST_MARGIN_PIXELS = 0.12, 16
+LEAST_NEGATIVE = 0.02  # of a raw YOLOX's offsets and sizes; in YOLOX-nano it is 0.12 to 0.16
 # The class scores of the median cell add up to 0.52 in YOLOX-nano, and to 0 in YOLOv8n.
 LEAST_SHARES, MOST_BACKGROUND = 0.1, 0.03
 
@@ -42,9 +44,9 @@ def box_form(rows: Floats, size: tuple[int, int]) -> Boxes:
     if 2 * len(boxes) < len(rows):
         return Boxes.UNKNOWN
     unit = np.array(size if np.median(boxes[:, 0]) > LARGEST_FRACTION else (1, 1), np.float32)
-    if are_corners(boxes) and _are_even(boxes.reshape(-1, 2, 2).mean(axis=1) / unit):
+    if are_corners(boxes) and _are_even(boxes.reshape(-1, 2, 2).mean(axis=1) / unit, size):
         return Boxes.CORNERS
-    return Boxes.CENTRES if _are_even(boxes[:, :2] / unit) else Boxes.OTHER
+    return Boxes.CENTRES if _are_even(boxes[:, :2] / unit, size) else Boxes.OTHER
 
 
 def are_offsets(rows: Floats, size: tuple[int, int]) -> bool:
@@ -53,6 +55,8 @@ def are_offsets(rows: Floats, size: tuple[int, int]) -> bool:
     if np.abs(boxes).max() > LARGEST_OFFSET:
         return False
     form = box_form(rows, size)
+    if form is Boxes.CENTRES:  # offsets may be spread as evenly as fractions of the input are
+        return bool((boxes < 0).mean() > LEAST_NEGATIVE)
     return form is Boxes.UNKNOWN or (form is Boxes.OTHER and bool((boxes < 0).any()))
 
 
@@ -66,6 +70,14 @@ def score_form(rows: Floats) -> Scores:
     return Scores.SHARES if is_empty and shares > LEAST_SHARES else Scores.UNKNOWN
 
 
-def _are_even(centres: Floats) -> bool:
+def has_keypoints(rows: Floats) -> bool:
+    """For rows of centres. Keypoints in fractions pass for class shares, but follow the box."""
+    sample = rows[:: 1 + len(rows) // 1000]
+    gaps = np.median(np.abs(sample[:, 5:] - sample[:, :1]), axis=0)
+    return bool(gaps.min() < QUARTILE_MARGIN)
+
+
+def _are_even(centres: Floats, size: tuple[int, int]) -> bool:
     quartiles = np.quantile(centres, (0.25, 0.75), axis=0).T
-    return bool((np.abs(quartiles - (0.25, 0.75)) < QUARTILE_MARGIN).all())
+    margin = max(QUARTILE_MARGIN, LEAST_MARGIN_PIXELS / min(size))
+    return bool((np.abs(quartiles - (0.25, 0.75)) < margin).all())

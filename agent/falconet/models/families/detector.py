@@ -112,7 +112,7 @@ def listed(
 
     All rows are checked: with scores and classes swapped, no row of class 0 would pass.
     """
-    rules.check_scores(scores, lowest=rules.PADDING)
+    rules.check_scores(scores, lowest=rules.PADDING - rules.SCORE_MARGIN)
     rules.check_classes(classes, class_margin)
     keep = scores > threshold
     if not keep.any():

@@ -44,7 +44,7 @@ class Detr(Detector):
         queries.check(outputs, by_softmax=True)
 
     def recipe(self, size: tuple[int, int] | None = None) -> Preprocessor:
-        mean, std = self.card.mean or IMAGENET_MEAN, self.card.std or IMAGENET_STD
+        mean, std = self.levels_or(IMAGENET_MEAN, IMAGENET_STD)
         return self.preparing(size or self.size, "rgb", mean, std, fit="stretch")
 
     def preprocessor(self, region: Region) -> Preprocessor:

@@ -1,25 +1,29 @@
 """A picture as a vector of unit length, so that a dot product is a cosine similarity."""
 
 import math
+import re
 from typing import Any
 
 import numpy as np
 
 from falconet.errors import OutputsError
 from falconet.models.families.base import Fit, Outputs, Probe, Shapes
-from falconet.models.families.classifier import WholePicture
+from falconet.models.families.classifier import Classifier, WholePicture
 from falconet.models.subject import View
 
 MAX_DIMENSIONS = 16384
 # transformers' names, the best first: CLIP's projection, then the first token of a ViT. A ViT's
 # `pooler_output` comes last, as a classifier's checkpoint holds no weights for that layer.
 _NAMES = ("image_embeds", "last_hidden_state", "pooler_output")
+_USUAL_NAME = re.compile(r"(^|_)(embed(s|dings?)?|feat(ure)?s?|descriptors?)(:0)?$", re.IGNORECASE)
 
 
 def _output(shapes: Shapes) -> str | None:
     def is_vector(name: str) -> bool:
         match shapes[name]:
             case (1, length, *ones) if math.prod(ones) == 1:
+                return 1 < length <= MAX_DIMENSIONS
+            case (1, 1, 1, length):  # TensorFlow's pooled features
                 return 1 < length <= MAX_DIMENSIONS
             case (1, _, length):
                 return name in _NAMES and 1 < length <= MAX_DIMENSIONS
@@ -32,6 +36,7 @@ def _output(shapes: Shapes) -> str | None:
 class Embedding(WholePicture):
     kind = "embedding"
     expects = f"one output [1,dimensions], or one named {' or '.join(_NAMES)}"
+    refuses_nan = False  # only in the vector, which `read` checks
 
     @classmethod
     def fit(cls, probe: Probe) -> Fit:
@@ -39,7 +44,10 @@ class Embedding(WholePicture):
         if name is None:
             return Fit.NO
         # Without such a name, a model that gives just one vector is taken for a classifier.
-        return Fit.DECLARED if name in _NAMES and "logits" not in probe.shapes else Fit.IF_NAMED
+        named = name in _NAMES or (len(probe.shapes) == 1 and _USUAL_NAME.search(name))
+        # An exporter may give any output such a name, so a label for each value counts for more.
+        classifies = "logits" in probe.shapes or Classifier.has_labels(probe)
+        return Fit.DECLARED if named and not classifies else Fit.IF_NAMED
 
     def read(self, outputs: Outputs, view: View) -> dict[str, Any]:
         values = outputs[_output(self.probe.shapes) or ""][0].astype(float)

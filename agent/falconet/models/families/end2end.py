@@ -72,10 +72,8 @@ class EndToEnd(Yolo):
 
     @property
     def levels(self) -> tuple[Triple, Triple]:
-        mean, std = super().levels
-        if self._select is listings.select_counted:
-            return self.card.mean or mean, self.card.std or std
-        return mean, std
+        usual = super().levels
+        return self.levels_or(*usual) if self._select is listings.select_counted else usual
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
         return scaled(self._select(outputs, self.threshold), width, height)

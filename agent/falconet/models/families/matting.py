@@ -37,7 +37,11 @@ class Matting(PictureFamily):
             return Fit.NO
         if not floats or next(iter(probe.shapes.values()), None) not in mattes:
             return Fit.NO
-        return Fit.SHAPES if len(set(probe.shapes.values())) == 1 else Fit.IF_NAMED
+        # A depth map is far over 1 and never negative; logits are negative where nobody is.
+        blank = next(iter(probe.outputs.values())) if probe.outputs else np.zeros(1)
+        is_depth = blank.min() >= 0 and blank.max() > 1 + OVERSHOOT
+        is_alone = len(set(probe.shapes.values())) == 1
+        return Fit.SHAPES if is_alone and not is_depth else Fit.IF_NAMED
 
     def recipe(self) -> Preprocessor:
         return self._sized(self.size)
@@ -53,8 +57,6 @@ class Matting(PictureFamily):
         import cv2
 
         alpha = next(iter(outputs.values())).reshape(view.height, view.width)
-        if not np.isfinite(alpha).all():
-            alpha = np.nan_to_num(alpha, posinf=0, neginf=0)
         if alpha.min() < -OVERSHOOT or alpha.max() > 1 + OVERSHOOT:
             alpha = 0.5 + 0.5 * np.tanh(alpha / 2)  # the sigmoid, without an overflow
         area = np.count_nonzero(alpha > self.threshold) / alpha.size
@@ -69,5 +71,5 @@ class Matting(PictureFamily):
         }
 
     def _sized(self, size: tuple[int, int]) -> Preprocessor:
-        mean, std = self.card.mean or GREY, self.card.std or GREY
+        mean, std = self.levels_or(GREY, GREY)
         return self.preparing(size, "rgb", mean, std, fit="stretch")

@@ -92,7 +92,7 @@ class OcrDetection(PictureFamily):
 
     def _sized(self, size: tuple[int, int], fit: str) -> Preprocessor:
         # It was trained with ImageNet's numbers for red, green and blue on blue, green and red.
-        mean, std = self.card.mean or IMAGENET_MEAN, self.card.std or IMAGENET_STD
+        mean, std = self.levels_or(IMAGENET_MEAN, IMAGENET_STD)
         return self.preparing(size, "bgr", mean, std, fit=fit)
 
     def _default_labels(self, classes: int) -> Sequence[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from falconet.errors import OutputsError
 from falconet.models.families import rules
-from falconet.models.families.base import Floats, Outputs, Shapes, softmax
+from falconet.models.families.base import Floats, Outputs, Shapes, sigmoid, softmax
 from falconet.models.families.detector import NOTHING, Candidates, corners
 
 _NAMES = (("logits", "pred_boxes"), ("pred_logits", "pred_boxes"), ("labels", "dets"))
@@ -61,7 +61,7 @@ def _last_stands_out(logits: Floats) -> bool:
 def select_by_sigmoid(outputs: Outputs, threshold: float, width: int, height: int) -> Candidates:
     """A query may be reported under several classes."""
     logits, boxes = split(outputs)
-    scores = 1 / (1 + np.exp(-logits))
+    scores = sigmoid(logits)
     queries, classes = np.nonzero(scores > threshold)
     if not len(queries):
         return NOTHING

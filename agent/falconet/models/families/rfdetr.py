@@ -81,7 +81,7 @@ class RfDetr(Detector):
         super().__init__(replace(probe, card=card), settings)
 
     def recipe(self) -> Preprocessor:
-        mean, std = self.card.mean or IMAGENET_MEAN, self.card.std or IMAGENET_STD
+        mean, std = self.levels_or(IMAGENET_MEAN, IMAGENET_STD)
         return self.preparing(self.size, "rgb", mean, std, fit="stretch")
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:

@@ -111,7 +111,7 @@ class RtDetr(Detector):
         super().__init__(probe, settings)
 
     def recipe(self) -> Preprocessor:
-        mean, std = self.card.mean or ZERO_TO_ONE[0], self.card.std or ZERO_TO_ONE[1]
+        mean, std = self.levels_or(*ZERO_TO_ONE)
         size = self.settings.size or ultralytics.size(self.card) or self.size
         return self.preparing(size, "rgb", mean, std, fit="stretch")
 

@@ -14,6 +14,7 @@ from falconet.models.families.base import (
     Outputs,
     PictureFamily,
     Probe,
+    Settings,
 )
 from falconet.models.families.detector import ZERO_TO_ONE
 from falconet.models.families.grids import in_frame
@@ -50,10 +51,17 @@ class Segmentation(PictureFamily):
         found = _grid(probe)
         return found[0] if found else None
 
+    def __init__(self, probe: Probe, settings: Settings) -> None:
+        super().__init__(probe, settings)
+        if self.count_classes(probe) and not self.card.labels and self.fit(probe) < Fit.DECLARED:
+            self.assumption = (
+                f"the output is taken for a map of {len(self.labels)} classes; set `family` to "
+                "segmentation, or to raw if it holds heat maps of keypoints or features"
+            )
+
     def recipe(self) -> Preprocessor:
-        mean, std = self.card.mean or IMAGENET_MEAN, self.card.std or IMAGENET_STD
-        if ultralytics.task(self.card):
-            mean, std = ZERO_TO_ONE
+        usual = ZERO_TO_ONE if ultralytics.task(self.card) else (IMAGENET_MEAN, IMAGENET_STD)
+        mean, std = self.levels_or(*usual)
         size = self.settings.size or ultralytics.size(self.card) or self.size
         return self.preparing(size, "rgb", mean, std, fit="stretch")
 

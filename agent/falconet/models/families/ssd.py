@@ -167,8 +167,7 @@ class Ssd(Detector):
         super().__init__(probe, settings)
 
     def recipe(self) -> Preprocessor:
-        mean, std = self._export.levels
-        mean, std = self.card.mean or mean, self.card.std or std
+        mean, std = self.levels_or(*self._export.levels)
         return self.preparing(self.size, self._export.order, mean, std, fit="stretch")
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from falconet.models.families.base import Floats, Outputs, Probe, softmax
+from falconet.models.families.base import Floats, Outputs, Probe, sigmoid, softmax
 from falconet.models.families.text import LabellingFamily, Tokens, logits_of
 
 
@@ -38,7 +38,7 @@ class TextClassifier(LabellingFamily):
         if problem == "regression":
             return values
         if problem == "multi_label_classification" or len(values) == 1:
-            return np.asarray(1 / (1 + np.exp(-values)), np.float32)
+            return sigmoid(values)
         # Two logits may well add up to 1, so an output that is called so is not looked at.
         ready = name != "logits" and values.min() >= 0 and abs(values.sum() - 1) < 1e-3
         return values if ready else softmax(values)

@@ -11,6 +11,7 @@ from falconet.models.text.pooling import POOLINGS, read_recipe
 
 class TextEmbedding(TextFamily):
     kind = "embedding"
+    refuses_nan = False  # only in the vector, which `interpret` checks
     expects = "[1,tokens,width] or [1,width], as `last_hidden_state` or `sentence_embedding`"
 
     @classmethod

@@ -99,11 +99,16 @@ class YoloNas(Yolo):
         self._select = export.select
         self.overlap = NO_SUPPRESSION if export.classes is None else 0.7
         super().__init__(probe, settings)
+        if self.port.dtype != "uint8" and not self.card.std:
+            self.assumption = (
+                "it is taken for a YOLO-NAS, and gets RGB from 0 to 1; PP-YOLOE and RTMDet may "
+                "have the same outputs, and need a preprocessor_config.json; set `family` to "
+                "yolo_nas if this is right"
+            )
 
     @property
     def levels(self) -> tuple[Triple, Triple]:
-        mean, std = super().levels
-        return self.card.mean or mean, self.card.std or std
+        return self.levels_or(*super().levels)
 
     def candidates(self, outputs: Outputs, width: int, height: int) -> Candidates:
         return scaled(self._select(outputs, self.threshold), width, height)

@@ -32,7 +32,10 @@ class YoloV5(Yolo):
         if probe.outputs is None or not (anchored or strides_of(shape[1], probe.size)):
             return Fit.SHAPES if anchored else Fit.IF_NAMED
         rows = _rows(probe.outputs)
-        decoded = dense.box_form(rows, probe.size) in (dense.Boxes.CENTRES, dense.Boxes.UNKNOWN)
+        boxes = dense.box_form(rows, probe.size)
+        if boxes is dense.Boxes.CENTRES and dense.has_keypoints(rows):
+            return Fit.IF_NAMED
+        decoded = boxes in (dense.Boxes.CENTRES, dense.Boxes.UNKNOWN)
         is_yolov6 = dense.score_form(rows) is dense.Scores.AFTER_ONE
         return Fit.SHAPES if decoded and (anchored or is_yolov6) else Fit.IF_NAMED
 
