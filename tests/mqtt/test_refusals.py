@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 from contextlib import asynccontextmanager
+from dataclasses import replace
 
 import paho.mqtt.client as paho
 import pytest
@@ -328,6 +329,57 @@ def test_a_bad_link_is_not_taken_for_a_refusal(broker, heard, own, linked, logs,
     assert asyncio.run(run()) == (0, Limits())
     assert cable.closed >= 2
     assert not logs("the broker closes")
+
+
+@pytest.mark.parametrize(
+    "breaks", [_at_random, _more_often_for_large_packets, _after_some_messages]
+)
+def test_a_bad_link_costs_no_picture(broker, heard, own, linked, monkeypatch, breaks):
+    monkeypatch.setattr(outbox, "POSTPONED_SECONDS", [0.1])
+    cable = own(Gatekeeper(broker.port, breaks(random.Random(1))))
+    pictures = [body(number, 3000) for number in range(100)]
+
+    async def run():
+        async with linked(cable.url, "5") as link:
+            for picture in pictures:
+                SENDERS["picture"](link, picture)
+            await link.flush()
+
+    asyncio.run(run())
+    eventually(lambda: set(heard.all("snapshots/cam")) == set(pictures))
+    assert own(Subscriber(broker.port)).wait("snapshots/cam") == pictures[-1:]
+
+
+@pytest.mark.parametrize("first", ["", "xx"])
+def test_failed_connections_are_not_blamed_on_the_will(broker, own, linked, first):
+    """As behind a load balancer whose every second broker is down. An x is a closed connection."""
+    turns = itertools.chain(first, itertools.cycle("-x" if first else "x-"))
+    cable = own(Gatekeeper(broker.port, lambda p: p.kind == CONNECT and next(turns) == "x"))
+
+    async def run():
+        async with linked(cable.url, "5") as link:
+            return link.publisher.limits
+
+    assert asyncio.run(run()) == Limits()
+
+
+@PROTOCOLS
+def test_rules_that_do_not_allow_the_probe(tmp_path, own, linked, protocol):
+    """Such as the ACL of the first release."""
+    (rules := tmp_path / "acl").write_text(f"topic deny {ROOT_TOPIC}/probe\ntopic readwrite #\n")
+    broker = own(Mosquitto(tmp_path, f"acl_file {rules}", "max_packet_size 4000"))
+    heard = own(Subscriber(broker.port))
+
+    async def run():
+        async with linked(broker.url, protocol) as link:
+            SENDERS["picture"](link, body("large", 5000))
+            store(link)
+            await link.make_room(1)
+            assert replace(link.publisher.limits, largest_retained=Limits.largest) == Limits()
+            return len(link.outbox)
+
+    assert asyncio.run(run()) == 1
+    eventually(lambda: numbers(heard) == list(range(30)))
 
 
 def test_the_agent_with_snapshots_that_the_older_protocol_cannot_refuse(start, tmp_path, own, clip):

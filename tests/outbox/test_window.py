@@ -108,13 +108,17 @@ def test_one_message_that_is_refused_again_and_again_is_passed(tmp_path, monkeyp
     assert asyncio.run(run()) == ([n for n in range(100) if n != 3], 1, 1)
 
 
-def test_a_picture_that_the_link_is_too_slow_for_is_passed(tmp_path):
+def test_a_picture_that_the_link_is_too_slow_for_is_passed(tmp_path, monkeypatch):
+    monkeypatch.setattr(outbox_module, "POSTPONED_SECONDS", [1.0])
+    is_slow = True
+
     async def post(batch):
-        if any(message.retain for message in batch):
+        if is_slow and any(message.retain for message in batch):
             raise TimeoutError
         return [None] * len(batch)
 
     async def run():
+        nonlocal is_slow
         outbox = Outbox(tmp_path, 1 << 24)
         async with background(outbox.run()):
             outbox.put(Rank.PICTURES, "snapshots/a", bytes(500_000))
@@ -123,10 +127,15 @@ def test_a_picture_that_the_link_is_too_slow_for_is_passed(tmp_path):
                 with pytest.raises(ExceptionGroup):
                     await outbox.send(post)
             async with background(outbox.send(post)):
-                await outbox.until_fewer_than(1, 30)
-            return len(outbox), outbox.skipped
+                await outbox.until_fewer_than(2, 30)
+            assert (len(outbox), outbox.skipped) == (1, 0)
+            is_slow = False
+            async with asyncio.timeout(30):
+                while len(outbox):  # new connections do not start the pause anew
+                    async with background(outbox.send(post)):
+                        await asyncio.sleep(0.2)
 
-    assert asyncio.run(run()) == (1, 1)
+    asyncio.run(run())
 
 
 def test_the_broker_s_receive_maximum_holds_and_live_results_pass(tmp_path, own):

@@ -10,6 +10,7 @@ will, and use the agent's own client ID while the agent is disconnected.
 """
 
 import asyncio
+import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import replace
@@ -26,6 +27,7 @@ from falconet.mqtt.limits import Limits
 CONTROLS = (1, 2, 4, 8)
 SIZES_AT_ONCE = 8  # on one connection, from the smallest up
 CONNECT_PAUSE_SECONDS = 1.0  # Azure Event Grid allows a client one connection a second
+CONNECT_TRIES = 2  # with the will as without, or failed connections would speak against it
 MAX_SECONDS = 120.0
 
 Dial = Callable[[bool], AbstractAsyncContextManager[Connection]]
@@ -66,9 +68,10 @@ class Diagnosis:
                 return
             for _ in CONTROLS:
                 await self._send([None])
-                await asyncio.sleep(CONNECT_PAUSE_SECONDS)
-                if await self._connects(True):
-                    return
+                for _ in range(CONNECT_TRIES):
+                    await asyncio.sleep(CONNECT_PAUSE_SECONDS)
+                    if await self._connects(True):
+                        return
             self._limits.takes_will = False
 
     async def _explain(self, message: Message) -> None:
@@ -107,7 +110,7 @@ class Diagnosis:
         good, bad, retain = self._probe.size, too_large.size, too_large.retain
         sizes = [size for size in (self.last_size, self.last_size + 1) if good < size < bad]
         while bad - good > 1:
-            step = max(1, (bad - good) // SIZES_AT_ONCE)
+            step = math.ceil((bad - good) / SIZES_AT_ONCE)
             sizes = sizes or list(range(good + step, bad, step))
             passed = await self._send([self._padded(size, retain) for size in sizes])
             good, bad = [good, *sizes, bad][passed : passed + 2]
@@ -161,8 +164,8 @@ class Diagnosis:
         return answered
 
     async def _connect(self, stack: AsyncExitStack) -> Connection:
-        for pause in (0, CONNECT_PAUSE_SECONDS):
-            await asyncio.sleep(pause)
+        for earlier_tries in range(CONNECT_TRIES):
+            await asyncio.sleep(CONNECT_PAUSE_SECONDS if earlier_tries else 0)
             with suppress(aiomqtt.MqttError):
                 return await stack.enter_async_context(self._dial(False))
         raise _UnclearError

@@ -81,6 +81,7 @@ class Publisher:
         self._logged: set[tuple[str, str]] = set()
         self._last_version: Protocol | None = None
         self._suspects: tuple[list[Message], list[Message]] = [], []
+        self._is_will_suspected = False
         self._last_size_limit = 0
         self._recheck_seconds = RECHECK_SECONDS[0]
         self._tidying = False
@@ -189,8 +190,12 @@ class Publisher:
             self._last_size_limit,
         )
         if may_be_the_will(error):
-            await diagnosis.of_the_will()
-            self.refused += self.limits != before
+            # A plain second try comes first. Behind a load balancer with one dead broker, the
+            # diagnosis would otherwise use up each turn of the good one.
+            if self._is_will_suspected:
+                await diagnosis.of_the_will()
+                self.refused += self.limits != before
+            self._is_will_suspected = not self._is_will_suspected or self.limits != before
         else:
             # Without a will, `online` could stay after the agent has gone.
             status = self._whole("status")
@@ -210,6 +215,7 @@ class Publisher:
     async def _use(self, connection: Connection) -> None:
         self.protocol, self.failure = connection.version, "it does not acknowledge messages"
         self._last_version = connection.version
+        self._is_will_suspected = False
         self.connections += 1
         self._retry.succeeded()
         self._log.info("connected to the broker", topics=f"{self._root}/#", mqtt=self.protocol)

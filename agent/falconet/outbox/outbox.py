@@ -5,6 +5,9 @@ backlog hardly delays a live result. Events and answers pass a backlog of result
 
 A refused message is never deleted. A topic that the broker refuses waits, in order, while the
 others go on. A single message that it refuses is skipped, and tried again later.
+
+A link may be too slow for a picture, which must not block the rest. So a picture that is in flight
+at the end of several connections is postponed: briefly at first, as the link may only be unsteady.
 """
 
 import asyncio
@@ -31,7 +34,8 @@ from falconet.tasks import wait_at_most
 
 REFUSED_SECONDS = 5.0
 SKIPPED_SECONDS = 300.0
-MAX_INTERRUPTIONS = 3  # then a picture is skipped: the link may be too slow for it
+MAX_INTERRUPTIONS = 3
+POSTPONED_SECONDS = (5.0, 20.0, 80.0, 300.0)  # after that many, and after each further one
 STUCK_SECONDS = 30.0
 DELETE_AT_ONCE = 200
 
@@ -46,6 +50,8 @@ class _Pass:
     """Topics that were refused in the last pass."""
     held: set[str] = field(default_factory=set)
     """Topics that were refused in this one."""
+    postponed: set[int] = field(default_factory=set)
+    has_delivered_a_picture: bool = False
     ends: float = math.inf
 
 
@@ -62,6 +68,7 @@ class Outbox:
         self._delivered: list[int] = []
         self._refusals = Counter[int]()
         self._interruptions = Counter[int]()
+        self._postponed_until = 0.0
         self._skipped: set[int] = set()
         self._skipped_until = math.inf
         self._newest_picture: dict[str, int] = {}
@@ -164,21 +171,25 @@ class Outbox:
         """Runs for as long as one connection."""
         window, refused = Window(most_in_flight), set[str]()
         self._skipped, self._skipped_until = set(), math.inf
-        for seq, count in self._interruptions.items():
-            if count >= MAX_INTERRUPTIONS:
-                self._skip(seq)
         while True:
             if time.monotonic() >= self._skipped_until:
                 self._skipped, self._skipped_until = set(), math.inf
             if len(self._refusals) + len(self._interruptions) > 2 * len(self):
                 self._refusals.clear()  # most are of messages that were dropped for lack of room
                 self._interruptions.clear()
-            await self._one_pass(post, window, this := _Pass(refused))
+            this = _Pass(refused)
+            if time.monotonic() < self._postponed_until:
+                this.postponed = {
+                    s for s, n in self._interruptions.items() if n >= MAX_INTERRUPTIONS
+                }
+                this.ends = self._postponed_until
+            await self._one_pass(post, window, this)
             refused = this.held | this.doubtful
 
     async def _one_pass(self, post: Post, window: Window, this: _Pass) -> None:
         """Until it is time to try refused messages again."""
-        walk, known, openings = Walk(self._spool), set(self._delivered), self._spool.openings
+        walk, openings = Walk(self._spool), self._spool.openings
+        left_out = {*self._delivered, *this.postponed}
         async with asyncio.TaskGroup() as in_flight:
             while openings == self._spool.openings:
                 now = time.monotonic()
@@ -196,7 +207,7 @@ class Outbox:
                 batch = [
                     m
                     for m in batch
-                    if not (m.seq in self._skipped or m.seq in known or m.topic in this.held)
+                    if not (m.seq in self._skipped or m.seq in left_out or m.topic in this.held)
                 ]
                 window.sent(len(batch), _size(batch))
                 # Tasks start in the order in which they are made, so the messages keep theirs.
@@ -209,7 +220,8 @@ class Outbox:
         try:
             verdicts = await post(list(map(self._outgoing, batch)))
         except BaseException:
-            self._interruptions.update(m.seq for m in batch if m.rank == Rank.PICTURES)
+            if not this.has_delivered_a_picture:
+                self._note_interruption([m.seq for m in batch if m.rank == Rank.PICTURES])
             raise
         for message, refusal in zip(batch, verdicts, strict=True):
             this.doubtful.discard(message.topic)
@@ -218,6 +230,7 @@ class Outbox:
             else:
                 accepted.append(message)
                 self._note_delivery(message)
+                this.has_delivered_a_picture |= message.rank == Rank.PICTURES
         window.answered(len(batch), _size(batch))
         if accepted:
             window.accepted(len(accepted), _size(accepted), sent_at, time.monotonic())
@@ -233,8 +246,16 @@ class Outbox:
             self._newest_picture[message.topic] = message.seq
         self._progress.set()
 
+    def _note_interruption(self, pictures: list[int]) -> None:
+        self._interruptions.update(pictures)
+        further = max((self._interruptions[seq] for seq in pictures), default=0) - MAX_INTERRUPTIONS
+        if further >= 0 and (now := time.monotonic()) >= self._postponed_until:
+            pause = POSTPONED_SECONDS[min(further, len(POSTPONED_SECONDS) - 1)]
+            self._postponed_until = now + pause
+
     def _note_refusal(self, message: Stored, reason: str, this: _Pass) -> None:
         self._refusals[message.seq] += 1
+        self._interruptions.pop(message.seq, None)  # the link was not the cause
         # A reason such as "Quota exceeded" may pass, or may be about this one message.
         is_repeated = self._refusals[message.seq] > 1 and reason not in OF_THE_TOPIC
         if reason == TOO_LARGE or is_repeated:
