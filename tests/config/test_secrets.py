@@ -57,9 +57,7 @@ def assert_hidden(text):
     [
         ("block", "#Garden5", "line 3: mqtt.password: is empty, as YAML reads all from # on as a"),
         ("token", "#Garden5Garden5Garden5", "line 3: http.token: is empty"),
-        ("block", "Garden #Quince", "mqtt.password: YAML reads all from # on as a comment"),
         ("url", "Garden #Quince", "cameras.c.url: YAML reads all from # on as a comment"),
-        ("url", "1234 #Quince", "cameras.c.url: YAML reads all from # on as a comment"),
         ("flow", "#Garden5", "line 1: this is not valid YAML: YAML reads all from # on as a"),
         ("flow", "Garden}Quince", "for a password or a URL with punctuation, put the whole"),
         ("flow", "Garden,Quince", "mqtt.password: inside {…} a comma ends a value"),
@@ -122,13 +120,21 @@ def test_what_was_right_stays_right(write, monkeypatch, written, read):
 
 def test_a_doubt_is_only_logged_where_a_right_file_must_go_on_working(write):
     with capture_logs() as logs:
-        assert secret_of(load(write("block", "Garden #Quince"))) == HEAD
+        assert secret_of(load(write("block", "#Garden5"))) is None
     (log,) = logs
-    assert "line 3: mqtt.password: YAML reads" in log["reason"]
+    assert "line 3: mqtt.password: is empty" in log["reason"]
+
+
+@pytest.mark.parametrize(("place", "text"), [("block", "Garden #Quince"), ("url", "1234 #Quince")])
+def test_a_comment_after_a_secret_passes_check_with_a_warning(write, place, text):
+    done = falconet("check", "-c", write(place, text))
+    assert done.returncode == 0
+    assert "YAML reads all from # on as a comment" in done.stderr
+    assert_hidden(done.stdout + done.stderr)
 
 
 @pytest.mark.parametrize("place", PLACES)
-def test_any_password_is_read_as_typed_or_refused(write, place):
+def test_any_password_is_read_as_typed_or_reported(write, place):
     outcomes, signs = set(), [*string.punctuation, *[",", " #", ": ", " "] * 3]
     for seed, chance in seeded(100):
         marks = ["".join(chance.choices(signs, k=k)) for k in (1, 2)]
@@ -137,12 +143,14 @@ def test_any_password_is_read_as_typed_or_refused(write, place):
         if "# " in password or "  #" in password:  # that is how a comment is written
             continue
         try:
-            found = secret_of(load(write(place, password), strict=True))
+            with capture_logs() as warnings:
+                found = secret_of(load(write(place, password), strict=True))
         except ConfigError as error:
             assert_hidden(str(error))
             outcomes.add("refused")
         else:
-            assert found == password, seed
+            assert found == password or (" #" in password and warnings), seed
+            assert_hidden(str(warnings))
             outcomes.add("read")
     assert outcomes == {"read", "refused"}
 

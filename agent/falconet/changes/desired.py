@@ -9,7 +9,7 @@ from falconet.cameras.address import Address
 from falconet.changes.documents import Json, as_text, at, differences, map_leaves, typed
 from falconet.changes.secrets import mask
 from falconet.config.document import Fault, Key, expand
-from falconet.config.load import from_data, load_with_text, log_doubts, report
+from falconet.config.load import from_data, load_with_text, report_doubts
 from falconet.config.schema import Config
 from falconet.errors import ConfigError
 from falconet.fence import Fence
@@ -76,15 +76,15 @@ class Local:
     @classmethod
     def read(cls, path: Path, files_must_exist: bool = False) -> "Local":
         local = cls(path, *load_with_text(path, files_must_exist))
-        log_doubts(path, local.doubts)
+        report_doubts(path, local.doubts, strict=False)
         return local
 
     def read_again(self) -> "Local":
-        """Raises ConfigError. A new doubt is a fault: the old config can run on meanwhile."""
+        """Raises ConfigError. It is strict about new doubts, as the old config can run on."""
         new = Local(self.path, *load_with_text(self.path, False))
         known = {(doubt.key, doubt.message) for doubt in self.doubts}
-        if doubts := [doubt for doubt in new.doubts if (doubt.key, doubt.message) not in known]:
-            raise ConfigError(report(self.path, doubts))
+        doubts = [doubt for doubt in new.doubts if (doubt.key, doubt.message) not in known]
+        report_doubts(self.path, doubts, strict=True)
         return new
 
     @cached_property

@@ -8,7 +8,7 @@ from falconet.changes.documents import Json
 from falconet.config.agent import AgentConfig
 from falconet.config.broker import MqttConfig
 from falconet.config.document import parse, pasted_spaces
-from falconet.config.load import from_flags, load, read_file, report
+from falconet.config.load import from_flags, load, read_file, report, report_doubts
 from falconet.errors import ConfigError
 from falconet.mqtt.address import Broker
 from falconet.service.link import broker_of
@@ -58,8 +58,10 @@ def read_document(given: str) -> Json:
     else:
         name, content = Path(given), read_file(Path(given))
     document = parse(content, None)
-    if faults := document.faults + document.doubts:
-        raise ConfigError(report(name, pasted_spaces(content) + sorted(set(faults))))
+    if document.faults:
+        faults = sorted({*document.faults, *document.doubts})
+        raise ConfigError(report(name, pasted_spaces(content) + faults))
+    report_doubts(name, document.doubts, strict=True)
     if not isinstance(document.data, dict):
         raise ConfigError(f"{name} must hold keys such as models and cameras")
     # All of what `config get --json` prints will do.

@@ -11,7 +11,7 @@ from pydantic_core import ErrorDetails
 
 from falconet.config.agent import default_state_dir
 from falconet.config.document import Document, Fault, Key, parse, pasted_spaces
-from falconet.config.quoting import shown_key
+from falconet.config.quoting import COMMENT, shown_key
 from falconet.config.schema import Config
 from falconet.config.section import Section
 from falconet.config.values import Context
@@ -32,13 +32,10 @@ def load(path: Path, files_must_exist: bool = False, strict: bool = False) -> Co
     """Raises ConfigError with one line for each fault.
 
     The service does not ask for `files_must_exist`: a disk that is mounted late must not keep the
-    other cameras down. A secret that YAML may have cut short is a fault if `strict`, and is
-    otherwise logged, since the file may be right.
+    other cameras down. For `strict`, see `report_doubts`.
     """
     config, doubts = _checked(path, read_file(path), files_must_exist)
-    if doubts and strict:
-        raise ConfigError(report(path, doubts))
-    log_doubts(path, doubts)
+    report_doubts(path, doubts, strict)
     return config
 
 
@@ -49,10 +46,16 @@ def load_with_text(path: Path, files_must_exist: bool) -> tuple[Config, object, 
     return config, parse(content, None).data, doubts
 
 
-def log_doubts(path: Path, doubts: Sequence[Fault]) -> None:
+def report_doubts(path: Path, doubts: Sequence[Fault], strict: bool) -> None:
+    """Logs the secrets that YAML may have cut short. If `strict`, raises ConfigError instead.
+
+    A comment after a value is only ever logged: it is far more often meant as one.
+    """
+    if strict and any(doubt.message != COMMENT for doubt in doubts):
+        raise ConfigError(report(path, doubts))
     for doubt in doubts:
         reason = report(path, [doubt])
-        structlog.get_logger().error("a secret in the config may be cut short", reason=reason)
+        structlog.get_logger().warning("a secret in the config may be cut short", reason=reason)
 
 
 def read_file(path: Path) -> bytes:

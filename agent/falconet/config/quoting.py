@@ -11,7 +11,7 @@ import yaml
 
 QUOTE_IT = "put the whole value in single quotes"
 COMMA = f"inside {{…}} a comma ends a value; {QUOTE_IT}, or write a key and a colon after the comma"
-_COMMENT = f"YAML reads all from # on as a comment; {QUOTE_IT}, or write a space after the #"
+COMMENT = f"YAML reads all from # on as a comment; {QUOTE_IT}, or write a space after the #"
 
 _SECRET_KEYS = {
     "mqtt": ("password", "key_password"),
@@ -79,7 +79,7 @@ def syntax_fault(error: yaml.MarkedYAMLError) -> tuple[int, str]:
         return line, "``` marks code in a chat or a web page; remove these lines"
     if mark and "a flow" in said and (found := _SECRET_AS_COMMENT.search(before := _before(mark))):
         line -= before.count("\n", found.start())
-        return line, f"this is not valid YAML: {_COMMENT}"
+        return line, f"this is not valid YAML: {COMMENT}"
     # These show only later, at the end of the file or on the next line.
     shows_later = any(words in said for words in ("a flow", "quoted scalar", "simple key"))
     start = error.context_mark if shows_later else None
@@ -101,12 +101,12 @@ def doubt(key: Sequence[str], node: yaml.ScalarNode) -> str | None:
     if not is_secret(key):
         is_cut = _URL_ENDS_IN_SECRET.fullmatch(text) and re.match(r" #\S", after)
         is_rest = "=" in text or ("@" in after and "://" not in after)
-        return _COMMENT if node.style is None and is_cut and is_rest else None
+        return COMMENT if node.style is None and is_cut and is_rest else None
     if node.style is None and not text:
-        return f"is empty, as {_COMMENT}" if re.match(r"\s+#+(?!\$\{)[^\s#]", after) else None
+        return f"is empty, as {COMMENT}" if re.match(r"\s+#+(?!\$\{)[^\s#]", after) else None
     is_token = "token" in key[-1].lower()  # it has no spaces, and is stripped
     if node.style is None and re.match(r" #\S", after) and not (is_token or text.endswith("}")):
-        return _COMMENT
+        return COMMENT
     anchor = re.match(r"&([\w-]+)", before)
     if anchor and f"*{anchor[1]}" not in (node.start_mark.buffer or ""):
         return "a value that begins with & must be quoted"
