@@ -8,15 +8,18 @@ import cv2
 import numpy as np
 import pytest
 from pydantic import ValidationError
+from structlog.testing import capture_logs
 
+from detectors.answers import CELLS, found, said, table
 from falconet.cameras.reading import read
 from falconet.drawing import draw, trace
 from falconet.models import masks
+from falconet.models.subject import Region
 from falconet.preprocess import Frame
 from falconet.scene.events import Result
 from falconet.scene.sieve import box_of
-from rig import eventually
-from rig.agents import falconet, json_lines
+from rig import eventually, ocr
+from rig.agents import falconet, json_lines, write_config
 from rig.media import GREEN, RED, flat, quadrants, to_rgb, write_video
 from rig.scenes import camera_with
 
@@ -40,13 +43,13 @@ def test_rotate_is_clockwise_and_comes_after_the_flags(tmp_path, flag, rotate):
 
 def test_aspect_is_the_shape_after_turning_and_replaces_the_flag(tmp_path):
     cv2.imwrite(tmp_path / "p.png", quadrants())
-    video = write_video(tmp_path / "v.mp4", [quadrants()], pixel_aspect=3)
+    video = write_video(tmp_path / "v.mp4", [quadrants()], pixel_aspect=2)
     for path in (video, tmp_path / "p.png", tmp_path):
         (frame,) = frames(path, rotate=90, aspect="3:8")
         assert (frame.width, frame.height, frame.pixel_aspect) == (120, 160, 0.5)
 
 
-@pytest.mark.parametrize("in_video", [None, 1, 3])
+@pytest.mark.parametrize("in_video", [None, 1, 1.5])
 def test_a_container_s_flag_overrides_the_one_in_the_video(tmp_path, in_video):
     inner = write_video(tmp_path / "v.ts", [quadrants()], pixel_aspect=in_video)
     path = write_video(tmp_path / "v.mp4", [quadrants()], pixel_aspect=in_video or 1)
@@ -64,6 +67,24 @@ def test_the_flag_is_followed_through_a_stream_unless_it_is_absurd(tmp_path):
     ]
     (tmp_path / "all.ts").write_bytes(b"".join(part.read_bytes() for part in parts))
     assert [frame.pixel_aspect for frame in frames(tmp_path / "all.ts")] == [2] * 5 + [1] * 10
+
+
+@pytest.mark.parametrize(
+    ("size", "flag", "taken", "warnings"),
+    [
+        ((160, 90), "853/854", 1, 0),
+        ((176, 144), "12/11", 12 / 11, 0),
+        ((160, 90), "16/9", 1, 1),  # the picture's shape in place of the pixel's
+        ((90, 160), "1/2", 1, 1),
+        ((640, 60), "1/2", 0.5, 0),
+    ],
+)
+def test_a_flag_is_ignored_if_it_is_tiny_or_unlikely(tmp_path, size, flag, taken, warnings):
+    path = write_video(tmp_path / "v.mp4", [quadrants(*size)] * 3, pixel_aspect=flag)
+    with capture_logs() as logs:
+        assert [frame.pixel_aspect for frame in frames(path)] == [taken] * 3
+        frames(path, aspect="4:3")
+    assert sum("unlikely shape" in entry["event"] for entry in logs) == warnings
 
 
 @pytest.mark.parametrize("written", ["16:9", " 16 / 9 ", "1920x1080", "1.7778", 16 / 9, "1.7778:1"])
@@ -85,8 +106,8 @@ def test_a_wrong_value_is_refused(keys):
 def test_a_drawing_has_the_true_shape_with_masks_and_marks_in_place():
     frame = Frame.rgb(flat((0, 0, 0), 100, 120)).with_pixel_aspect(2)
     mask = masks.encode(np.array([[True]]), (50, 60, 75, 90))
-    found = {"detections": [{"label": "a", "score": 1, "box": [50, 60, 75, 90], "mask": mask}]}
-    jpeg, marks = trace(frame, found, {}, 999, 100)
+    fields = {"detections": [{"label": "a", "score": 1, "box": [50, 60, 75, 90], "mask": mask}]}
+    jpeg, marks = trace(frame, fields, {}, 999, 100)
     rows, columns = np.nonzero(decoded(jpeg).max(axis=2) > 50)
     assert decoded(jpeg).shape == (120, 200, 3)
     assert [columns.min(), rows.min(), columns.max(), rows.max()] == [100, 60, 149, 89]
@@ -99,6 +120,26 @@ def test_tracks_and_zones_measure_in_the_true_shape():
     squeezed = Result("m", 0, "", 0, 200, 200, (), pixel_aspect=2)
     assert squeezed.aspect == square.aspect
     assert box_of({"box": [10, 5, 30, 45]}, squeezed) == box_of({"box": [20, 5, 60, 45]}, square)
+
+
+def test_keypoints_and_masks_are_in_stored_pixels():
+    square = Frame.rgb(flat(RED, 640, 320))
+    squeezed = Frame.rgb(flat(RED, 320, 320)).rotated(90).with_pixel_aspect(2)
+    rows = table(CELLS, 8, {5: [32, 28, 16, 8, 0.9, 30, 20, 0.75]}).transpose(0, 2, 1)
+    prototypes = np.random.default_rng(0).normal(size=(1, 3, 16, 16)).astype(np.float32)
+
+    def answers(frame):
+        card, subject = said(task="pose", kpt_shape="[1, 3]"), Region(frame)
+        ((*_, box, keypoints),) = found({"y": rows}, subject=subject, card=card)
+        ((*_, mask),) = found(
+            {"y": rows * np.float32([[1]] * 5 + [[0.05]] * 3), "p": prototypes}, subject=subject
+        )
+        return box, keypoints, mask
+
+    box, keypoints, mask = answers(squeezed)
+    assert (box, keypoints) == ([120, 80, 200, 160], [[150, 40, 0.75]])
+    assert mask == answers(square)[2] | {"box": box}
+    assert 0 < masks.decode(mask).mean() < 1
 
 
 def test_a_message_and_a_reload_change_both_keys(start, heard, operator, tmp_path):
@@ -151,3 +192,57 @@ def test_a_real_detector_finds_the_person_in_every_frame(data, tmp_path):
     corrected = people(clips[3:], "--rotate", "270", "--aspect", "16:9")
     np.testing.assert_allclose(corrected, expected, atol=8)
     assert decoded((tmp_path / "drawn/side-000000.jpg").read_bytes()).shape == (216, 384, 3)
+
+
+def results_for_two_shapes(folder, pictures, models, **keys):
+    """Those of the pictures as they are, and those of a half-width copy that lies on its side."""
+    height, width = pictures[0].shape[:2]
+    half = [cv2.resize(p, (width // 2, height), interpolation=cv2.INTER_AREA) for p in pictures]
+    options = {"crf": "8", "preset": "ultrafast"}
+    wide = write_video(folder / "wide.mp4", pictures, rate=5, options=options)
+    side = write_video(folder / "side.mp4", [np.rot90(p).copy() for p in half], rate=5, options=options)  # fmt: skip
+    cameras = {
+        "wide": keys | {"url": wide},
+        "side": keys | {"url": side, "rotate": 90, "aspect": f"{width}:{height}"},
+    }
+    models = {name: model | {"backend": "onnxruntime"} for name, model in models.items()}
+    done = falconet("run", "-c", write_config(folder, models, cameras), "--once", "--jsonl", "-")
+    results = [result for result in json_lines(done.stdout) if "detections" in result]
+    return [[result for result in results if result["camera"] == name] for name in cameras]
+
+
+@pytest.mark.long
+def test_crop_tiles_and_motion_give_the_same_boxes_in_either_shape(data, tmp_path):
+    with av.open(data / "clips/one-by-one-person-detection.mp4") as source:
+        chosen = itertools.islice(source.decode(video=0), 78, 90, 3)
+        moving = [frame.to_ndarray(format="rgb24") for frame in chosen]
+    models = {"m": {"source": data / "models/yolox_nano.onnx", "threshold": 0.6}}
+    keys = {"crop": [0.2, 0, 0.9, 1], "tiles": "2x1", "motion": True}
+    pictures = moving + moving[-1:] * 30
+    wide, side = results_for_two_shapes(tmp_path, pictures, models, **keys)
+    assert len(moving) <= len(wide) == len(side) < len(pictures)
+    boxes = [
+        [next(d["box"] for d in result["detections"] if d["class_id"] == 0) for result in results]
+        for results in (wide, side)
+    ]
+    np.testing.assert_allclose(np.multiply(boxes[1], (2, 1, 2, 1)), boxes[0], atol=12)
+
+
+@pytest.mark.parity
+def test_a_cascade_reads_slanted_text_in_either_shape(tmp_path):
+    picture = flat((245, 245, 245), 640, 360)
+    lines = {"Slant forty": ((150, 120), 38), "Upside down": ((200, 310), 180), "Steep sixty": ((480, 180), -60)}  # fmt: skip
+    for text, (centre, degrees) in lines.items():
+        ocr.write(picture, text, centre, degrees, 1.3)
+    files = {family: {"source": f, "family": family} for family, f in ocr.trained_models().items()}
+    models = {
+        "lines": files["ocr_detection"],
+        "turn": files["ocr_direction"] | {"after": "lines"},
+        "read": files["ocr_recognition"] | {"after": "turn"},
+    }
+    for (result,) in results_for_two_shapes(tmp_path, [picture], models):
+        quads = {d["answers"]["read"]["text"]: d["quad"] for d in result["detections"]}
+        assert quads.keys() == lines.keys()
+        for text, (centre, _) in lines.items():
+            middle = np.mean(quads[text], axis=0) * (640 / result["width"], 1)
+            assert middle == pytest.approx(centre, abs=15)

@@ -1,10 +1,17 @@
 """RTMP, RTMPS and SRT, against mediamtx."""
 
+import base64
 import ctypes.util
+import hashlib
 import itertools
+import re
 import signal
+import socketserver
+import struct
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from pathlib import Path
 
 import av
 import numpy as np
@@ -75,6 +82,7 @@ def test_logins_and_refusals(server, own, clip):
     assert pictures(server.at("rtmp", "/locked?user=admin&pass=p%40ss%23w!rd%2B1"))
     causes = {
         server.at("rtmp", f"/cam/{SECRET}"): "nobody publishes it",
+        server.at("rtmp", "/locked", f"admin:{SECRET}@"): "take the login in the URL's query",
         server.at("srt", f"?streamid=read:cam/{SECRET}"): "nobody publishes it",
         server.at("srt", f"?streamid=read:cam-secret&passphrase={SECRET}-wrong"): "passphrase",
         server.at("srt", "?streamid=read:cam-secret"): "passphrase",
@@ -84,6 +92,7 @@ def test_logins_and_refusals(server, own, clip):
         assert cause in str(failure(url, timeout=1)), url
 
 
+@pytest.mark.long
 def test_the_wait_for_a_first_key_frame_may_be_longer_than_timeout(server, own, tmp_path):
     own(
         server.publish(
@@ -124,6 +133,57 @@ def test_sound_may_come_long_before_the_first_key_frame(server):
 def test_an_rtmp_query_is_not_an_option_of_ffmpeg():
     url = f"rtmp://{HOST}:{free_udp_ports()[0]}/live/a?listen=1&rtmp_listen=1&timeout=5"
     assert "Connection refused" in str(failure(url))
+
+
+def test_an_rtmp_login_answers_adobe_s_challenge():
+    """The stand-in goes only as far as the login, with the words of Adobe Media Server."""
+    apps = []
+
+    def amf(text):
+        return struct.pack(">H", len(text)) + text.encode()
+
+    class Challenger(socketserver.StreamRequestHandler):
+        def handle(self):
+            self.wfile.write(b"\3" + bytes(1536) + self.rfile.read(1537)[1:])
+            if not (header := self.rfile.read(1536 + 12)[1536:]):
+                return
+            length = int.from_bytes(header[4:7])
+            chunks = self.rfile.read(length + (length - 1) // 128)
+            connect = b"".join(chunks[at : at + 128] for at in range(0, len(chunks), 129))
+            apps.append(re.search(rb"(?s)app\x02..([ -~]*)", connect)[1].decode())
+            reason = "[ code=403 need auth; authmod=adobe ]"
+            if "user=" in apps[-1]:
+                reason = "[ authmod=adobe ] : ?reason=needauth&user=admin&salt=S&opaque=O"
+            if "response=" not in apps[-1]:
+                body = b"\2%b\0%b\5\3%b\2%b\0\0\x09" % (amf("_error"), struct.pack(">d", 1), amf("description"), amf(reason))  # fmt: skip
+                self.wfile.write(b"\3\0\0\0" + len(body).to_bytes(3) + b"\x14\0\0\0\0" + body)
+
+    def digest(text):
+        return base64.b64encode(hashlib.md5(text.encode()).digest()).decode()
+
+    with socketserver.ThreadingTCPServer((HOST, 0), Challenger) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        try:
+            failure(f"rtmp://admin:{SECRET}@:+%25@{HOST}:{server.server_address[1]}/live/a")
+        finally:
+            server.shutdown()
+    challenge, response = re.search("challenge=(.*)&response=(.*)&", apps[-1]).groups()
+    assert response == digest(digest(f"adminS{SECRET}@:+%") + "O" + challenge)
+
+
+def test_srt_leaves_no_thread_behind(server, own, tmp_path):
+    own(server.publish(colour_clip(tmp_path / "v.mp4", options={"g": "5", "bf": "0"})))
+
+    def libsrt_threads():
+        with suppress(OSError):  # a thread has just ended
+            names = [path.read_text() for path in Path("/proc/self/task").glob("*/comm")]
+            return [name for name in names if name.startswith("SRT:") and "GC" not in name]
+
+    with closing(srt.connect(camera_with(url=server.at("srt", "?streamid=read:cam")).address)):
+        eventually(libsrt_threads)
+    assert pictures(server.at("srt", "?streamid=read:cam"))
+    failure(server.at("srt", "?streamid=read:cam-absent"))
+    eventually(lambda: libsrt_threads() == [])
 
 
 def test_a_box_without_libsrt_is_told_what_to_install(monkeypatch):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import av
+import structlog
 from av.video.codeccontext import VideoCodecContext
 from av.video.frame import VideoFrame
 from av.video.stream import VideoStream
@@ -18,6 +19,10 @@ from falconet.errors import CameraError
 from falconet_drivers.cores import usable_cores
 
 USUAL_RATE = 25
+# Scalers leave flags such as 853:854 behind. They are not worth a change of any size.
+NEARLY_SQUARE = 0.01
+# Cinema is 2.4 to 1. A 16:9 picture whose shape was written as its pixel aspect is 3.2 to 1.
+MOST_ELONGATED_BY_FLAG = 3
 # They share the slices of a frame, of which there are seldom more. FFmpeg would start one for each
 # of the host's cores, for every camera.
 MOST_THREADS = 4
@@ -47,6 +52,7 @@ class Decoder:
         stated = stream.sample_aspect_ratio
         self._container_aspect = None if stated == self._codec.sample_aspect_ratio else stated
         self._pixel_aspect = 1.0
+        self._has_warned_of_flag = False
         self.codec: str = self._codec.name
         self.headers = Headers(self.codec, self._codec.extradata)
         self.interval = float(1 / (stream.guessed_rate or USUAL_RATE))
@@ -96,8 +102,24 @@ class Decoder:
         codec = self._codec
         if (frame.width, frame.height) == (codec.width, codec.height):
             stated = float(self._container_aspect or codec.sample_aspect_ratio or 1)
-            self._pixel_aspect = stated if 1 / MAX_ASPECT <= stated <= MAX_ASPECT else 1.0
+            self._pixel_aspect = 1.0
+            if abs(stated - 1) > NEARLY_SQUARE:
+                self._take_flag(stated, frame.width / frame.height)
         return self._pixel_aspect
+
+    def _take_flag(self, pixel_aspect: float, stored_shape: float) -> None:
+        limit = max(MOST_ELONGATED_BY_FLAG, _elongation(stored_shape))
+        is_in_range = pixel_aspect > 0 and _elongation(pixel_aspect) <= MAX_ASPECT
+        if is_in_range and _elongation(stored_shape * pixel_aspect) <= limit:
+            self._pixel_aspect = pixel_aspect
+        elif not (self._has_warned_of_flag or self._address.aspect):
+            self._has_warned_of_flag = True
+            structlog.get_logger().warning(
+                "the stream's pixel aspect gives an unlikely shape, and is ignored; "
+                "set aspect if the picture looks squeezed",
+                source=str(self._address),
+                pixel_aspect=round(pixel_aspect, 3),
+            )
 
     def drain(self) -> list[Output | Damage]:
         """What it has held back. After that it can go on only from a key frame."""
@@ -111,3 +133,8 @@ class Decoder:
         pixels = self._address.corrected(wrap(output.frame, self._mirrored, output.pixel_aspect))
         name = hardware.name_of(self._codec)
         return Picture(pixels, name, cue, None, arrived, self.dropped, output.seconds, late)
+
+
+def _elongation(ratio: float) -> float:
+    """The longer side over the shorter."""
+    return max(ratio, 1 / ratio)

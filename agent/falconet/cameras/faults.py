@@ -218,9 +218,10 @@ def _of_rtmp(error: av.FFmpegError, address: Address) -> CameraError | None:
     if isinstance(error, av.ExitError):
         return silence(address, has_begun=False)
     # FFmpeg only logs the server's reason, and many servers give none.
-    return CameraError(
-        f"{address} refused the stream: nobody publishes it, or its path, key or login is wrong"
-    )
+    text = f"{address} refused the stream: nobody publishes it, or its path, key or login is wrong"
+    if address.url.username is not None:
+        text += "; most servers ignore user:password@, and take the login in the URL's query"
+    return CameraError(text)
 
 
 def _ask(address: Address, request: bytes) -> bytes | CameraError:
