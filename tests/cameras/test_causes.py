@@ -37,6 +37,12 @@ def test_a_file_that_is_no_video(tmp_path, cause, body):
         assert re.search(f"(but|holds) {cause}", str(failure(tmp_path / name)))
 
 
+def test_a_folder_with_only_bad_pictures_gives_the_first_one_s_cause(tmp_path):
+    (tmp_path / "1.jpg").write_bytes(PAGE)
+    (tmp_path / "2.jpg").write_bytes(GARBAGE)
+    assert re.search(r"no picture .*1\.jpg.* a web page", str(failure(tmp_path)))
+
+
 def test_an_mp4_that_is_half_written(tmp_path, clip):
     whole = clip.read_bytes()
     for end in (len(whole) // 3, whole.index(b"moov") + 40, whole.index(b"stsd")):

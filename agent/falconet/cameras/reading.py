@@ -16,18 +16,20 @@ from falconet.errors import CameraError
 
 def read(address: Address, choice: Choice | None = None) -> Generator[Picture | Damage, None, None]:
     """Yields at least one picture, or raises CameraError. Without `choice`, it yields all."""
-    place, empty = address.place, True
+    place, empty, cause = address.place, True, ""
     if address.fence and (breach := address.fence.breach(Path(str(place)))):
         raise CameraError(breach)
     try:
         with closing(_reader(address, choice or Choice(address.is_live))) as items:
             for item in items:
                 empty = empty and isinstance(item, Damage)
+                if isinstance(item, Damage):
+                    cause = cause or f" ({item.reason})"
                 yield item
     except OSError as error:
         raise CameraError(f"cannot read {address}: {error.strerror}") from None
     if empty:
-        raise CameraError(f"{address} holds no picture that can be decoded")
+        raise CameraError(f"{address} holds no picture that can be decoded{cause}")
 
 
 def _reader(address: Address, choice: Choice) -> Generator[Picture | Damage, None, None]:
