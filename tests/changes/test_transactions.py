@@ -1,5 +1,6 @@
 """Changes to a running agent, as an operator and a subscriber see them."""
 
+import asyncio
 import hashlib
 import shutil
 import signal
@@ -8,6 +9,10 @@ from itertools import count, pairwise
 
 import pytest
 
+from falconet.changes.ledger import Ledger
+from falconet.changes.storage import LedgerFile
+from falconet.service import registry
+from falconet.tasks import background
 from rig import eventually, graphs
 from rig.agents import has_ended
 from rig.servers import WebServer, free_port
@@ -344,13 +349,37 @@ def test_new_rules_hold_at_once(start, heard, operator, remote, clip, tmp_path, 
     assert operator.state["last"]["status"] == "rejected"
 
 
+def test_a_disk_that_hangs_while_the_file_is_looked_for_stops_nothing(tmp_path, monkeypatch):
+    asked, answers = threading.Event(), threading.Event()
+    monkeypatch.setattr(registry, "FILE_CHECK_SECONDS", 0.01)
+    monkeypatch.setattr(LedgerFile, "is_missing", lambda _: asked.set() or answers.wait(10))
+
+    async def run():
+        stored, news = registry.Registry(tmp_path, None, dict), asyncio.Event()
+        await stored.store(Ledger(counter=1))
+        await stored.restore_file()
+        assert not asked.is_set()
+        async with background(stored.watch_file(news)):
+            assert await asyncio.to_thread(asked.wait, 10)
+            answers.set()
+            await asyncio.wait_for(news.wait(), 10)
+
+    asyncio.run(run())
+
+
 def test_a_deleted_state_folder_loses_no_change(start, heard, operator, remote, own, state_dir):
     agent = start(remote=remote)
     heard.wait("config/state")
     operator.apply({"cameras": {"cam": {"fps": 2}}})
     folder = state_dir / "agents/box"
-    (folder / "config.json").unlink()
-    agent.logged("the stored config was deleted, and is written again")
+
+    def is_noticed():
+        # More than once, as the change's own last write may make the file without a word.
+        if not (noticed := "the stored config was deleted, and is written again" in agent.log):
+            (folder / "config.json").unlink(missing_ok=True)
+        return noticed
+
+    eventually(is_noticed)
 
     agent.process.suspend()
     shutil.rmtree(state_dir)

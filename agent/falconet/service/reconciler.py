@@ -35,7 +35,6 @@ from falconet.tasks import background, in_thread, wait_at_most
 
 PENDING_SECONDS = 1.0
 CHECK_SECONDS = 0.25
-FILE_CHECK_SECONDS = 2.0
 
 _log = structlog.get_logger()
 
@@ -92,7 +91,7 @@ class Reconciler:
         self._begin_trial(frozenset())
         await self.registry.tell()
         await self.registry.answer_interrupted()
-        async with background(self._say_pending()):
+        async with background(self._say_pending(), self.registry.watch_file(self.inbox.news)):
             while True:
                 self.inbox.news.clear()
                 await self._judge_trial()
@@ -101,8 +100,7 @@ class Reconciler:
                     del self.inbox.waiting[0]
                 else:
                     await self.registry.restore_file()
-                    pause = CHECK_SECONDS if self._trial else FILE_CHECK_SECONDS
-                    await wait_at_most(self.inbox.news, pause)
+                    await wait_at_most(self.inbox.news, CHECK_SECONDS if self._trial else None)
 
     async def _serve(self, order: Order) -> None:
         request, registry = order.request, self.registry

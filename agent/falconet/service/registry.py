@@ -19,6 +19,7 @@ from falconet.tasks import in_thread
 
 MAX_ERROR_CHARACTERS = 2000
 DISK_SECONDS = 30.0
+FILE_CHECK_SECONDS = 2.0
 LOST = "the stored config was deleted, so a restart will lose remote changes"
 
 
@@ -30,6 +31,7 @@ class Registry:
         """Called with every answer."""
         self.problem: str | None = None
         """Why a restart would lose changes."""
+        self._seems_lost = False
         self._link = link
         self._describe = describe
 
@@ -60,9 +62,18 @@ class Registry:
             raise StorageError("cannot store the config: the disk does not answer") from None
         self._stored, self.problem = ledger, None
 
+    async def watch_file(self, news: asyncio.Event) -> None:
+        """Runs until cancelled. It looks on a thread, as a disk that hangs must stop nothing."""
+        while True:
+            await asyncio.sleep(FILE_CHECK_SECONDS)
+            if await in_thread("ledger", self._is_lost):
+                self._seems_lost = True
+                news.set()
+
     async def restore_file(self) -> None:
         """Writes the file again if somebody has deleted it, or the whole state folder."""
-        if not self._is_lost():
+        seems_lost, self._seems_lost = self._seems_lost, False
+        if not (seems_lost and self._is_lost()):  # it is also missing for a moment in a write
             return
         log, before = structlog.get_logger().bind(file=str(self._file.path)), self.problem
         try:
