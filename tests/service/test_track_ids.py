@@ -80,9 +80,9 @@ def test_a_long_run_reserves_more_and_replaces_a_deleted_file(tmp_path, clock):
     assert ids[-1] - ids[0] < 5 * BLOCK
 
 
-def test_ids_begin_above_those_of_a_busy_first_release(tmp_path, clock):
-    last_released = 10 * YEAR + 500 * YEAR
-    assert next(TrackIds(tmp_path)) > last_released
+def test_ids_begin_above_those_of_a_busy_first_release_and_fit_32_bits(tmp_path, clock):
+    last_released = 10 * YEAR + 100 * 30 * 86_400  # 100 tracks a second more, for a month
+    assert last_released < next(TrackIds(tmp_path)) < 1 << 31
 
 
 @pytest.mark.parametrize("now", [0, EPOCH + YEAR])

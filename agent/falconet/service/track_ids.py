@@ -19,10 +19,13 @@ from falconet.tasks import in_thread
 
 FILE_NAME = "track-ids.json"
 FORMAT = 1
-BLOCK = 100_000
+BLOCK = 10_000
 CHECK_SECONDS = 1.0
-# From the start of 2026. The first release counted 10 a second, which a busy scene overtakes.
-EPOCH, IDS_A_SECOND = 1_767_225_600, 1000
+# From the start of 2026, as in the first release. Subscribers may store its IDs in 32 bits, and at
+# this rate they still fit for some years.
+EPOCH, IDS_A_SECOND = 1_767_225_600, 10
+# The first release noted nothing, and in a busy scene its IDs ran ahead of the clock.
+MARGIN = 1 << 28
 # No clock gives an ID in this range, and JavaScript holds integers exactly up to twice its end.
 RANDOM = range(1 << 48, 1 << 52)
 
@@ -78,7 +81,8 @@ class TrackIds:
 
     def _first_free(self) -> int:
         """Raises OSError."""
-        by_clock = min(int((time.time() - EPOCH) * IDS_A_SECOND), RANDOM.start)
+        elapsed = time.time() - EPOCH
+        by_clock = min(MARGIN + int(elapsed * IDS_A_SECOND), RANDOM.start) if elapsed > 0 else 0
         try:
             data = orjson.loads(self._path.read_bytes())
             if data["format"] > FORMAT:
