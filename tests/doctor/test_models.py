@@ -33,6 +33,9 @@ def test_a_fault_for_each_model_and_label_that_would_not_work(tmp_path, colours,
         "picture": {"source": "car.jpg"},
         "typo": colours | {"only": ["greens"]},
         "guessed": {"source": colour_classifier(tmp_path / "m.tflite", "conv")},
+        "vector": {
+            "source": graphs.constant_model(tmp_path / "v.onnx", {"y": np.array([[3, -1]])})
+        },
         "odd": colours | {"source": "odd.onnx"},
         "later": colours | {"after": {"model": "good", "labels": ["rde"]}},
         "unknowable": colours | {"after": {"model": "offline", "labels": ["anything"]}},
@@ -45,6 +48,7 @@ def test_a_fault_for_each_model_and_label_that_would_not_work(tmp_path, colours,
     }
     status, found = findings_of(write_config(tmp_path, entries, cameras))
     assert found["model good"] == ["ok: loads on cpu by onnxruntime as classifier, with 3 labels"]
+    assert found["model vector"][0].startswith("warning: the output y is taken for the logits")
     warning, loads = found["model guessed"]
     assert warning.startswith(f"warning: the model {WARNING}")
     assert "with 3 classes that have only numbers" in loads
