@@ -29,7 +29,7 @@ class Quantization:
 
     @classmethod
     def of(cls, spec: Message) -> Quantization | None:
-        """Of an input, as the answer to a load describes it."""
+        """Of a port, as `describe` gives it."""
         given = spec.get("quantization")
         if not given:
             return None
@@ -73,19 +73,20 @@ class QuantizedPorts:
     inputs: dict[str, Quantization | None]
     outputs: dict[str, Quantization | None]
 
-    def describe(self, specs: Sequence[Message]) -> list[Message]:
-        """A backend's `inputs`, with `quantization` where they have one."""
-        found = _match(self.inputs, {spec["name"]: spec["dtype"] for spec in specs})
-        return [
-            {**spec, "quantization": asdict(found[spec["name"]])} if spec["name"] in found else spec
-            for spec in specs
-        ]
-
     def dequantize(self, outputs: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         if not any(self.outputs.values()):
             return outputs
         found = _match(self.outputs, {name: array.dtype.name for name, array in outputs.items()})
         return {**outputs, **{name: how.dequantize(outputs[name]) for name, how in found.items()}}
+
+
+def describe(declared: dict[str, Quantization | None], specs: Sequence[Message]) -> list[Message]:
+    """A backend's inputs or outputs, with `quantization` where they have one."""
+    found = _match(declared, {spec["name"]: spec["dtype"] for spec in specs})
+    return [
+        {**spec, "quantization": asdict(found[spec["name"]])} if spec["name"] in found else spec
+        for spec in specs
+    ]
 
 
 def _match(

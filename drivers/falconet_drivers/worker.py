@@ -22,7 +22,7 @@ from . import options, protocol
 from .backends import backend_class
 from .backends.base import Backend, DeviceFaultError, DeviceLostError, Job
 from .protocol import Message
-from .quantization import Quantization
+from .quantization import Quantization, describe
 from .slots import Slot, place
 from .streams import Replies, Streams
 
@@ -33,13 +33,17 @@ MAX_ERROR_CHARACTERS = 4000
 
 
 class _Model:
-    """A loaded model that takes and gives real numbers, however its ports are quantised."""
+    """A loaded model that takes and gives real numbers, however its ports are quantised.
 
-    def __init__(self, backend: Backend, job: Job) -> None:
+    With `keep_integers`, its outputs stay as the backend gives them.
+    """
+
+    def __init__(self, backend: Backend, job: Job, keep_integers: bool) -> None:
         self.backend = backend
+        self._keep_integers = keep_integers
         try:
             self._ports = backend.quantized_ports(job)
-            self.inputs = self._ports.describe(backend.inputs)
+            self.inputs = describe(self._ports.inputs, backend.inputs)
         except Exception:
             backend.close()
             raise
@@ -49,7 +53,12 @@ class _Model:
         for name, array in inputs.items():
             if how := self._quantized.get(name):
                 inputs[name] = how.quantize(array)
-        return self._ports.dequantize(dict(self.backend.infer(inputs)))
+        outputs = dict(self.backend.infer(inputs))
+        return outputs if self._keep_integers else self._ports.dequantize(outputs)
+
+    def describe(self, outputs: list[Message]) -> list[Message]:
+        """With `quantization` for those that are still quantised."""
+        return describe(self._ports.outputs, outputs) if self._keep_integers else outputs
 
 
 class Host:
@@ -119,7 +128,7 @@ class Host:
             request.get("streams", 1),
             request.get("threads"),
         )
-        model = _Model(backend(job), job)
+        model = _Model(backend(job), job, request.get("keep_integers", False))
         streams, batch = job.streams if model.backend.concurrent else 1, request.get("batch", 1)
         self._models[request["model"]] = model
         if streams > 1 or batch > 1:
@@ -141,7 +150,8 @@ class Host:
         slots, tensors = [self._slots[r["slot"]] for r in requests], requests[0]["inputs"]
         inputs = {t["name"]: _joined([slot.view(t) for slot in slots]) for t in tensors}
         started = time.perf_counter()
-        outputs = self._models[requests[0]["model"]].infer(inputs)
+        model = self._models[requests[0]["model"]]
+        outputs = model.infer(inputs)
         seconds = (time.perf_counter() - started) / len(slots)
         placed: list[Message] = []
         for name, array in outputs.items():
@@ -151,7 +161,7 @@ class Host:
             placed.append(place(name, array.dtype, parts[0].shape or (1,), placed[-1:] or tensors))
             for slot, part in zip(slots, parts):
                 slot.view(placed[-1])[...] = part
-        return [{"outputs": placed, "seconds": seconds}] * len(slots)
+        return [{"outputs": model.describe(placed), "seconds": seconds}] * len(slots)
 
 
 def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:

@@ -9,7 +9,7 @@ import falconet
 from falconet.errors import InferenceError, ModelError
 from falconet.models.contents import is_quantized
 from falconet.sdks.driver import Driver
-from rig import graphs, tflite
+from rig import ROOT, agents, graphs, tflite
 from rig.workers import WorkerUnderTest
 
 REALS = np.linspace(-1, 1, 48, dtype=np.float32).reshape(1, 4, 4, 3)
@@ -67,11 +67,31 @@ def test_a_quantised_file_is_told_from_a_float_one(tmp_path):
     assert not is_quantized(tflite.echo(tmp_path / "f.tflite", ["float32"]))
 
 
-def test_a_raw_model_takes_real_numbers_or_its_own_integers(tmp_path):
-    path = tflite.echo(tmp_path / "m.tflite", ("int8", 0.5, 10), shape=(2,))
+def test_a_raw_model_takes_real_numbers_or_integers_and_gives_its_own_integers(tmp_path):
+    path = tflite.echo(tmp_path / "m.tflite", ("int8", 0.5, 10), ("int8", 0.25, -4), shape=(2,))
     with falconet.load(path, "cpu", family="raw") as model:
         for given in (np.array([1.0, -2.5]), np.int8([12, 5])):
-            assert model.predict({"x": given})["outputs"]["y"]["values"] == [1, -2.5]
+            assert model.predict({"x": given})["outputs"]["y"] == {
+                "dtype": "int8",
+                "shape": [2],
+                "values": [0, -14],
+                "quantization": {"scales": [0.25], "zero_points": [-4], "axis": 0},
+            }
+
+
+def test_a_plugin_family_gets_the_integers_that_it_always_got(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "tests/stand_ins/gauge"))
+    nodes = [
+        graphs.node("ReduceMax", ["x"], ["most"], keepdims=0),
+        graphs.node("Reshape", ["most", "shape"], ["needle"]),
+        graphs.node("QuantizeLinear", ["needle", "scale"], ["y"]),
+    ]
+    constants = {"scale": np.float32(0.01), "shape": np.int64([1, 1])}
+    ports = {"x": ("float32", [1, 3, 8, 8])}, {"y": ("uint8", [1, 1])}
+    path = graphs.save(tmp_path / "m.onnx", nodes, *ports, constants)
+    cv2.imwrite(white := tmp_path / "white.png", np.full((8, 8, 3), 255, np.uint8))
+    done = agents.falconet("infer", path, white, "--family", "gauge", "--json")
+    assert agents.json_lines(done.stdout)[0]["bar"] == 16 * 100
 
 
 def test_a_scale_that_is_computed_is_refused(workers, tmp_path):

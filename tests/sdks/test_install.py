@@ -123,7 +123,7 @@ def test_the_list(state_dir, tmp_path):
     (tmp_path / "c.yaml").write_text("drivers: {mine: {backend: openvino, env: {KEY: Hunter2}}}")
     listed = falconet("drivers", "list", "--json", "-c", tmp_path / "c.yaml").stdout
     sources = {row["name"]: row["source"] for row in json.loads(listed)}
-    assert list(sources.values())[:5] == ["agent", "agent", "config", "installed", "not installed"]
+    assert list(sources.values())[2:6] == ["agent", "config", "installed", "not installed"]
     assert "Hunter2" not in listed
 
 

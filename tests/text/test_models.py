@@ -14,6 +14,7 @@ from falconet.models.entry import digest_of, seal_entry, sha256_of
 from falconet.models.families.base import softmax
 from falconet.models.source import HubModel
 from falconet.models.store import obtain
+from rig import graphs
 from rig.servers import WebServer
 from text.folders import fill, ids, valid
 
@@ -89,6 +90,7 @@ def test_what_the_first_release_stored_is_still_found(tmp_path, state_dir, local
     source = tmp_path if local else HubModel("a", "../b")  # a name that the Hub client would refuse
     key = (sha256, [sha256_of(tmp_path / "config.json")], 1) if local else (source, None, 1)
     entry = state_dir / "models/v1" / digest_of(*key)
-    staging = fill(entry.with_suffix(".partial"), {"vocab.txt": None, "model.onnx": "stored"})
+    (staging := entry.with_suffix(".partial")).mkdir(parents=True)
+    graphs.colour_model(staging / "model.onnx")
     seal_entry(staging, entry, staging / "model.onnx", sha256)
     assert asyncio.run(obtain(source, None, state_dir, print)).path == entry / "model.onnx"

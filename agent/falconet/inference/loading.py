@@ -14,11 +14,12 @@ from falconet.inference.hosts import PROOF_SLOT, Host
 from falconet.inference.loaded import Identity, LoadedModel, count_values, lay_out, read_outputs
 from falconet.models.card import Card
 from falconet.models.entry import ModelFile
-from falconet.models.families import candidates, family_class, identify
+from falconet.models.families import FAMILIES, candidates, family_class, identify
 from falconet.models.families.base import Family, Outputs, Probe, Settings
 from falconet.models.ports import Inputs, Port
 from falconet.models.subject import Feed
 from falconet_drivers.protocol import Message
+from falconet_drivers.quantization import Quantization
 from falconet_drivers.slots import Slot
 
 LOAD_SECONDS = 120.0  # without using the CPU; a compile may go on for as long as it computes
@@ -82,6 +83,8 @@ async def _load(plan: Blueprint, budget: Budget, host: Host, number: int) -> Loa
     fixed = config.size or card.size or usual
     request = load_request(number, plan.file, device, config.options, fixed, plan.state_dir)
     request |= {"streams": budget.streams, "threads": budget.threads, "batch": budget.batch}
+    # Users' own code reads these outputs, and may apply the scale itself.
+    request["keep_integers"] = config.family == "raw" or config.family not in (None, *FAMILIES)
     try:
         loaded = await host.worker.request(request, LOAD_SECONDS, while_busy=True)
         name, probe, seconds, values = await _prove(plan, host, number, Inputs.of(loaded["inputs"]))
@@ -114,7 +117,8 @@ async def _prove(
             shapes = {output["name"]: tuple(output["shape"]) for output in proof["outputs"]}
             dtypes = {output["name"]: output["dtype"] for output in proof["outputs"]}
             outputs, finite = await asyncio.to_thread(_evidence, host.slots[PROOF_SLOT], proof)
-            probe = Probe(inputs, size, shapes, dtypes, plan.card, outputs, finite)
+            scales = {o["name"]: how for o in proof["outputs"] if (how := Quantization.of(o))}
+            probe = Probe(inputs, size, shapes, dtypes, plan.card, outputs, finite, scales)
             name = await asyncio.to_thread(identify, plan.config.family, probe)
         except (InferenceError, UnusableModelError) as error:
             if plan.config.size and isinstance(error, InferenceError):

@@ -16,6 +16,7 @@ from falconet.models.ports import Inputs, Takes
 from falconet.models.subject import Arrays, Feed, Region, View
 from falconet.preprocess import Preprocessor
 from falconet.spelling import suggest, unknown
+from falconet_drivers.quantization import Quantization
 
 Floats = NDArray[np.float32]
 Outputs = Arrays
@@ -57,6 +58,8 @@ class Probe:
     """The values for a blank input, with 0 for NaN and infinity. Only while the model loads."""
     finite: bool = True
     """False if the blank input gave NaN or infinity."""
+    quantization: Mapping[str, Quantization] = field(default_factory=dict)
+    """Of the outputs that arrive as integers with a scale, as they do for `raw` and for plugins."""
 
 
 class Fit(IntEnum):

@@ -102,10 +102,18 @@ class Raw(Family[Subject, Feed]):
                     "dtype": self.probe.dtypes[name],
                     "shape": list(outputs[name].shape),
                     "values": _plain(outputs[name].ravel()),
+                    **self._quantization(name),
                 }
                 for name in self._names
             }
         }
+
+    def _quantization(self, name: str) -> dict[str, Any]:
+        how = self.probe.quantization.get(name)
+        if how is None:
+            return {}
+        fields = {"scales": [*how.scales], "zero_points": [*how.zero_points], "axis": how.axis}
+        return {"quantization": fields}
 
 
 def _fitted(given: Arrays, port: Port) -> NDArray[Any]:
