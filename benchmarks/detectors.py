@@ -17,7 +17,7 @@ from tiling import COCO, score
 import falconet
 
 EVALUATION_THRESHOLD = 0.01
-TIMED_FRAMES, MOST_TIMED_SECONDS = 200, 10
+ROUNDS = 15
 DETR = "hf://facebook/detr-resnet-50"
 # name: the source, its settings, and its licence
 MODELS = {
@@ -57,15 +57,24 @@ def accuracy(source, settings, truth, pictures):
         return f"{score(truth, results)[0]:.1f}", f"{score(truth, results, 'person')[1]:.1f}"
 
 
-def speed(source, settings, pictures):
-    """The backend, and the median milliseconds from a decoded picture to its result."""
-    seconds = []
-    with falconet.load(source, "cpu", **settings) as model:
-        while len(seconds) < TIMED_FRAMES and sum(seconds) < MOST_TIMED_SECONDS:
-            started = time.perf_counter()
-            result = model.predict(pictures[len(seconds) % len(pictures)])
-            seconds.append(time.perf_counter() - started)
-    return result["backend"], f"{1000 * statistics.median(seconds):.1f}"
+def speeds(chosen, pictures):
+    """For each name, the backend and the median seconds from a decoded picture to its result.
+
+    The models take turns, so that a slow spell of the machine affects them all alike.
+    """
+    backends, seconds = {}, {name: [] for name in chosen}
+    with contextlib.ExitStack() as stack:
+        models = {
+            name: stack.enter_context(falconet.load(source, "cpu", **settings))
+            for name, (source, settings) in chosen.items()
+        }
+        for picture in pictures[:ROUNDS]:
+            for name, model in models.items():
+                model.predict(picture)  # the other models have emptied the processor's caches
+                started = time.perf_counter()
+                backends[name] = model.predict(picture)["backend"]
+                seconds[name].append(time.perf_counter() - started)
+    return {name: (backends[name], statistics.median(seconds[name])) for name in chosen}
 
 
 def main():
@@ -77,17 +86,22 @@ def main():
         truth = COCO(arguments.data / "coco/instances_val2017.json")
     folder = arguments.data / "coco/val2017"
     pictures = [cv2.imread(str(folder / picture["file_name"])) for picture in truth.imgs.values()]
-    print("| model | licence | MB | AP | AP50, people | backend | ms per frame |")
-    print("|---|---|---|---|---|---|---|")
-    for name, (file, settings, licence) in MODELS.items():
-        if any(part.casefold() in name.casefold() for part in arguments.names):
-            source = file if file == DETR else arguments.data / file
-            figures = (
-                *accuracy(source, settings, truth, pictures),
-                *speed(source, settings, pictures),
-            )
-            cells = name, licence, f"{megabytes(source):.1f}", *figures
-            print(f"| {' | '.join(cells)} |", flush=True)
+    chosen = {
+        name: (file if file == DETR else arguments.data / file, settings)
+        for name, (file, settings, _) in MODELS.items()
+        if any(part.casefold() in name.casefold() for part in arguments.names)
+    }
+    timed = speeds(chosen, pictures)
+    print(
+        "| model | licence | MB | AP | AP50, people | backend | ms per frame | ratio to the first |"
+    )
+    print("|---|---|---|---|---|---|---|---|")
+    for name, (source, settings) in chosen.items():
+        (backend, seconds), (_, first) = timed[name], next(iter(timed.values()))
+        cells = name, MODELS[name][2], f"{megabytes(source):.1f}"
+        cells += accuracy(source, settings, truth, pictures)
+        cells += backend, f"{1000 * seconds:.1f}", f"{seconds / first:.1f}"
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
