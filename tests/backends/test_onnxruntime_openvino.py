@@ -25,11 +25,12 @@ INTEL_CPU = "GenuineIntel" in Path("/proc/cpuinfo").read_text()
 class OnTheCpu(Conformance):
     options = MappingProxyType({"provider": "openvino", "num_of_threads": "1"})
     environment = NEW
+    env = MappingProxyType({})
 
     @pytest.fixture(scope="class")
     @classmethod
     def driver(cls):
-        return Driver("ort", "onnxruntime", sdk_python(cls.environment))
+        return Driver("ort", "onnxruntime", sdk_python(cls.environment), env=cls.env)
 
     def refuses(self, worker, tmp_path, options, message):
         with pytest.raises(InferenceError, match=message):
@@ -77,6 +78,7 @@ class TestNewWheel(Caching):
 @pytest.mark.sdk
 class TestOldWheel(OnTheCpu):
     environment = OLD
+    env = MappingProxyType({"DNNL_MAX_CPU_ISA": "AVX512_CORE_VNNI"})  # or it may use bfloat16
     options = MappingProxyType(
         {"device_type": "CPU_FP32", "enable_vpu_fast_compile": "false", "num_of_threads": "2"}
     )
