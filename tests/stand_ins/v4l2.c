@@ -114,9 +114,14 @@ int ioctl(int fd, unsigned long wide_request, ...) {
       return 0;
     case VIDIOC_DQBUF:
       return dequeue(buffer);
+    case VIDIOC_STREAMOFF:
+      // FFmpeg would give a buffer that is still held back later, through memory that it has freed.
+      for (unsigned i = 0; i < BUFFERS; i++) {
+        if (!queued[i]) abort();
+      }
+      return 0;
     case VIDIOC_ENUMINPUT:
     case VIDIOC_STREAMON:
-    case VIDIOC_STREAMOFF:
       return 0;
     default:
       return fail(ENOTTY);

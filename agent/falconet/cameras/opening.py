@@ -1,8 +1,10 @@
 """Opening each kind of video source with FFmpeg."""
 
 import time
+from collections import deque
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from falconet.errors import CameraError
 
 # USB 2 carries raw video of this size at full speed. At 1080p it carries 5 frames a second.
 LARGEST_FAST_RAW_PIXELS = 640 * 480
+MAX_DEVICE_BUFFERS = 256  # as many as FFmpeg asks a V4L2 driver for
 FULL_RATE = 24
 # A relay may start its stream in the middle of a JPEG.
 MAX_BYTES_BEFORE_JPEG = 4 << 20
@@ -135,7 +138,7 @@ def _open_device(address: Address) -> InputContainer:
     name, size, rate = _mode_of(container)
     is_raw = container.streams.video[0].codec_context.name == "rawvideo"
     if wanted and is_raw and wanted != "rawvideo" and av.VideoFormat(wanted).name != name:
-        container.close()
+        _close_device(container)
         raise CameraError(f"{address} does not have the format {wanted}; it offers {name} instead")
     if address.size and address.size != size:
         structlog.get_logger().warning(
@@ -146,14 +149,21 @@ def _open_device(address: Address) -> InputContainer:
         )
     if wanted or not is_raw or rate >= FULL_RATE or size[0] * size[1] <= LARGEST_FAST_RAW_PIXELS:
         return container
-    container.close()
+    _close_device(container)
     with suppress(av.ArgumentError):  # it has no MJPEG
         container = in_mode(size, "mjpeg")
         _, new_size, new_rate = _mode_of(container)
         if new_size == size and new_rate >= rate:
             return container
-        container.close()
+        _close_device(container)
     return in_mode(size, name)
+
+
+def _close_device(container: InputContainer) -> None:
+    """Takes the frames that probing has read first: they hold the driver's buffers."""
+    with suppress(av.FFmpegError):  # as when no further frame is ready
+        deque(islice(container.demux(), MAX_DEVICE_BUFFERS), maxlen=0)
+    container.close()
 
 
 def _mode_of(container: InputContainer) -> tuple[str, tuple[int, int], float]:

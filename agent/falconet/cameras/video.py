@@ -117,11 +117,11 @@ def _live_packets(
         while not failure:
             try:
                 # Every stream is read: sound that goes on would hide video that has stopped.
-                for packet in container.demux():
+                for packet in map(_copy, container.demux()) if device else container.demux():
                     if packet.size and packet.stream_index == index:
                         if data:
                             data.note_video()
-                        yield _copy(packet) if device else packet
+                        yield packet
                         last_video, has_begun = time.monotonic(), True
                     elif time.monotonic() - last_video >= (
                         address.timeout if has_begun else address.first_timeout
@@ -138,9 +138,13 @@ def _live_packets(
 
 
 def _copy(packet: "av.Packet[Any]") -> "av.Packet[Any]":
-    """Raw V4L2 frames point into the driver's buffers, which closing the device unmaps."""
+    """Raw V4L2 frames point into the driver's buffers, which closing the device unmaps.
+
+    No variable may keep the original: freeing it after the close writes to freed memory.
+    """
     copy: av.Packet[Any] = av.Packet(packet.size)
-    copy.update(bytes(packet))
+    if packet.size:
+        copy.update(bytes(packet))
     copy.pts, copy.dts, copy.time_base = packet.pts, packet.dts, packet.time_base
     copy.is_keyframe = packet.is_keyframe
     return copy
