@@ -14,6 +14,7 @@ only says where in a slot of shared memory they lie.
 The first word is the request's `op`. `model` is a number that the agent chooses.
 A spec has `name`, `dtype` and `shape`, with null for a free dimension; a tensor adds `offset`.
 The spec of a quantised input adds `quantization`. Quantised outputs come dequantised, in float32.
+After a load with `keep_integers`, they stay integers, and their tensors add `quantization`.
 """
 
 from __future__ import annotations

@@ -8,7 +8,6 @@ import os
 import re
 import string
 import time
-from collections.abc import Generator
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from http import HTTPStatus
@@ -25,7 +24,7 @@ from falconet.cameras.bytestream import ByteStream
 from falconet.cameras.choice import Choice
 from falconet.cameras.decoded import Cue, Damage, Picture
 from falconet.cameras.http_response import Response
-from falconet.cameras.video import read_video
+from falconet.cameras.video import Items, read_video
 from falconet.errors import CameraError, CameraLoginError, SubjectError
 from falconet.urls import Url, parse_url
 
@@ -45,8 +44,6 @@ _HEADERS = {
     "Connection": "close",
     "Cache-Control": "no-cache",  # or a proxy may give the same snapshot again
 }
-
-Items = Generator[Picture | Damage, None, None]
 
 
 class _Answer(NamedTuple):

@@ -106,7 +106,7 @@ def _detection(sketch: "Sketch", detection: Fields) -> None:
     sketch.dots(list(seen.values()), WHITE)
     _shapes(sketch, {"answers": detection.get("answers", {})})
     track = detection.get("track_id")
-    prefix = "" if track is None else f"#{track % 100_000} "  # a whole ID has 11 digits or more
+    prefix = "" if track is None else f"#{track % 100_000} "  # a whole ID has 9 digits or more
     if "quad" in detection and (text := _text(detection)):
         # Lines lie close together, so each gets a caption of only one.
         sketch.caption([(prefix + text, colour)], (x1, y1))

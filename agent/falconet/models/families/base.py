@@ -20,7 +20,8 @@ from falconet_drivers.quantization import Quantization
 
 Floats = NDArray[np.float32]
 Outputs = Arrays
-"""In the model's order. Floats and quantised values come as float32, other types as they are."""
+"""In the model's order. Floats come as float32, and so do quantised values, except for `raw` and
+for plugins (see `Probe.quantization`). Other types come as they are."""
 Shapes = Mapping[str, tuple[int, ...]]
 
 IMAGENET_MEAN = (123.675, 116.28, 103.53)
