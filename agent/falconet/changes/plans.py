@@ -7,8 +7,8 @@ from falconet.changes.desired import Desired, Local
 from falconet.changes.documents import digest
 from falconet.changes.ledger import Ledger, Revision
 from falconet.changes.proposal import check_media, propose
-from falconet.changes.recall import noting_origins, recall, sent_secrets
 from falconet.changes.request import Request
+from falconet.changes.revalidation import noting_origins, revalidate, sent_secrets
 from falconet.errors import ConfigError
 
 
@@ -22,7 +22,7 @@ class Plan:
 
 def plan_of(local: Local, ledger: Ledger, running: Desired | None = None) -> Plan:
     """For the ledger's current revision. Raises ConfigError if it is no longer allowed."""
-    desired = recall(local, ledger, running)
+    desired = revalidate(local, ledger, running)
     return Plan(local, desired, noting_origins(local, ledger, desired))
 
 

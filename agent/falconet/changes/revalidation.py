@@ -15,7 +15,7 @@ from falconet.changes.secrets import Secret, secrets_in, variable_uses
 from falconet.errors import ConfigError
 
 
-def recall(local: Local, ledger: Ledger, running: Desired | None = None) -> Desired:
+def revalidate(local: Local, ledger: Ledger, running: Desired | None = None) -> Desired:
     """The ledger's current revision. Raises ConfigError."""
     trusted = [local.desired, *filter(None, [running])]
     if before := ledger.before_file:
