@@ -24,8 +24,16 @@ endif()
 
 add_library(falconet_core
   src/canvas.cpp src/change.cpp src/classes.cpp src/colour.cpp src/detect.cpp src/fit.cpp
-  src/frame.cpp src/nms.cpp src/preprocess.cpp src/quad.cpp src/quad_sampler.cpp src/sampler.cpp
+  src/frame.cpp src/grouping.cpp
+  src/nms.cpp src/preprocess.cpp src/quad.cpp src/quad_sampler.cpp src/sampler.cpp
   src/simd.cpp src/taps.cpp src/kernels/portable.cpp)
+set(analytics_sources
+  src/analytics/assignment.cpp src/analytics/filter.cpp src/analytics/geometry.cpp
+  src/analytics/line.cpp src/analytics/motion_model.cpp src/analytics/track.cpp
+  src/analytics/tracker.cpp src/analytics/zone.cpp)
+target_sources(falconet_core PRIVATE ${analytics_sources})
+# A fused multiply-add rounds differently, and tracks and events must not depend on the processor.
+set_source_files_properties(${analytics_sources} PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 add_library(falconet::core ALIAS falconet_core)
 set_target_properties(falconet_core PROPERTIES EXPORT_NAME core)
 target_compile_features(falconet_core PUBLIC cxx_std_17)

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -6,6 +6,14 @@ from numpy.typing import ArrayLike, NDArray
 
 # Boxes in pixels of the model's input, scores and classes; None if nothing is over the threshold.
 _Found: TypeAlias = tuple[NDArray[Any], NDArray[np.float32], NDArray[np.int64]] | None
+_Box: TypeAlias = tuple[float, float, float, float]
+# The arguments of a TrackView, in order.
+_TrackFields: TypeAlias = tuple[
+    int | None, str, str, float, _Box, float, float, int, _Box, float, float, Any
+]
+
+MAX_DETECTIONS: int
+MAX_TRACKS: int
 
 class Frame:
     def __init__(
@@ -24,6 +32,9 @@ class Frame:
     def height(self) -> int: ...
     @property
     def pixel_aspect(self) -> float: ...
+    @property
+    def resolution(self) -> tuple[int, int]: ...
+    def with_size(self, width: int, height: int, /) -> Frame: ...
     def rotated(self, degrees: int, /) -> Frame: ...
     def with_pixel_aspect(self, pixel_aspect: float, /) -> Frame: ...
 
@@ -60,6 +71,76 @@ class Preprocessor:
     def run(self, frame: Frame, out: NDArray[Any], crop: ArrayLike | None, /) -> None: ...
     def placement(self, frame: Frame, crop: ArrayLike | None, /) -> Placement: ...
 
+class DetectedBoxes:
+    def __init__(
+        self, detections: Iterable[Mapping[str, Any]], frame_height: int, pixel_aspect: float, /
+    ) -> None:
+        """Each needs a text `label`, and a `score` and a `box` of numbers within 1e9 of zero."""
+    @property
+    def detections(self) -> list[Mapping[str, Any]]: ...
+
+class DetectionFilter:
+    def __init__(self, filters: Iterable[object], masks: Iterable[object], /) -> None:
+        """Takes FilterConfig and MaskConfig objects."""
+    def apply(self, boxes: DetectedBoxes, model: str, aspect: float, /) -> DetectedBoxes: ...
+
+class TrackState:
+    @property
+    def key(self) -> int: ...
+    def fields(self, model: str, aspect: float, /) -> _TrackFields: ...
+
+class Tracker:
+    def __init__(self, lost_after: float, still_lost_after: float, /) -> None: ...
+    def update(
+        self, boxes: DetectedBoxes, now: float, ids: Iterator[int], /
+    ) -> tuple[list[int | None], list[TrackState]]:
+        """The track ID of each detection, and the tracks that have ended."""
+    def set_answers(self, by_id: dict[Any, Any], /) -> None: ...
+    def skip_idle_time(self, since: float, seconds: float, /) -> None: ...
+    def clear(self) -> list[TrackState]: ...
+    def states(self) -> list[TrackState]: ...
+    def predict(self, now: float, /) -> list[tuple[_Box, bool, float, int | None]]:
+        """Each track's box in frame heights, whether it is still, its `last_seen` and its ID."""
+
+class TrackedResult:
+    def __init__(
+        self,
+        tracker: Tracker,
+        model: str,
+        aspect: float,
+        now: float,
+        interval: float,
+        idle_seconds: float,
+        /,
+    ) -> None:
+        """Copies the tracks that the tracker's latest result detected."""
+    def fields(self) -> list[_TrackFields]: ...
+
+class Zone:
+    def __init__(self, config: object, /) -> None:
+        """Takes a ZoneConfig."""
+    def update(self, result: TrackedResult, /) -> list[tuple[str, TrackState, float]]:
+        """Each event's type, its track, and the duration of the visit."""
+    def leave(self, key: int, /) -> float | None: ...
+    def visits(self) -> dict[int, tuple[_TrackFields, float]]:
+        """Each visit's track and start, by the track's key."""
+
+class LineCrossing:
+    @property
+    def track(self) -> TrackState: ...
+    @property
+    def is_inwards(self) -> bool: ...
+
+class Line:
+    def __init__(self, config: object, /) -> None:
+        """Takes a LineConfig."""
+    def update(self, result: TrackedResult, /) -> list[LineCrossing]: ...
+    def track_ended(self, track: TrackState, model: str, /) -> LineCrossing | None: ...
+
+def anchor_of(box: _Box, anchor: str, aspect: float, /) -> tuple[float, float]: ...
+def distance_outside(
+    polygon: Sequence[Sequence[float]], x: float, y: float, aspect: float, /
+) -> float: ...
 def best_classes(
     scores: ArrayLike, width: int, height: int, layout: str, /
 ) -> NDArray[np.int32]: ...
@@ -91,6 +172,27 @@ def all_finite(arrays: Iterable[ArrayLike], /) -> bool:
 def changed_squares(
     now: ArrayLike, before: ArrayLike, watched: ArrayLike, threshold: int, /
 ) -> int: ...
+def moving_boxes(
+    now: ArrayLike,
+    before: ArrayLike,
+    watched: ArrayLike,
+    threshold: int,
+    min_squares: int,
+    fade: int,
+    /,
+) -> tuple[list[tuple[int, int, int, int]], NDArray[np.uint8]]:
+    """The boxes in cells, and the next call's `before`."""
+
+def group_boxes(
+    boxes: Sequence[Sequence[float]], max_sides: Sequence[float], budget: int, /
+) -> list[tuple[tuple[float, float, float, float], list[int]]]:
+    """Each group's bounding box and members."""
+
+def pair_boxes(
+    some: Sequence[Sequence[float]], others: Sequence[Sequence[float]], min_iou: float, /
+) -> list[int]:
+    """For each of `some`, the index of its pair among `others`, or -1."""
+
 def simd_target() -> str: ...
 def simd_targets() -> list[str]: ...
 def force_simd_target(name: str, /) -> None: ...

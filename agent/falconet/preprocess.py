@@ -128,6 +128,19 @@ class Frame:
         """The width of a pixel of the upright picture over its height."""
         return self._native.pixel_aspect
 
+    @property
+    def resolution(self) -> tuple[int, int]:
+        """The width and height of the planes, turned upright. `with_size` does not change it."""
+        return self._native.resolution
+
+    def with_size(self, width: int, height: int) -> Self:
+        """The same planes, standing for an upright picture of this size, of any shape.
+
+        Crops and boxes are then in pixels of that picture. Those are square, whatever the pixel
+        aspect was; if they are not, call `with_pixel_aspect` afterwards.
+        """
+        return type(self)(self._native.with_size(width, height))
+
     def with_pixel_aspect(self, pixel_aspect: float) -> Self:
         """The same planes, with pixels that are not square: 2 for a half-width stream.
 

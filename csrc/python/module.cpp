@@ -6,13 +6,14 @@
 #include <utility>
 #include <vector>
 
+#include "analytics.hpp"
 #include "arguments.hpp"
 #include "detections.hpp"
-#include "falconet/change.hpp"
 #include "falconet/classes.hpp"
 #include "falconet/nms.hpp"
 #include "falconet/preprocess.hpp"
 #include "falconet/simd.hpp"
+#include "regions.hpp"
 
 namespace falconet {
 namespace {
@@ -136,7 +137,10 @@ HeldFrame rotated(HeldFrame held, const py::object& degrees) {
   Frame& frame = held.frame;
   const int before = std::exchange(frame.rotation, as_int("degrees", degrees));
   validate(frame);
-  if (frame.sideways()) frame.pixel_aspect = 1 / frame.pixel_aspect;
+  if (frame.sideways()) {
+    frame.pixel_aspect = 1 / frame.pixel_aspect;
+    if (auto& size = frame.nominal_size) std::swap(size->width, size->height);
+  }
   frame.rotation = (before + frame.rotation) % 360;
   return held;
 }
@@ -145,6 +149,18 @@ HeldFrame with_pixel_aspect(HeldFrame held, double pixel_aspect) {
   held.frame.pixel_aspect = pixel_aspect;
   validate(held.frame);
   return held;
+}
+
+HeldFrame with_size(HeldFrame held, const py::object& width, const py::object& height) {
+  held.frame.nominal_size = Size{as_int("width", width), as_int("height", height)};
+  held.frame.pixel_aspect = 1;
+  validate(held.frame);
+  return held;
+}
+
+std::pair<int, int> resolution_of(const HeldFrame& held) {
+  const auto [width, height] = held.frame.resolution();
+  return {width, height};
 }
 
 // Preprocessing
@@ -301,26 +317,13 @@ py::array_t<std::int32_t> classify(const py::object& given, const py::object& gi
   return py::array_t<std::int32_t>(Shape{height, width}, found.data());
 }
 
-// It keeps the GIL: the planes are small, and it is done sooner than the GIL would be back.
-std::size_t compare(const py::object& now, const py::object& before, const py::object& watched,
-                    const py::object& threshold) {
-  const auto one = as_numbers<std::uint8_t>("now", now);
-  const auto other = as_numbers<std::uint8_t>("before", before);
-  const auto mask = as_numbers<std::uint8_t>("watched", watched);
-  if (one.ndim() != 2 || one.size() > std::numeric_limits<int>::max() ||
-      shape_of(other) != shape_of(one) || shape_of(mask) != shape_of(one)) {
-    fail("now: found shape {}, expected that of the other two planes", as_tuple(shape_of(one)));
-  }
-  return changed_squares({static_cast<int>(one.shape(1)), static_cast<int>(one.shape(0)),
-                          one.data(), other.data(), mask.data()},
-                         as_int("threshold", threshold));
-}
-
 void define(py::module_& module) {
   py::class_<HeldFrame>(module, "Frame")
       .def(py::init(&make_frame))
       .def("rotated", &rotated)
       .def("with_pixel_aspect", &with_pixel_aspect)
+      .def("with_size", &with_size)
+      .def_property_readonly("resolution", &resolution_of)
       .def_property_readonly("pixel_aspect",
                              [](const HeldFrame& it) { return it.frame.pixel_aspect; })
       .def_property_readonly("width", [](const HeldFrame& it) { return it.frame.upright_width(); })
@@ -350,9 +353,12 @@ void define(py::module_& module) {
       .def("run", &run)
       .def("placement", &place);
 
+  analytics::define_tracking(module);
+  analytics::define_rules(module);
+
   module.def("crop_size", &size_of);
   module.def("best_classes", &classify);
-  module.def("changed_squares", &compare);
+  regions::define(module);
   module.def("nms", &suppress);
   module.def("decode_cells", &detections::from_cells);
   module.def("decode_sides", &detections::from_sides);

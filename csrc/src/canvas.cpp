@@ -61,12 +61,11 @@ Canvas::Canvas(void* out, const Options& options, int channels, const Placement&
 
 void Canvas::pad(WriteRow write, const Mix& mix) {
   if (placed_.width == width_ && placed_.height == height_) return;
-  const std::vector<float> zeros(width_ + kMaxLanes);
   // Straight from the kernel: copying a finished row is slower when `out` is not in the cache.
   const auto fill = [&](int x, int y, int count) {
     Destination to{};
     for (int plane = 0; plane < planes_; ++plane) to.plane[plane] = pixel(plane, x, y);
-    write(mix, Samples{{zeros.data()}}, count, to);
+    write(mix, Samples{}, count, to);
   };
   const int right = placed_.left + placed_.width;
   for (int y = 0; y < height_; ++y) {

@@ -21,7 +21,7 @@ class Canvas {
   [[nodiscard]] int lines() const { return sideways_ ? placed_.width : placed_.height; }
   [[nodiscard]] int line_length() const { return sideways_ ? placed_.height : placed_.width; }
 
-  // Fills all that is outside the picture, with what `write` makes of `mix`.
+  // Fills all that is outside the picture, with what `write` makes of `mix` and no inputs.
   void pad(WriteRow write, const Mix& mix);
 
   // Lines are written in order: each to where `begin` says, and followed by `end`.

@@ -51,24 +51,49 @@ std::array<Affine, 3> from_yuv(const Frame& frame, bool with_chroma) {
           channel(blue_u, 0)};
 }
 
-Mix normalised(const std::array<Affine, 3>& channels, const Options& options) {
+// Puts the outputs into the form that kernels.hpp describes. Output 0 must not depend on
+// source[2], nor output 2 on source[0].
+void factorise(const std::array<Affine, 3>& outputs, const std::array<int, 3>& source, Mix& mix) {
+  // How much of a term is added to another term's output.
+  const auto share = [&](int out, int term) {
+    const int in = source[term];
+    return in == source[out] ? 0 : outputs[out][in] / outputs[term][in];
+  };
+  const double middle_bias =
+      (outputs[1][3] - share(1, 0) * outputs[0][3] - share(1, 2) * outputs[2][3]) /
+      (1 - share(1, 0) * share(0, 1) - share(1, 2) * share(2, 1));
+  for (int term = 0; term < 3; ++term) {
+    mix.source[term] = source[term];
+    mix.gain[term] = static_cast<float>(outputs[term][source[term]]);
+    mix.bias[term] = static_cast<float>(
+        term == 1 ? middle_bias : outputs[term][3] - share(term, 1) * middle_bias);
+  }
+  for (int side = 0; side < 2; ++side) {
+    mix.from_middle[side] = static_cast<float>(share(2 * side, 1));
+    mix.to_middle[side] = static_cast<float>(share(1, 2 * side));
+  }
+}
+
+Mix normalised(const std::array<Affine, 3>& channels, const std::array<int, 3>& source,
+               const Options& options) {
   const bool bytes = options.dtype == DType::kUint8;
   Mix mix{};
-  for (int out = 0; out < (options.order == Order::kGray ? 1 : 3); ++out) {
+  std::array<Affine, 3> outputs{};
+  for (int out = 0; out < 3; ++out) {
+    const int index = options.order == Order::kGray ? 0 : out;
     // The kernels truncate to uint8, so the half that makes them round goes in here.
     const auto level = [&](double pixel) {
-      return (pixel - options.mean[out]) / options.std[out] + (bytes ? 0.5 : 0);
+      return (pixel - options.mean[index]) / options.std[index] + (bytes ? 0.5 : 0);
     };
     const auto bound = [&](double pixel) {
       return static_cast<float>(bytes ? std::clamp(level(pixel), 0.0, 255.0) : level(pixel));
     };
-    for (int in = 0; in < 3; ++in) {
-      mix.gain[out][in] = static_cast<float>(channels[out][in] / options.std[out]);
-    }
-    mix.bias[out] = static_cast<float>(level(channels[out][3]));
+    for (int in = 0; in < 3; ++in) outputs[out][in] = channels[index][in] / options.std[index];
+    outputs[out][3] = level(channels[index][3]);
     mix.low[out] = bound(0);
     mix.high[out] = bound(255);
   }
+  factorise(outputs, source, mix);
   return mix;
 }
 
@@ -80,15 +105,21 @@ int channels_read(const Frame& frame, Order order) {
 }
 
 Mix picture_mix(const Frame& frame, const Options& options) {
-  auto channels = is_rgb(frame.format) ? from_rgb(options.order)
-                                       : from_yuv(frame, channels_read(frame, options.order) == 3);
-  if (options.order == Order::kBgr) std::swap(channels[0], channels[2]);
-  return normalised(channels, options);
+  const bool rgb = is_rgb(frame.format);
+  const bool colour = channels_read(frame, options.order) == 3;
+  auto channels = rgb ? from_rgb(options.order) : from_yuv(frame, colour);
+  std::array<int, 3> source{0, 0, 0};
+  if (colour) source = rgb ? std::array{0, 1, 2} : std::array{2, 0, 1};  // R, G, B or V, Y, U.
+  if (options.order == Order::kBgr) {
+    std::swap(channels[0], channels[2]);
+    std::swap(source[0], source[2]);
+  }
+  return normalised(channels, source, options);
 }
 
 Mix padding_mix(const Options& options) {
   const auto& pad = options.pad;
-  return normalised({{{0, 0, 0, pad[0]}, {0, 0, 0, pad[1]}, {0, 0, 0, pad[2]}}}, options);
+  return normalised({{{0, 0, 0, pad[0]}, {0, 0, 0, pad[1]}, {0, 0, 0, pad[2]}}}, {}, options);
 }
 
 }  // namespace falconet

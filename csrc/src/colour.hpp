@@ -11,7 +11,7 @@ int channels_read(const Frame& frame, Order order);
 
 Mix picture_mix(const Frame& frame, const Options& options);
 
-// Gives the padding, whatever its input, so that padding is rounded just as pixels are.
+// The padding goes through the kernels too, so that it is rounded just as pixels are.
 Mix padding_mix(const Options& options);
 
 }  // namespace falconet

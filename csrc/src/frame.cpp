@@ -3,6 +3,17 @@
 #include "refuse.hpp"
 
 namespace falconet {
+namespace {
+
+void validate_size(const Size& size) {
+  const auto [width, height] = size;
+  if (width < 1 || height < 1 || width > kMaxFrameSide || height > kMaxFrameSide) {
+    refuse("frame size: found ", width, "x", height, ", expected 1 to ", kMaxFrameSide,
+           " pixels a side");
+  }
+}
+
+}  // namespace
 
 int plane_count(Format format) {
   switch (format) {
@@ -30,11 +41,8 @@ PlaneShape plane_shape(const Frame& frame, int index) {
 }
 
 void validate(const Frame& frame) {
-  if (frame.width < 1 || frame.height < 1 || frame.width > kMaxFrameSide ||
-      frame.height > kMaxFrameSide) {
-    refuse("frame size: found ", frame.width, "x", frame.height, ", expected 1 to ", kMaxFrameSide,
-           " pixels a side");
-  }
+  validate_size({frame.width, frame.height});
+  if (frame.nominal_size) validate_size(*frame.nominal_size);
   if (frame.format == Format::kYuyv && frame.width % 2 != 0) {
     refuse("YUYV width: found ", frame.width, ", expected an even number");
   }

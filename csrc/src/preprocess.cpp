@@ -52,6 +52,27 @@ void validate_output(const Preprocessor& prepare, const Frame& frame, const void
   }
 }
 
+// The samplers work in pixels of the upright planes. The product comes before the division, so that
+// rounding cannot move an edge of the frame to beyond the planes.
+Box in_planes(const Box& box, const Frame& frame) {
+  if (!frame.nominal_size) return box;
+  const auto [width, height] = frame.resolution();
+  const Size nominal = *frame.nominal_size;
+  return {box.x1 * width / nominal.width, box.y1 * height / nominal.height,
+          box.x2 * width / nominal.width, box.y2 * height / nominal.height};
+}
+
+Placement in_planes(Placement placed, const Frame& frame) {
+  if (!placed.perspective) {
+    placed.source = in_planes(placed.source, frame);
+    return placed;
+  }
+  const Box pixel = in_planes(Box{0, 0, 1, 1}, frame);
+  for (double& factor : placed.perspective->x) factor *= pixel.width();
+  for (double& factor : placed.perspective->y) factor *= pixel.height();
+  return placed;
+}
+
 template <class AnySampler>
 void paint(const Preprocessor& prepare, const Kernels& kernels, const Frame& frame,
            AnySampler& sampler, Canvas& canvas) {
@@ -59,7 +80,7 @@ void paint(const Preprocessor& prepare, const Kernels& kernels, const Frame& fra
   const auto writer = [&](int inputs) {
     return kernels.writer(inputs, prepare.channels(), options.layout, options.dtype);
   };
-  canvas.pad(writer(1), padding_mix(options));
+  canvas.pad(writer(0), padding_mix(options));
   const WriteRow write = writer(channels_read(frame, options.order));
   const Mix mix = picture_mix(frame, options);
   for (int line = 0; line < canvas.lines(); ++line) {
@@ -110,8 +131,8 @@ void Preprocessor::run(const Frame& frame, void* out, std::size_t out_bytes,
   validate_output(*this, frame, out, out_bytes);
   const Kernels& kernels = active_kernels();
   Canvas canvas(out, options_, channels(), placed, frame.sideways());
-  Sampler sampler(kernels, frame, channels_read(frame, options_.order), placed,
-                  visible_part(frame, crop));
+  Sampler sampler(kernels, frame, channels_read(frame, options_.order), in_planes(placed, frame),
+                  in_planes(visible_part(frame, crop), frame));
   paint(*this, kernels, frame, sampler, canvas);
 }
 
@@ -127,7 +148,7 @@ void Preprocessor::run_quad(const Frame& frame, void* out, std::size_t out_bytes
   const Placement placed = quad_placement(frame, crop);
   validate_output(*this, frame, out, out_bytes);
   Canvas canvas(out, options_, channels(), placed, false);
-  QuadSampler sampler(frame, channels_read(frame, options_.order), placed);
+  QuadSampler sampler(frame, channels_read(frame, options_.order), in_planes(placed, frame));
   paint(*this, active_kernels(), frame, sampler, canvas);
 }
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
-#include <memory>
 #include <utility>
 
 namespace falconet {
 namespace {
 
-constexpr std::size_t kCacheLine = 64;
+// A line can need the last row of one batch and the first row of the next.
+constexpr int kKeptRows = kBatchRows + 1;
 
 Axis mirrored(const Axis& axis, int size) {
   return {size - axis.from, size - axis.to, size - axis.high, size - axis.low, axis.steps};
@@ -49,48 +49,70 @@ std::array<Channel, 3> channels_of(const Frame& frame) {
 
 Sampler::Sampler(const Kernels& kernels, const Frame& frame, int channels,
                  const Placement& placement, const Box& visible)
-    : channel_count_(channels), channels_(channels_of(frame)) {
-  const auto [across, down] = stored_axes(frame, placement, visible);
+    : channels_(channels_of(frame)) {
+  const std::pair<Axis, Axis> axes = stored_axes(frame, placement, visible);
+  const Axis& across = axes.first;
+  const Axis& down = axes.second;
   const int sample_bytes = plane_shape(frame, 0).sample_bytes;
-  const int grids = channels > 1 && channels_[1].shift_x > 0 ? 2 : 1;
-  for (int index = 0; index < grids; ++index) {
-    const Channel& channel = channels_[index];
+  const auto add_grid = [&](int first, int end) {
+    const Channel& channel = channels_[first];
     const int row_bytes = ((frame.width - 1) >> channel.shift_x) * channel.step + sample_bytes;
     ColumnTable table(taps_along(across, channel.shift_x), channel.step, sample_bytes, row_bytes);
-    const SampleRow sample_row = kernels.sampler(table.run(), sample_bytes);
-    grids_.push_back({std::move(table), taps_along(down, channel.shift_y), sample_row});
-  }
-  rows_.resize(grids_[0].across.columns().count * channels + kCacheLine / sizeof(float));
+    const ResizeRows resize = kernels.resizer(table.run(), sample_bytes);
+    grids_.push_back(
+        {first, end, std::move(table), RowTable(taps_along(down, channel.shift_y)), resize});
+  };
+  const int full_size = channels_[1].shift_x > 0 ? 1 : channels;
+  add_grid(0, full_size);
+  if (full_size < channels) add_grid(full_size, channels);
+
+  row_blocks_ = (across.steps + kMaxLanes - 1) / kMaxLanes;
+  rows_.resize(row_blocks_ * channels * kKeptRows);
 }
 
 Samples Sampler::sample(int line) {
-  void* aligned = rows_.data();
-  std::size_t room = kCacheLine;
-  auto* out = static_cast<float*>(std::align(kCacheLine, 0, aligned, room));
-  Samples samples{};
-  for (int index = 0; index < channel_count_; ++index) {
-    const Channel& channel = channels_[index];
-    const Grid& grid = index == 0 ? grids_.front() : grids_.back();
-    const Tap& tap = grid.down[line];
-    const Tap& next = &tap == &grid.down.back() ? tap : grid.down[line + 1];
-    const auto row = [&](int y) { return channel.data + y * channel.stride; };
-    RowPair rows{row(tap.first), row(tap.second), tap.weight, row(next.first), row(next.second)};
-
-    // A row that is shorter than one window is read from a copy.
-    std::array<std::array<std::uint8_t, kWindowBytes>, 2> copies{};
-    if (const int bytes = grid.across.row_bytes(); bytes < kWindowBytes) {
-      std::memcpy(copies[0].data(), rows.upper, bytes);
-      std::memcpy(copies[1].data(), rows.lower, bytes);
-      rows.upper = copies[0].data();
-      rows.lower = copies[1].data();
+  Samples samples;
+  samples.unit = 1.0F / kWeightOne;
+  for (Grid& grid : grids_) {
+    const Tap tap = grid.down.lines[line];
+    if (grid.resized <= std::max(tap.first, tap.second)) resize_batch(grid);
+    for (int index = grid.first_channel; index < grid.end_channel; ++index) {
+      samples.channel[index] = resized_row(index, tap.first);
+      samples.below[index] = resized_row(index, tap.second);
+      samples.weight[index] = static_cast<float>(tap.weight) / kWeightOne;
     }
-
-    const Columns columns = grid.across.columns();
-    grid.sample_row(columns, rows, out);
-    samples.channel[index] = out;
-    out += columns.count;
   }
   return samples;
+}
+
+void Sampler::resize_batch(Grid& grid) {
+  const Columns columns = grid.across.columns();
+  const int last = static_cast<int>(grid.down.rows.size()) - 1;
+  for (int index = grid.first_channel; index < grid.end_channel; ++index) {
+    const Channel& channel = channels_[index];
+    const auto source = [&](int position) {
+      return channel.data + grid.down.rows[std::min(position, last)] * channel.stride;
+    };
+    RowBatch batch;
+    std::array<std::array<std::uint8_t, kWindowBytes>, kBatchRows> copies{};
+    for (int row = 0; row < kBatchRows; ++row) {
+      const int position = grid.resized + row;
+      batch.source[row] = source(position);
+      batch.resized[row] = resized_row(index, position);
+      batch.next[row] = source(position + kBatchRows);
+      // A row that is shorter than one window is read from a copy.
+      if (const int bytes = grid.across.row_bytes(); bytes < kWindowBytes) {
+        std::memcpy(copies[row].data(), batch.source[row], bytes);
+        batch.source[row] = copies[row].data();
+      }
+    }
+    grid.resize(columns, batch);
+  }
+  grid.resized += kBatchRows;
+}
+
+float* Sampler::resized_row(int channel, int position) {
+  return rows_[(channel * kKeptRows + position % kKeptRows) * row_blocks_].values;
 }
 
 }  // namespace falconet

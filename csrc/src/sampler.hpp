@@ -1,5 +1,8 @@
 // Bilinear sampling of a frame's channels, one line of the output at a time.
 //
+// Each source row that is needed is resized along its length once, and kept while lines use it.
+// The writing kernel then blends two such rows.
+//
 // Lines always run along the stored rows, since that is how memory is fast. Mirroring only
 // reverses the taps. For a sideways frame a line is a column of the output; the canvas turns it.
 #pragma once
@@ -34,21 +37,31 @@ class Sampler {
   Sampler(const Kernels& kernels, const Frame& frame, int channels, const Placement& placement,
           const Box& visible);
 
-  // The rows are good until the next call.
+  // Lines are taken in order. The rows are good until the next call.
   Samples sample(int line);
 
  private:
   // The taps of the channels that have one resolution.
   struct Grid {
+    int first_channel;
+    int end_channel;
     ColumnTable across;
-    std::vector<Tap> down;
-    SampleRow sample_row;
+    RowTable down;
+    ResizeRows resize;
+    int resized = 0;  // How many of `down.rows` have been resized.
   };
 
-  int channel_count_;
+  struct alignas(kCacheLine) Block {
+    float values[kMaxLanes];
+  };
+
+  void resize_batch(Grid& grid);
+  [[nodiscard]] float* resized_row(int channel, int position);
+
   std::array<Channel, 3> channels_;
   std::vector<Grid> grids_;  // That of the first channel, then that of the others if it differs.
-  std::vector<float> rows_;
+  std::vector<Block> rows_;  // The last few resized rows of each channel.
+  std::ptrdiff_t row_blocks_;
 };
 
 }  // namespace falconet

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <utility>
 
 namespace falconet {
 namespace {
@@ -27,9 +28,21 @@ std::vector<Tap> taps_along(const Axis& axis, int shift) {
   const double last = std::ceil(axis.high * scale) - 1;
   const double pitch = (axis.to - axis.from) / axis.steps * scale;
   const double start = axis.from * scale + pitch / 2 - 0.5;
+
+  // Positions step in fixed point, which is faster than converting each from a double.
+  // The extra bits keep the error that adds up over a row far below one weight.
+  constexpr std::int64_t kExtra = 1 << 26;
+  const auto fixed = [](double samples) {
+    return static_cast<std::int64_t>(samples * kWeightOne * kExtra);
+  };
+  const std::int64_t low = fixed(first);
+  const std::int64_t high = fixed(last);
+  const std::int64_t step = fixed(pitch);
+  std::int64_t position = fixed(start) + kExtra / 2;
   std::vector<Tap> taps(axis.steps);
-  for (int step = 0; step < axis.steps; ++step) {
-    taps[step] = tap_at(std::clamp(start + step * pitch, first, last));
+  for (Tap& tap : taps) {
+    tap = tap_at_fixed(static_cast<std::uint64_t>(std::clamp(position, low, high)) / kExtra);
+    position += step;
   }
   return taps;
 }
@@ -40,32 +53,47 @@ ColumnTable::ColumnTable(std::vector<Tap> taps, int step, int sample_bytes, int 
   taps.resize((taps.size() + kMaxLanes - 1) / kMaxLanes * kMaxLanes, last);
   while (run_ > 1 && !runs_fit_windows(taps, run_, step, sample_bytes)) run_ /= 2;
 
-  windows_.resize(taps.size() / run_);
-  picks_.resize(taps.size() * 4);
-  weights_.resize(taps.size() * 2);
   // Near the end of the row the window slides back, so that no load passes the last sample.
   const int last_window = std::max(0, row_bytes - kWindowBytes);
   const Tap* tap = taps.data();
-  std::uint8_t* pick = picks_.data();
-  std::int16_t* weight = weights_.data();
-  for (std::int32_t& window : windows_) {
-    const int start = std::min(lowest(tap, run_) * step, last_window);
-    window = start;
-    for (const Tap* end = tap + run_; tap != end; ++tap) {
-      for (const int sample : {tap->first, tap->second}) {
-        const int byte = sample * step - start;
-        *pick++ = static_cast<std::uint8_t>(byte);
-        *pick++ = static_cast<std::uint8_t>(sample_bytes == 2 ? byte + 1 : kPickZero);
+  blocks_.resize(taps.size() / kMaxLanes);
+  const int run = run_;
+  for (ColumnBlock& block : blocks_) {
+    std::uint8_t* pick = block.picks;
+    std::int16_t* weight = block.weights;
+    std::int32_t* window = block.windows;
+    for (const Tap* block_end = tap + kMaxLanes; tap != block_end;) {
+      const int start = std::min(lowest(tap, run) * step, last_window);
+      *window++ = start;
+      for (const Tap* run_end = tap + run; tap != run_end; ++tap) {
+        const Tap copy = *tap;  // A byte that is stored could alias it.
+        for (const int sample : {copy.first, copy.second}) {
+          const int byte = sample * step - start;
+          *pick++ = static_cast<std::uint8_t>(byte);
+          *pick++ = static_cast<std::uint8_t>(sample_bytes == 2 ? byte + 1 : kPickZero);
+        }
+        *weight++ = static_cast<std::int16_t>(kWeightOne - copy.weight);
+        *weight++ = static_cast<std::int16_t>(copy.weight);
       }
-      *weight++ = static_cast<std::int16_t>(kWeightOne - tap->weight);
-      *weight++ = static_cast<std::int16_t>(tap->weight);
     }
   }
 }
 
-Columns ColumnTable::columns() const {
-  return {windows_.data(), picks_.data(), weights_.data(),
-          static_cast<std::ptrdiff_t>(weights_.size() / 2)};
+RowTable::RowTable(std::vector<Tap> taps) : rows(2 * taps.size()), lines(std::move(taps)) {
+  int count = 0;
+  const auto position = [&](int row) {
+    if (count > 0 && rows[count - 1] == row) return count - 1;
+    if (count > 1 && rows[count - 2] == row) return count - 2;
+    rows[count] = row;
+    return count++;
+  };
+  const bool upwards = lines.back().first + lines.back().second < lines[0].first + lines[0].second;
+  for (Tap& tap : lines) {
+    if (upwards) tap.second = position(tap.second);
+    tap.first = position(tap.first);
+    if (!upwards) tap.second = position(tap.second);
+  }
+  rows.resize(count);
 }
 
 }  // namespace falconet

@@ -44,6 +44,11 @@ Options random_options(Dice& dice) {
   Options options;
   options.width = random_side(dice);
   options.height = random_side(dice);
+  // A long side shows an error that adds up from tap to tap.
+  if (dice.one_in(200)) {
+    options.width = dice.pick({2, kMaxOutputSide});
+    options.height = 2 * kMaxOutputSide / options.width;
+  }
   options.fit = dice.pick({Fit::kStretch, Fit::kLetterbox, Fit::kCrop, Fit::kHeight});
   options.align = dice.pick({Align::kCenter, Align::kTopLeft});
   options.crop_fraction = dice.pick({1.0, 0.875, 0.3});

@@ -1,5 +1,9 @@
 """A scene's calls in every order that a camera's loop can make them."""
 
+import weakref
+from types import MappingProxyType
+
+import numpy as np
 import pytest
 
 from falconet.analytics.events import SceneInput
@@ -76,9 +80,58 @@ def test_a_scene_is_active_and_counts_only_if_the_config_asks():
         assert (camera.scene.is_active, camera.scene.occupancy) == (active, None)
 
 
-@pytest.mark.parametrize("wrong", [{"label": 1}, {"score": float("nan")}, {"box": [1, 2, 3]}])
+@pytest.mark.parametrize(
+    "wrong",
+    [
+        *({"label": label} for label in (1, None, b"cat")),
+        *({"score": score} for score in (float("nan"), "1", None, 10**400)),
+        *({"box": box} for box in ([1, 2, 3], [1] * 5, None, "1234", [0, 0, 1e9, 1], [[1]] * 4)),
+    ],
+)
 def test_a_malformed_detection_spoils_only_its_own_result(wrong):
     camera = SceneSimulator(track=True)
     with pytest.raises(InferenceError):
         camera.show(detection_at(100) | wrong)
     assert camera.show(detection_at(100)).detections[0]["track_id"] == 1
+
+
+def test_a_detection_can_be_any_mapping_with_any_kind_of_number():
+    camera = SceneSimulator(zones={"z": {"points": MIDDLE, "enter_after": 0, "labels": "STRASSE"}})
+    found = {"label": "Straße", "score": np.float32(0.5), "box": np.array([480, 300, 520, 400])}
+    (event,) = camera.show(MappingProxyType(found)).events
+    assert (event["label"], event["score"], event["box"]) == ("Straße", 0.5, [480, 300, 520, 400])
+
+
+def test_a_negative_score_is_a_weak_one():
+    updates = SceneSimulator(track=True).play(1.1, lambda _: [detection_at(500, score=-2)])
+    assert [updates[n].detections[0]["track_id"] for n in (0, -1)] == [None, 1]
+
+
+def test_a_scene_keeps_no_answers_of_tracks_that_have_ended():
+    class Answers(dict):
+        pass
+
+    camera = SceneSimulator(zones={"z": {"points": MIDDLE, "enter_after": 0}})
+    answers = Answers(colour="red")
+    reference = weakref.ref(answers)
+    assert camera.show(detection_at(500) | {"answers": answers}).events[0]["answers"] is answers
+    del answers, camera.events[:]
+    assert reference()
+    camera.scene.close("stopped")
+    assert reference() is None
+
+
+def test_tracks_are_predicted_in_pixels_also_while_they_are_missed_or_unconfirmed():
+    camera = SceneSimulator(track=True)
+    assert camera.scene.predict("m", 0) == []
+    camera.play(2, lambda t: [detection_at(100 + 100 * t), detection_at(800)])
+    camera.show(detection_at(500, 150, score=0.2))
+    walker, parked, new = camera.scene.predict("m", 3)
+    assert walker.box == pytest.approx(detection_at(400)["box"], abs=3)
+    assert parked.box == pytest.approx(detection_at(800)["box"])
+    assert new.box == pytest.approx(detection_at(500, 150)["box"])
+    assert walker[1:] == (False, pytest.approx(1.9), True)
+    assert parked[1:] == (True, pytest.approx(1.9), True)
+    assert new[1:] == (True, pytest.approx(2), False)
+    assert camera.scene.predict("m", 3) == [walker, parked, new]
+    assert camera.scene.predict("other", 3) == []

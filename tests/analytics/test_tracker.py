@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from falconet.analytics.tracker import MAX_DETECTIONS, MAX_TRACKS
+from falconet._core import MAX_DETECTIONS, MAX_TRACKS
 from rig.scenes import MIDDLE, SceneSimulator, detection_at, jittered
 
 

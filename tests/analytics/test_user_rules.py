@@ -65,6 +65,23 @@ def test_it_sees_tracks_answers_zones_and_time(rule):
     assert format_message("events/yard", last).endswith("alert r: stopped, person #1")
 
 
+@pytest.mark.parametrize("copied", ["copy.deepcopy(scene)", "pickle.loads(pickle.dumps(scene))"])
+def test_a_copy_of_the_scene_keeps_its_visits(rule, copied):
+    entry = rule(f"""
+        def update(self, scene):
+            import copy, pickle
+            if scene.zones["door"]:
+                self.kept = {copied}
+        def track_ended(self, track, scene, reason):
+            ids = [[visit.track.id for visit in each.zones["door"]] for each in (self.kept, scene)]
+            yield Alert(data={{"ids": ids}})
+    """)
+    camera = SceneSimulator(zones=ZONES, rules={"r": entry})
+    camera.play(1, lambda _: [detection_at(500)])
+    camera.events += camera.scene.close("stopped").events
+    assert [alert["data"]["ids"] for alert in of_type(camera, "alert")] == [[[1], []]]
+
+
 def test_it_gets_no_track_without_an_id(rule):
     entry = rule("""
         def update(self, scene):

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
+from falconet._core import distance_outside
 from falconet.analytics.events import left_for
-from falconet.analytics.geometry import distance_outside
 from rig.scenes import MIDDLE, SceneSimulator, detection_at, jittered
 
 RATES = [1, 5, 30]
@@ -178,7 +178,8 @@ def test_distances_agree_with_opencv_on_concave_polygons():
         expected = [
             max(0, -cv2.pointPolygonTest(contour, point, True)) for point in points.tolist()
         ]
-        assert distance_outside(polygon, points, 2) == pytest.approx(expected, abs=1e-5)
+        found = [distance_outside(polygon.tolist(), x, y, 2) for x, y in points]
+        assert found == pytest.approx(expected, abs=1e-5)
 
 
 def test_what_stands_still_behind_a_motion_gate_keeps_its_visit_through_missed_detections():
@@ -215,25 +216,28 @@ def test_idle_time_is_no_evidence_for_what_happens_after_it():
     assert simulator.event_types == ["entered"]
 
 
-def test_ruling_out_far_tracks_changes_no_event(monkeypatch):
-    def events(seed):
-        rng, zones = random.Random(seed), {}
-        for number in range(20):
-            x, y = rng.uniform(0, 0.8), rng.choice([0.7, rng.uniform(0, 0.7)])
-            points = [[x, y], [x + 0.2, y + rng.uniform(0, 0.3)], [x + 0.1, y + 0.3]]
-            zones[f"z{number}"] = {"points": points, "anchor": rng.choice(["bottom", "centre"])}
-        simulator = SceneSimulator(zones=zones)
-        spots = [complex(rng.uniform(0, 1000), rng.uniform(100, 500)) for _ in range(12)]
-        speeds = [complex(rng.gauss(0, 5), rng.gauss(0, 3)) for _ in spots]
-        for frame in range(60):
-            now = [spot + frame * speed for spot, speed in zip(spots, speeds, strict=True)]
-            simulator.show(*(detection_at(p.real, p.imag) for p in now if rng.random() < 0.9))
-        return simulator.events
+def test_a_track_inside_is_never_ruled_out_as_far_from_a_zone():
+    rng, zones = random.Random(0), {}
+    for number in range(20):
+        x, y = rng.uniform(0, 0.8), rng.choice([0.7, rng.uniform(0, 0.7)])
+        points = [[x, y], [x + 0.2, y + rng.uniform(0, 0.3)], [x + 0.1, y + 0.3]]
+        zones[f"z{number}"] = {"points": points, "enter_after": 0}
+    simulator = SceneSimulator(zones=zones)
+    spots = [(rng.uniform(1, 999), rng.uniform(1, 499)) for _ in range(250)]
+    update = simulator.show(*(detection_at(*spot, size=(1, 1)) for spot in spots))
+    expected = {
+        (name, found["track_id"])
+        for name, zone in zones.items()
+        for (x, y), found in zip(spots, update.detections, strict=True)
+        if not distance_outside(zone["points"], x / 500, y / 500, 2)
+    }
+    assert len(expected) > 50
+    assert {(event["zone"], event["track_id"]) for event in update.events} == expected
 
-    quick = [events(seed) for seed in range(4)]
-    assert {event["type"] for event in quick[0]} == {"entered", "left"}
-    monkeypatch.setattr(
-        "falconet.analytics.rules.zone.nearby_tracks",
-        lambda zones, tracks, _: ((z, tracks) for z in zones),
-    )
-    assert quick == [events(seed) for seed in range(4)]
+
+@pytest.mark.parametrize("seconds", [0.0625, 0.1875, 0.0005, 0.9995, 1.0005, 1.0015, 1.2345])
+def test_a_duration_is_rounded_as_python_does_it(seconds):
+    simulator = SceneSimulator(zones={"z": {"points": MIDDLE, "enter_after": 0}})
+    for simulator.now in (0, seconds):
+        simulator.show(detection_at(500))
+    assert simulator.scene.close("stopped").events[0]["duration"] == round(seconds, 3)

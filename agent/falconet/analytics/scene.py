@@ -6,24 +6,23 @@ later models, and calls `apply_rules`. Any other call may come between those two
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from falconet.analytics.detection_filter import DetectionFilter, box_of
+from falconet import _core
 from falconet.analytics.events import Detection, Event, Occupancy, SceneInput
-from falconet.analytics.rules.base import SceneRule, SceneView, TrackView, Visit
+from falconet.analytics.rules.base import RuleInput, SceneRule, SceneView, Visit
 from falconet.analytics.rules.line import LineRule
 from falconet.analytics.rules.user import UserRule
 from falconet.analytics.rules.zone import ZoneRule
-from falconet.analytics.track import DetectedBox, Track
-from falconet.analytics.tracker import MAX_DETECTIONS, Tracker
 from falconet.config.camera import CameraConfig
 from falconet.config.scene import TrackConfig
 from falconet.errors import InferenceError
+from falconet.families.inputs import Box
 
 # A model has stalled after this long without a result, or a few of its own intervals if it is slow.
 STALL_SECONDS = 10.0
 STALL_INTERVALS = 3
 MAX_INTERVAL = 120.0
-MAX_NUMBER = 1e9  # for a score or coordinate; NaN fails the comparison too
 
 _ZONES = "zones"
 
@@ -33,7 +32,7 @@ class SceneSetup:
     """All that a config needs, ready to be swapped in."""
 
     tracking: TrackConfig | None
-    filter: DetectionFilter | None
+    filter: _core.DetectionFilter | None
     rules: Mapping[str, SceneRule]
     """By config key, in the order in which they run."""
     max_idle_seconds: float
@@ -47,16 +46,25 @@ class SceneUpdate:
     """None if it has not changed."""
 
 
+class PredictedTrack(NamedTuple):
+    box: Box
+    """In pixels of the frame of the model's latest result. It may reach outside the frame."""
+    is_still: bool
+    """Also true for a new track that has not moved yet."""
+    last_seen: float
+    is_confirmed: bool
+
+
 @dataclass
 class _ModelTracks:
     """The tracks of one model, and its latest result."""
 
-    tracker: Tracker
+    tracker: _core.Tracker
     latest: SceneInput
     interval: float = 0.0
     idle_seconds: float = 0.0
-    pending: tuple[list[Track], list[Track]] | None = None
-    """The tracks that the latest result detected and ended, until the rules have seen them."""
+    pending: list[_core.TrackState] | None = None
+    """The tracks that the latest result ended. None after the rules have seen that result."""
 
     def has_stalled(self, now: float, max_idle_seconds: float) -> bool:
         allowed = max_idle_seconds + max(STALL_SECONDS, STALL_INTERVALS * self.interval)
@@ -94,9 +102,10 @@ class Scene:
         for name, entry in config.rules.items():
             key = f"rules.{name}"
             rules[key] = self._running(key, entry) or UserRule(self._camera, name, entry)
+        filters, masks = config.filters, config.masks.values()
         return SceneSetup(
             config.tracking,
-            DetectionFilter(config) if config.filters or config.masks else None,
+            _core.DetectionFilter(filters, masks) if filters or masks else None,
             rules,
             config.motion.look_every if config.motion else 0.0,
         )
@@ -108,10 +117,12 @@ class Scene:
         for model in self._models.values():
             self._run_rules(model)
         rules = {key: self._running(key, new.config) or new for key, new in setup.rules.items()}
-        views = [self._view(model, model.tracker.tracks) for model in self._models.values()]
+        models = [
+            (self._rule_input(model), model.tracker.states()) for model in self._models.values()
+        ]
         for key, old in self._setup.rules.items():
             if rules.get(key) is not old:
-                self._events += old.retire(rules.get(key), views)
+                self._events += old.retire(rules.get(key), models)
         # Never shorter, or turning the motion gate off while it is idle would end every track.
         idle = max(setup.max_idle_seconds, self._setup.max_idle_seconds)
         self._setup = replace(setup, rules=rules, max_idle_seconds=idle)
@@ -119,21 +130,19 @@ class Scene:
 
     def filter(self, result: SceneInput) -> list[Detection]:
         """The detections that pass the filters and masks. Raises InferenceError."""
-        if self.is_active and not all(map(_is_well_formed, result.detections)):
-            # Once in the tracker, such a detection would make every later result fail too.
-            raise InferenceError("a detection needs a text label, and a finite score and box")
-        return self._setup.filter.apply(result) if self._setup.filter else list(result.detections)
+        return self._kept_boxes(result).detections if self.is_active else list(result.detections)
 
     def track(self, result: SceneInput) -> list[Detection]:
         """Filters, and returns copies with a `track_id`. Raises InferenceError.
 
         Each model's results must come in frame order, the empty ones too.
         """
-        kept = self.filter(result)
         if not (tracking := self._setup.tracking):
-            return kept
+            return self.filter(result)
+        kept = self._kept_boxes(result)
         if result.model not in self._models:
-            self._models[result.model] = _ModelTracks(Tracker(tracking, self._ids), result)
+            tracker = _core.Tracker(tracking.lost_after, tracking.still_lost_after)
+            self._models[result.model] = _ModelTracks(tracker, result)
         model = self._models[result.model]
         self._run_rules(model)  # if the previous result never reached `apply_rules`
         if model.has_stalled(result.scene_time, self._setup.max_idle_seconds):
@@ -147,21 +156,31 @@ class Scene:
         model.interval = min(elapsed - model.idle_seconds, MAX_INTERVAL)
         model.tracker.skip_idle_time(before.scene_time, model.idle_seconds)
 
-        best = sorted(range(len(kept)), key=lambda n: -kept[n]["score"])[:MAX_DETECTIONS]
-        matches, ended = model.tracker.update([_detected_box(kept[n], result) for n in best], now)
-        model.pending = [track for track in matches if track], ended
-        ids = {n: track.id for n, track in zip(best, matches, strict=True) if track}
-        return [{**detection, "track_id": ids.get(n)} for n, detection in enumerate(kept)]
+        ids, model.pending = model.tracker.update(kept, now, self._ids)
+        return [{**found, "track_id": n} for found, n in zip(kept.detections, ids, strict=True)]
 
     def apply_rules(self, model: str, detections: Sequence[Detection]) -> SceneUpdate:
         """`detections` are those that `track` last returned for this model, now with `answers`."""
         if tracked := self._models.get(model):
             answers = {found.get("track_id"): found.get("answers") for found in detections}
-            for track in tracked.tracker.tracks:
-                if track.id is not None and track.id in answers:
-                    track.answers = answers[track.id]
+            tracked.tracker.set_answers(answers)
             self._run_rules(tracked)
         return self._take_update()
+
+    def predict(self, model: str, now: float) -> list[PredictedTrack]:
+        """Where the model's tracks should be at a scene time. Changes nothing.
+
+        It includes the unconfirmed tracks, and those that the latest results have missed.
+        """
+        if not (tracked := self._models.get(model)):
+            return []
+        down = tracked.latest.height
+        across = down / tracked.latest.pixel_aspect
+        predicted = []
+        for (x1, y1, x2, y2), is_still, last_seen, track_id in tracked.tracker.predict(now):
+            box = x1 * across, y1 * down, x2 * across, y2 * down
+            predicted.append(PredictedTrack(box, is_still, last_seen, track_id is not None))
+        return predicted
 
     def tick(self, now: float) -> SceneUpdate:
         """Ends the tracks of models whose results have stopped. `now` is in scene time."""
@@ -179,14 +198,24 @@ class Scene:
         rule = self._setup.rules.get(key)
         return rule if rule and rule.config == config else None
 
+    def _kept_boxes(self, result: SceneInput) -> _core.DetectedBoxes:
+        try:
+            boxes = _core.DetectedBoxes(result.detections, result.height, result.pixel_aspect)
+        except (LookupError, OverflowError, TypeError, ValueError):
+            raise InferenceError(
+                "a detection needs a text label, and a finite score and box"
+            ) from None
+        if self._setup.filter:
+            return self._setup.filter.apply(boxes, result.model, result.aspect)
+        return boxes
+
     def _run_rules(self, model: _ModelTracks) -> None:
-        pending, model.pending = model.pending, None
-        if pending and self._setup.rules:
-            detected, ended = pending
-            view = self._view(model, detected)
-            self._report_ended(ended, model, view, "lost")
+        ended, model.pending = model.pending, None
+        if ended is not None and self._setup.rules:
+            given = self._rule_input(model)
+            self._report_ended(ended, given, "lost")
             for rule in self._setup.rules.values():
-                self._events += rule.update(view)
+                self._events += rule.update(given)
 
     def _end_all(self, reason: str) -> None:
         for model in self._models.values():
@@ -195,19 +224,20 @@ class Scene:
 
     def _end_tracks(self, model: _ModelTracks, reason: str) -> None:
         self._run_rules(model)
-        self._report_ended(model.tracker.clear(), model, self._view(model, ()), reason)
+        ended = model.tracker.clear()
+        self._report_ended(ended, self._rule_input(model), reason)
 
     def _report_ended(
-        self, tracks: Iterable[Track], model: _ModelTracks, view: SceneView, reason: str
+        self, tracks: Iterable[_core.TrackState], given: RuleInput, reason: str
     ) -> None:
-        for track in _track_views(tracks, model.latest):
+        for track in tracks:
             for rule in self._setup.rules.values():
-                self._events += rule.track_ended(track, view, reason)
+                self._events += rule.track_ended(track, given, reason)
 
-    def _view(self, model: _ModelTracks, tracks: Iterable[Track]) -> SceneView:
+    def _rule_input(self, model: _ModelTracks) -> RuleInput:
         result, zones = model.latest, self._setup.rules.get(_ZONES)
         visits: Mapping[str, Sequence[Visit]] = zones.visits if isinstance(zones, ZoneRule) else {}
-        return SceneView(
+        scene = SceneView(
             camera=self._camera,
             model=result.model,
             frame=result.frame,
@@ -218,9 +248,13 @@ class Scene:
             timestamp=result.time,
             interval=model.interval,
             idle_seconds=model.idle_seconds,
-            tracks=_track_views(tracks, result),
+            tracks=(),
             zones=visits,
         )
+        tracked = _core.TrackedResult(
+            model.tracker, scene.model, scene.aspect, scene.now, scene.interval, scene.idle_seconds
+        )
+        return RuleInput(scene, tracked)
 
     def _take_update(self, recount: bool = False) -> SceneUpdate:
         events, self._events = self._events, []
@@ -233,38 +267,3 @@ class Scene:
             if self.occupancy != before:
                 return SceneUpdate(events, self.occupancy)
         return SceneUpdate(events, None)
-
-
-def _is_well_formed(detection: Detection) -> bool:
-    try:
-        left, top, right, bottom = detection["box"]
-        numbers = detection["score"], left, top, right, bottom
-        return isinstance(detection["label"], str) and all(abs(n) < MAX_NUMBER for n in numbers)
-    except (LookupError, TypeError, ValueError):
-        return False
-
-
-def _detected_box(detection: Detection, result: SceneInput) -> DetectedBox:
-    box = box_of(detection, result)
-    return DetectedBox(detection["label"], detection["score"], box, tuple(detection["box"]))
-
-
-def _track_views(tracks: Iterable[Track], result: SceneInput) -> list[TrackView]:
-    model, aspect = result.model, result.aspect
-    return [
-        TrackView(
-            track.id,
-            model,
-            track.label,
-            track.last.score,
-            track.last.pixels,
-            track.first_seen,
-            track.last_seen,
-            track.key,
-            track.last.box,
-            track.motion.size,
-            aspect,
-            track.answers,
-        )
-        for track in tracks
-    ]

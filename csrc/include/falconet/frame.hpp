@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <optional>
 
 namespace falconet {
 
@@ -14,6 +15,11 @@ enum class Matrix { kBt601, kBt709, kBt2020 };
 struct Plane {
   const void* data = nullptr;  // The first sample of the top row.
   std::ptrdiff_t stride = 0;   // Bytes from one row to the next; of any sign.
+};
+
+struct Size {
+  int width = 0;
+  int height = 0;
 };
 
 struct Frame {
@@ -28,10 +34,17 @@ struct Frame {
   // The width of a pixel of the upright picture over its height: 2 for a half-width stream. Fitting
   // keeps the true shape. Crops and boxes stay in the frame's own pixels.
   double pixel_aspect = 1;
+  // The size of the upright picture that the planes stand for, if it is not their own: that of the
+  // main stream, for a frame of a substream. Crops, boxes and `pixel_aspect` are in its pixels.
+  std::optional<Size> nominal_size = std::nullopt;
 
   [[nodiscard]] bool sideways() const { return rotation == 90 || rotation == 270; }
-  [[nodiscard]] int upright_width() const { return sideways() ? height : width; }
-  [[nodiscard]] int upright_height() const { return sideways() ? width : height; }
+  // The size of the planes, turned upright.
+  [[nodiscard]] Size resolution() const {
+    return sideways() ? Size{height, width} : Size{width, height};
+  }
+  [[nodiscard]] int upright_width() const { return nominal_size.value_or(resolution()).width; }
+  [[nodiscard]] int upright_height() const { return nominal_size.value_or(resolution()).height; }
 };
 
 // The memory that one plane must cover. Nothing outside it is ever read.

@@ -12,36 +12,45 @@ struct Avx2 {
 
   static Floats splat(float value) { return _mm256_set1_ps(value); }
   static Floats load(const float* from) { return _mm256_loadu_ps(from); }
-  static Floats mul(Floats a, Floats b) { return _mm256_mul_ps(a, b); }
   static Floats mul_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
   static Floats clamp(Floats value, Floats low, Floats high) {
     return _mm256_min_ps(_mm256_max_ps(value, low), high);
   }
 
   template <int kRun, int kSampleBytes>
-  static Floats blend(const std::uint8_t* row, const std::int32_t* windows,
-                      const std::uint8_t* picks, const std::int16_t* weights) {
-    const __m256i order = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(picks));
-    const auto window = [&](int index) {
-      return _mm_loadu_si128(reinterpret_cast<const __m128i*>(row + windows[index]));
-    };
-    // Each 128-bit half holds four outputs; this is right for those of its nth run.
-    const auto pick = [&](int nth) {
-      return _mm256_shuffle_epi8(_mm256_set_m128i(window(4 / kRun + nth), window(nth)), order);
-    };
-    __m256i pairs = pick(0);
-    if constexpr (kRun == 2) pairs = _mm256_blend_epi32(pairs, pick(1), 0xcc);
-    if constexpr (kRun == 1) {
-      pairs = _mm256_blend_epi32(_mm256_blend_epi32(pairs, pick(1), 0x22),
-                                 _mm256_blend_epi32(pick(2), pick(3), 0x88), 0xcc);
+  class Taps {
+   public:
+    Taps(const std::uint8_t* picks, const std::int16_t* weights)
+        : order_(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(picks))),
+          shares_(_mm256_loadu_si256(reinterpret_cast<const __m256i*>(weights))) {}
+
+    Floats blend(const std::uint8_t* row, const std::int32_t* windows) const {
+      const auto window = [&](int index) {
+        return _mm_loadu_si128(reinterpret_cast<const __m128i*>(row + windows[index]));
+      };
+      // Each 128-bit half holds four outputs; this is right for those of its nth run.
+      const auto pick = [&](int nth) {
+        const __m256i bytes = kRun == 8 ? _mm256_broadcastsi128_si256(window(0))
+                                        : _mm256_set_m128i(window(4 / kRun + nth), window(nth));
+        return _mm256_shuffle_epi8(bytes, order_);
+      };
+      __m256i pairs = pick(0);
+      if constexpr (kRun == 2) pairs = _mm256_blend_epi32(pairs, pick(1), 0xcc);
+      if constexpr (kRun == 1) {
+        pairs = _mm256_blend_epi32(_mm256_blend_epi32(pairs, pick(1), 0x22),
+                                   _mm256_blend_epi32(pick(2), pick(3), 0x88), 0xcc);
+      }
+      if constexpr (kSampleBytes == 1) return _mm256_cvtepi32_ps(_mm256_madd_epi16(pairs, shares_));
+      // The multiplication is signed: take 32768 off each sample, and put it back on the sum.
+      pairs = _mm256_xor_si256(pairs, _mm256_set1_epi16(-32768));
+      return _mm256_cvtepi32_ps(_mm256_add_epi32(_mm256_madd_epi16(pairs, shares_),
+                                                 _mm256_set1_epi32(32768 * kWeightOne)));
     }
-    const __m256i shares = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(weights));
-    if constexpr (kSampleBytes == 1) return _mm256_cvtepi32_ps(_mm256_madd_epi16(pairs, shares));
-    // The multiplication is signed: take 32768 off each sample, and put it back on the sum.
-    pairs = _mm256_xor_si256(pairs, _mm256_set1_epi16(-32768));
-    return _mm256_cvtepi32_ps(
-        _mm256_add_epi32(_mm256_madd_epi16(pairs, shares), _mm256_set1_epi32(32768 * kWeightOne)));
-  }
+
+   private:
+    __m256i order_;
+    __m256i shares_;
+  };
 
   // 3 and 8 share no factor, so one permutation of a plane puts each of its values in the lane
   // that it has in one of the three results.

@@ -16,41 +16,49 @@ struct Avx512 {
 
   static Floats splat(float value) { return _mm512_set1_ps(value); }
   static Floats load(const float* from) { return _mm512_loadu_ps(from); }
-  static Floats mul(Floats a, Floats b) { return _mm512_mul_ps(a, b); }
   static Floats mul_add(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
   static Floats clamp(Floats value, Floats low, Floats high) {
     return _mm512_min_ps(_mm512_max_ps(value, low), high);
   }
 
   template <int kRun, int kSampleBytes>
-  static Floats blend(const std::uint8_t* row, const std::int32_t* windows,
-                      const std::uint8_t* picks, const std::int16_t* weights) {
-    const __m512i order = _mm512_loadu_si512(picks);
-    // Each 128-bit quarter holds four outputs; this is right for those of its nth run.
-    const auto pick = [&](int nth) {
-      const auto window = [&](int quarter) {
-        const std::uint8_t* start = row + windows[quarter * (4 / kRun) + nth];
-        return _mm_loadu_si128(reinterpret_cast<const __m128i*>(start));
+  class Taps {
+   public:
+    Taps(const std::uint8_t* picks, const std::int16_t* weights)
+        : order_(_mm512_loadu_si512(picks)), shares_(_mm512_loadu_si512(weights)) {}
+
+    Floats blend(const std::uint8_t* row, const std::int32_t* windows) const {
+      // Each 128-bit quarter holds four outputs; this is right for those of its nth run.
+      const auto pick = [&](int nth) {
+        const auto window = [&](int quarter) {
+          const std::uint8_t* start = row + windows[quarter * 4 / kRun + nth];
+          return _mm_loadu_si128(reinterpret_cast<const __m128i*>(start));
+        };
+        __m512i bytes = _mm512_broadcast_i32x4(window(0));
+        constexpr int kStep = kRun == 8 ? 2 : 1;  // A run of 8 covers two quarters.
+        for (int quarter = kStep; quarter < 4; quarter += kStep) {
+          const auto from_here = static_cast<std::uint16_t>(0xffff << (4 * quarter));
+          bytes = _mm512_mask_broadcast_i32x4(bytes, from_here, window(quarter));
+        }
+        return _mm512_shuffle_epi8(bytes, order_);
       };
-      __m512i bytes = _mm512_castsi128_si512(window(0));
-      bytes = _mm512_inserti32x4(bytes, window(1), 1);
-      bytes = _mm512_inserti32x4(bytes, window(2), 2);
-      bytes = _mm512_inserti32x4(bytes, window(3), 3);
-      return _mm512_shuffle_epi8(bytes, order);
-    };
-    __m512i pairs = pick(0);
-    if constexpr (kRun == 2) pairs = _mm512_mask_blend_epi32(0xcccc, pairs, pick(1));
-    if constexpr (kRun == 1) {
-      pairs = _mm512_mask_blend_epi32(0xcccc, _mm512_mask_blend_epi32(0x2222, pairs, pick(1)),
-                                      _mm512_mask_blend_epi32(0x8888, pick(2), pick(3)));
+      __m512i pairs = pick(0);
+      if constexpr (kRun == 2) pairs = _mm512_mask_blend_epi32(0xcccc, pairs, pick(1));
+      if constexpr (kRun == 1) {
+        pairs = _mm512_mask_blend_epi32(0xcccc, _mm512_mask_blend_epi32(0x2222, pairs, pick(1)),
+                                        _mm512_mask_blend_epi32(0x8888, pick(2), pick(3)));
+      }
+      if constexpr (kSampleBytes == 1) return _mm512_cvtepi32_ps(_mm512_madd_epi16(pairs, shares_));
+      // The multiplication is signed: take 32768 off each sample, and put it back on the sum.
+      pairs = _mm512_xor_si512(pairs, _mm512_set1_epi16(-32768));
+      return _mm512_cvtepi32_ps(_mm512_add_epi32(_mm512_madd_epi16(pairs, shares_),
+                                                 _mm512_set1_epi32(32768 * kWeightOne)));
     }
-    const __m512i shares = _mm512_loadu_si512(weights);
-    if constexpr (kSampleBytes == 1) return _mm512_cvtepi32_ps(_mm512_madd_epi16(pairs, shares));
-    // The multiplication is signed: take 32768 off each sample, and put it back on the sum.
-    pairs = _mm512_xor_si512(pairs, _mm512_set1_epi16(-32768));
-    return _mm512_cvtepi32_ps(
-        _mm512_add_epi32(_mm512_madd_epi16(pairs, shares), _mm512_set1_epi32(32768 * kWeightOne)));
-  }
+
+   private:
+    __m512i order_;
+    __m512i shares_;
+  };
 
   // 3 and 16 share no factor, so one permutation of a plane puts each of its values in the lane
   // that it has in one of the three results.

@@ -12,32 +12,38 @@ struct Neon {
 
   static Floats splat(float value) { return vdupq_n_f32(value); }
   static Floats load(const float* from) { return vld1q_f32(from); }
-  static Floats mul(Floats a, Floats b) { return vmulq_f32(a, b); }
   static Floats mul_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
   static Floats clamp(Floats value, Floats low, Floats high) {
     return vminq_f32(vmaxq_f32(value, low), high);
   }
 
   template <int kRun, int kSampleBytes>
-  static Floats blend(const std::uint8_t* row, const std::int32_t* windows,
-                      const std::uint8_t* picks, const std::int16_t* weights) {
-    const uint8x16_t order = vld1q_u8(picks);
-    // Right for the outputs of the nth run.
-    const auto pick = [&](int nth) {
-      return vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(row + windows[nth]), order));
-    };
-    uint32x4_t pairs = pick(0);
-    if constexpr (kRun == 2) pairs = vcombine_u32(vget_low_u32(pairs), vget_high_u32(pick(1)));
-    if constexpr (kRun == 1) {
-      pairs = vcopyq_laneq_u32(pairs, 1, pick(1), 1);
-      pairs = vcopyq_laneq_u32(pairs, 2, pick(2), 2);
-      pairs = vcopyq_laneq_u32(pairs, 3, pick(3), 3);
+  class Taps {
+   public:
+    Taps(const std::uint8_t* picks, const std::int16_t* weights)
+        : order_(vld1q_u8(picks)), shares_(vreinterpretq_u16_s16(vld1q_s16(weights))) {}
+
+    Floats blend(const std::uint8_t* row, const std::int32_t* windows) const {
+      // Right for the outputs of the nth run.
+      const auto pick = [&](int nth) {
+        return vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(row + windows[nth]), order_));
+      };
+      uint32x4_t pairs = pick(0);
+      if constexpr (kRun == 2) pairs = vcombine_u32(vget_low_u32(pairs), vget_high_u32(pick(1)));
+      if constexpr (kRun == 1) {
+        pairs = vcopyq_laneq_u32(pairs, 1, pick(1), 1);
+        pairs = vcopyq_laneq_u32(pairs, 2, pick(2), 2);
+        pairs = vcopyq_laneq_u32(pairs, 3, pick(3), 3);
+      }
+      const uint16x8_t samples = vreinterpretq_u16_u32(pairs);
+      return vcvtq_f32_u32(vpaddq_u32(vmull_u16(vget_low_u16(samples), vget_low_u16(shares_)),
+                                      vmull_high_u16(samples, shares_)));
     }
-    const uint16x8_t samples = vreinterpretq_u16_u32(pairs);
-    const uint16x8_t shares = vreinterpretq_u16_s16(vld1q_s16(weights));
-    return vcvtq_f32_u32(vpaddq_u32(vmull_u16(vget_low_u16(samples), vget_low_u16(shares)),
-                                    vmull_high_u16(samples, shares)));
-  }
+
+   private:
+    uint8x16_t order_;
+    uint16x8_t shares_;
+  };
 
   static void interleave(Floats (&pixels)[3]) {
     float packed[3 * kLanes];

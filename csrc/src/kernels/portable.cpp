@@ -1,4 +1,4 @@
-// Plain C++. The loops over four lanes are there for the compiler to vectorise if it can.
+// No intrinsics. GCC and Clang turn their generic vectors into whatever the processor has.
 #include <cstring>
 
 #include "body.hpp"
@@ -24,59 +24,64 @@ std::uint16_t to_half(float value) {
 
 struct Portable {
   static constexpr int kLanes = 4;
-  struct Floats {
-    float lane[kLanes];
-  };
+  using Floats = float __attribute__((vector_size(16)));
+  using Ints = std::int32_t __attribute__((vector_size(16)));
 
-  template <class Function>
-  static Floats each(Function lane) {
-    return {{lane(0), lane(1), lane(2), lane(3)}};
-  }
-
-  static Floats splat(float value) { return {{value, value, value, value}}; }
-  static Floats load(const float* from) { return {{from[0], from[1], from[2], from[3]}}; }
-  static Floats mul(Floats a, Floats b) {
-    return each([&](int i) { return a.lane[i] * b.lane[i]; });
-  }
-  static Floats mul_add(Floats a, Floats b, Floats c) {
-    return each([&](int i) { return a.lane[i] * b.lane[i] + c.lane[i]; });
-  }
+  static Floats splat(float value) { return Floats{value, value, value, value}; }
+  static Floats load(const float* from) { return Floats{from[0], from[1], from[2], from[3]}; }
+  static Floats mul_add(Floats a, Floats b, Floats c) { return a * b + c; }
   static Floats clamp(Floats value, Floats low, Floats high) {
-    return each([&](int i) {
-      const float raised = value.lane[i] > low.lane[i] ? value.lane[i] : low.lane[i];
-      return raised < high.lane[i] ? raised : high.lane[i];
-    });
+    const Floats raised = value > low ? value : low;
+    return raised < high ? raised : high;
   }
 
   template <int kRun, int kSampleBytes>
-  static Floats blend(const std::uint8_t* row, const std::int32_t* windows,
-                      const std::uint8_t* picks, const std::int16_t* weights) {
-    return each([&](std::ptrdiff_t i) {
-      const auto weighed = [&](std::ptrdiff_t tap) {
-        const std::uint8_t* at = row + windows[i / kRun] + picks[2 * tap];
-        std::uint16_t sample = *at;
-        if constexpr (kSampleBytes == 2) std::memcpy(&sample, at, sizeof sample);
-        return sample * weights[tap];
+  class Taps {
+   public:
+    Taps(const std::uint8_t* picks, const std::int16_t* weights) : picks_(picks) {
+      Ints pairs;
+      std::memcpy(&pairs, weights, sizeof pairs);
+      const Ints second = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? pairs & 0xffff : pairs >> 16;
+      weights_ = __builtin_convertvector(second, Floats);
+    }
+
+    Floats blend(const std::uint8_t* row, const std::int32_t* windows) const {
+      const auto sample = [&](std::ptrdiff_t lane, std::ptrdiff_t tap) {
+        const std::uint8_t* at = row + windows[lane / kRun] + picks_[4 * lane + 2 * tap];
+        std::uint16_t value = *at;
+        if constexpr (kSampleBytes == 2) std::memcpy(&value, at, sizeof value);
+        return value;
       };
-      return static_cast<float>(weighed(2 * i) + weighed(2 * i + 1));
-    });
-  }
+      const auto samples = [&](int tap) {
+        const Ints values{sample(0, tap), sample(1, tap), sample(2, tap), sample(3, tap)};
+        return __builtin_convertvector(values, Floats);
+      };
+      const Floats first = samples(0);
+      return first * kWeightOne + (samples(1) - first) * weights_;
+    }
+
+   private:
+    const std::uint8_t* picks_;
+    Floats weights_;
+  };
 
   static void interleave(Floats (&pixels)[3]) {
-    const Floats planes[3] = {pixels[0], pixels[1], pixels[2]};
-    for (int i = 0; i < 3 * kLanes; ++i) {
-      pixels[i / kLanes].lane[i % kLanes] = planes[i % 3].lane[i / 3];
-    }
+    const Floats a = pixels[0];
+    const Floats b = pixels[1];
+    const Floats c = pixels[2];
+    pixels[0] = Floats{a[0], b[0], c[0], a[1]};
+    pixels[1] = Floats{b[1], c[1], a[2], b[2]};
+    pixels[2] = Floats{c[2], a[3], b[3], c[3]};
   }
 
   static void store_float32(void* to, Floats value) { std::memcpy(to, &value, sizeof value); }
   static void store_float16(void* to, Floats value) {
     std::uint16_t halves[kLanes];
-    for (int i = 0; i < kLanes; ++i) halves[i] = to_half(value.lane[i]);
+    for (int i = 0; i < kLanes; ++i) halves[i] = to_half(value[i]);
     std::memcpy(to, halves, sizeof halves);
   }
   static void store_uint8(std::uint8_t* to, Floats value) {
-    for (int i = 0; i < kLanes; ++i) to[i] = static_cast<std::uint8_t>(value.lane[i]);
+    for (int i = 0; i < kLanes; ++i) to[i] = static_cast<std::uint8_t>(value[i]);
   }
 };
 

@@ -3,16 +3,16 @@
 A rule gets read-only copies, never the tracker's own objects, so it cannot disturb another rule.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
+from falconet import _core
 from falconet.analytics.events import Event, Occupancy
-from falconet.analytics.geometry import anchor_of
-from falconet.analytics.motion_model import Box
+from falconet.families.inputs import Box
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class TrackView:
     """A track as it was at its last detection. The copy does not change later."""
 
     id: int | None
-    """None while the track is unconfirmed. Only zones and lines get such tracks."""
+    """None while the track is unconfirmed. A user's rule never gets such a track."""
     model: str
     label: str
     score: float
@@ -42,7 +42,7 @@ class TrackView:
     @property
     def position(self) -> tuple[float, float]:
         """The middle of the box's bottom edge, in fractions of the frame like a zone's points."""
-        x, y = anchor_of(self.scaled_box, "bottom", self._aspect)
+        x, y = _core.anchor_of(self.scaled_box, "bottom", self._aspect)
         return x / self._aspect, y
 
     @property
@@ -130,23 +130,50 @@ class Rule:
         return ()
 
 
-class SceneRule(Rule):
-    """A rule that the scene calls directly. It is trusted, and yields complete events."""
+@dataclass
+class RuleInput:
+    """One result, as the scene gives it to its rules.
+
+    A `TrackView` costs more than all other work on a track, so it is made only when it is needed.
+    """
+
+    scene: SceneView
+    """Without its tracks."""
+    result: _core.TrackedResult
+
+    def view_of(self, track: _core.TrackState) -> TrackView:
+        return TrackView(*track.fields(self.scene.model, self.scene.aspect))
+
+    def scene_with_tracks(self) -> SceneView:
+        """With the confirmed tracks, in a list of its own."""
+        return replace(self.scene, tracks=[*self._confirmed_tracks])
+
+    @cached_property
+    def _confirmed_tracks(self) -> list[TrackView]:
+        tracks = (TrackView(*fields) for fields in self.result.fields())
+        return [track for track in tracks if track.id is not None]
+
+
+ModelState = tuple[RuleInput, Sequence[_core.TrackState]]
+"""A model's latest result, and all of that model's tracks."""
+
+
+class SceneRule:
+    """A rule that the scene calls directly. It is trusted, and gives complete events."""
 
     config: object
     """While this stays equal, the rule and its state are kept."""
 
-    def update(self, scene: SceneView) -> Iterable[Event]:
+    def update(self, given: RuleInput) -> Iterable[Event]:
         return ()
 
-    def track_ended(self, track: TrackView, scene: SceneView, reason: str) -> Iterable[Event]:
+    def track_ended(
+        self, track: _core.TrackState, given: RuleInput, reason: str
+    ) -> Iterable[Event]:
         return ()
 
-    def retire(self, successor: Self | None, scenes: Sequence[SceneView]) -> list[Event]:
-        """The config has changed or removed this rule. It may pass state to its successor.
-
-        `scenes` has one view for each model, with all of that model's tracks.
-        """
+    def retire(self, successor: Self | None, models: Sequence[ModelState]) -> list[Event]:
+        """The config has changed or removed this rule. It may pass state to its successor."""
         return []
 
     def add_counts(self, occupancy: Occupancy) -> None:
@@ -156,7 +183,8 @@ class SceneRule(Rule):
 def tally(counts: Mapping[str, int], listed: Sequence[str] | None) -> dict[str, Any]:
     """Labels that the config lists are always present, in the config's spelling."""
     spelling = {label.casefold(): label for label in listed or ()}
-    labels = Counter(dict.fromkeys(spelling.values(), 0))
+    labels = dict.fromkeys(spelling.values(), 0)
     for label, count in counts.items():
-        labels[spelling.setdefault(label.casefold(), label)] += count
-    return {"total": labels.total(), "labels": dict(labels)}
+        name = spelling.setdefault(label.casefold(), label)
+        labels[name] = labels.get(name, 0) + count
+    return {"total": sum(labels.values()), "labels": labels}

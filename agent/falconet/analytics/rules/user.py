@@ -5,14 +5,14 @@ This protects against bugs, not against malice: the rule is Python code in falco
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from itertools import islice
 
 import orjson
 import structlog
 
+from falconet import _core
 from falconet.analytics.events import Event
-from falconet.analytics.rules.base import Alert, SceneRule, SceneView, TrackView
+from falconet.analytics.rules.base import Alert, RuleInput, SceneRule, SceneView, TrackView
 from falconet.analytics.rules.loading import describe_error, load_rule
 from falconet.config.scene import RuleConfig
 from falconet.deadlines import Deadline
@@ -49,17 +49,18 @@ class UserRule(SceneRule):
         self._failures = 0
         self._last_error = ""
 
-    def update(self, scene: SceneView) -> list[Event]:
+    def update(self, given: RuleInput) -> list[Event]:
+        scene = given.scene_with_tracks()
         self._elapsed[scene.model] += scene.interval + scene.idle_seconds
         self._seconds = max(self._elapsed.values())
-        scene = _confirmed_only(scene)
         return self._call(lambda: self._rule.update(scene), scene)
 
-    def track_ended(self, track: TrackView, scene: SceneView, reason: str) -> list[Event]:
-        if track.id is None:
+    def track_ended(self, track: _core.TrackState, given: RuleInput, reason: str) -> list[Event]:
+        ended = given.view_of(track)
+        if ended.id is None:
             return []
-        scene = _confirmed_only(scene)
-        return self._call(lambda: self._rule.track_ended(track, scene, reason), scene)
+        scene = given.scene_with_tracks()
+        return self._call(lambda: self._rule.track_ended(ended, scene, reason), scene)
 
     def _call(self, method: Callable[[], object], scene: SceneView) -> list[Event]:
         events: list[Event] = []
@@ -116,10 +117,6 @@ class UserRule(SceneRule):
         fields = {"rule": self._name, "error": self._last_error, "failures": failures}
         structlog.get_logger().error("a rule failed", camera=scene.camera, **fields)
         return [scene.event("rule_error", None, **fields)]
-
-
-def _confirmed_only(scene: SceneView) -> SceneView:
-    return replace(scene, tracks=[track for track in scene.tracks if track.id is not None])
 
 
 def _as_iterable(returned: object) -> Iterable[object]:
