@@ -142,10 +142,12 @@ class RtspServer(Program):
     def url(self, path="cam", login=""):
         return f"rtsp://{login}{HOST}:{self.port}/{path}"
 
-    def publish(self, clip, path="cam"):
+    def publish(self, clip, path="cam", start=None, delay=0):
+        """`start` and `delay` are for the two streams of one camera: see rtsp_camera.py."""
         marker = f"is publishing to path '{path}'"
         before = self.log.read_text().count(marker)
         command = [sys.executable, ROOT / "tests/rig/rtsp_camera.py", clip, self.url(path)]
+        command += [str(start), str(delay)] if start else []
         camera = Program(command, self.log.with_name(path.replace("/", "-") + ".log"))
         eventually(lambda: self.log.read_text().count(marker) > before)
         return camera

@@ -169,7 +169,7 @@ def test_doctor_says_to_switch_on_only_a_camera_that_does_not_answer(rtsp, own, 
 
     def finding(url, **keys):
         address = camera_with(url=url, **keys).address
-        found = asyncio.run(check_camera("cam", address, FixCommands("c.yaml")))
+        (found,) = asyncio.run(check_camera("cam", address, FixCommands("c.yaml")))
         return f"{found.text} $ {found.fix}"
 
     assert "64x48, shown as 128x48" in finding(rtsp.url())

@@ -1,6 +1,7 @@
 """A live camera and its packet queue, on a simulated clock."""
 
 import threading
+from itertools import islice
 from types import SimpleNamespace
 
 import av
@@ -11,7 +12,7 @@ from falconet.urls import parse_url
 from falconet.video import demux, packet_queue
 from falconet.video.address import Address
 from falconet.video.source import VideoSource
-from rig import media
+from rig import eventually, media
 
 RATE = 25
 
@@ -83,3 +84,29 @@ def test_memory_is_bounded_without_keyframes_and_the_error_is_passed_on():
     assert [next(queued).dropped for _ in range(2)] == [10, 0]
     with pytest.raises(CameraError, match="gone"):
         next(queued)
+
+
+@pytest.mark.parametrize(
+    ("last", "is_keyframe", "due"),
+    [(1.12, False, 1.1), (1.12, True, 9), (1.3, False, 9), (3, True, 9)],
+    ids=["a frame is due", "a keyframe", "they have waited long enough", "the camera has paused"],
+)
+def test_packets_that_can_wait_come_together_and_none_is_dropped(last, is_keyframe, due):
+    def silence():
+        ended.wait()
+        yield from ()
+
+    ended, taken = threading.Event(), []
+    queue = packet_queue.PacketQueue(silence(), "demux")
+    queue.can_wait = lambda arrival: arrival < due
+    decoder = threading.Thread(target=taken.extend, args=[islice(queue, 4)], daemon=True)
+    decoder.start()
+    eventually(lambda: queue._is_asleep)
+    for arrival in 1, 1.04, 1.08:
+        queue._add(SimpleNamespace(size=1, is_keyframe=False), arrival)
+    decoder.join(0.05)
+    assert not taken
+    queue._add(SimpleNamespace(size=1, is_keyframe=is_keyframe), last)
+    decoder.join(30)
+    ended.set()
+    assert [(one.time, one.dropped) for one in taken] == [(1, 0), (1.04, 0), (1.08, 0), (last, 0)]

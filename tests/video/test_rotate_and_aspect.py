@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from structlog.testing import capture_logs
 
 from detectors.answers import CELLS, card_with, found, table
-from falconet.analytics.detection_filter import box_of
+from falconet import _core
 from falconet.analytics.events import SceneInput
 from falconet.drawing import draw, trace
 from falconet.families import masks
@@ -119,7 +119,13 @@ def test_tracks_and_zones_measure_in_the_true_shape():
     square = SceneInput("m", 0, "", 0, 400, 200, ())
     squeezed = SceneInput("m", 0, "", 0, 200, 200, (), pixel_aspect=2)
     assert squeezed.aspect == square.aspect
-    assert box_of({"box": [10, 5, 30, 45]}, squeezed) == box_of({"box": [20, 5, 60, 45]}, square)
+
+    def tracked_box(box, result):
+        found, tracker = [{"label": "a", "score": 1, "box": box}], _core.Tracker(1, 1)
+        tracker.update(_core.DetectedBoxes(found, result.height, result.pixel_aspect), 0, iter([1]))
+        return tracker.predict(0)[0][0]
+
+    assert tracked_box([10, 5, 30, 45], squeezed) == tracked_box([20, 5, 60, 45], square)
 
 
 def test_keypoints_and_masks_are_in_stored_pixels():

@@ -3,10 +3,11 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, unquote_to_bytes
 
+from falconet.errors import CameraError
 from falconet.path_allowlist import PathAllowlist
 from falconet.preprocess import Frame
 from falconet.spelling import choose
@@ -35,9 +36,18 @@ class Address:
     """Degrees clockwise, after the stream's own flag."""
     aspect: float | None = None
     """The true width over height of the picture, after rotation."""
+    substream: Url | Path | None = None
 
     def __str__(self) -> str:
         return str(self.location)
+
+    @property
+    def streams(self) -> tuple["Address", ...]:
+        """The main stream, and then the substream if there is one. Both have the same settings."""
+        if self.substream is None:
+            return (self,)
+        main = replace(self, substream=None)
+        return main, replace(main, location=self.substream)
 
     @property
     def scheme(self) -> str:
@@ -58,6 +68,10 @@ class Address:
     @property
     def names_decoder(self) -> bool:
         return self.decoder not in DECODER_MODES
+
+    def check_allowlist(self) -> None:
+        if self.allowlist and (violation := self.allowlist.violation(Path(str(self.location)))):
+            raise CameraError(violation)
 
     def corrected(self, frame: Frame) -> Frame:
         """Applies `rotate` and `aspect`, without copying a pixel."""

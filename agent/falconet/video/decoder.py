@@ -3,7 +3,8 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from fractions import Fraction
+from typing import Any, NamedTuple, cast
 
 import av
 import structlog
@@ -37,6 +38,30 @@ MAX_ELONGATION_BY_FLAG = 3
 MAX_THREADS = 4
 
 
+class DetachedStream(NamedTuple):
+    """The parts of PyAV's VideoStream that a decoder needs. They outlive the container."""
+
+    codec_context: VideoCodecContext
+    time_base: Fraction | None
+    sample_aspect_ratio: Fraction | None
+    guessed_rate: Fraction | None
+
+    @classmethod
+    def of(cls, stream: VideoStream) -> "DetachedStream":
+        return cls(
+            stream.codec_context, stream.time_base, stream.sample_aspect_ratio, stream.guessed_rate
+        )
+
+    def unused_copy(self) -> "DetachedStream":
+        """For one more decoder. It lacks the rotation flag that a file's container may have."""
+        old = self.codec_context
+        new = cast(VideoCodecContext, av.CodecContext.create(old.name, "r"))
+        new.extradata, new.width, new.height = old.extradata, old.width, old.height
+        if old.sample_aspect_ratio:
+            new.sample_aspect_ratio = old.sample_aspect_ratio
+        return self._replace(codec_context=new)
+
+
 @dataclass(slots=True)
 class DecoderOutput:
     frame: VideoFrame
@@ -51,7 +76,9 @@ class DecoderOutput:
 class Decoder:
     """It holds no reference to the container, because another thread may close that."""
 
-    def __init__(self, stream: VideoStream, address: Address, is_sparse: bool = False) -> None:
+    def __init__(
+        self, stream: VideoStream | DetachedStream, address: Address, is_sparse: bool = False
+    ) -> None:
         """`is_sparse` says that software would leave most frames undecoded."""
         self._codec = stream.codec_context
         self._codec.options["max_pixels"] = str(MAX_PIXELS)

@@ -1,7 +1,7 @@
 """Demuxes a video file or a live stream, and passes its packets to the selective decoder."""
 
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -15,7 +15,7 @@ from falconet.video import diagnosis, hwaccel
 from falconet.video.address import Address
 from falconet.video.bytestream import ByteStream
 from falconet.video.decoded import KEY_FRAME_SECONDS, Damage, Items, KeepAlive
-from falconet.video.decoder import Decoder
+from falconet.video.decoder import Decoder, DetachedStream
 from falconet.video.frame_selector import FrameSelector
 from falconet.video.opening import open_container, open_received
 from falconet.video.packet_queue import PacketQueue
@@ -25,6 +25,8 @@ DEVICE_POLL_SECONDS = 0.005
 SHORTFALL_SECONDS = 0.5  # the last packets' durations are often unknown
 
 Packets = Generator["av.Packet[Any]", None, None]
+Arrivals = Iterable[tuple["av.Packet[Any]", float | None, int]]
+"""Each packet with its time of arrival, and the number of packets dropped before it."""
 
 
 def read_video(
@@ -39,24 +41,40 @@ def read_video(
             opened.callback(data.close)
         container = open_received(address, data) if data else open_container(address)
         opened.callback(container.close)
-        stream = _video_stream(container, address)
-        gate = selector.gate
-        is_sparse = hwaccel.is_sparse(selector.fps, bool(gate and gate.allows_keyframe_only))
-        decoder = SelectiveDecoder(Decoder(stream, address, is_sparse), selector)
+        stream = video_stream(container, address)
+        decoder = selective_decoder(stream, address, selector)
         if address.is_live:
-            packets = _live_packets(container, stream.index, address, data, opened.pop_all())
-            items = _live(packets, decoder, address, camera)
+            packets = live_packets(container, stream.index, address, data, opened.pop_all())
+            with closing(PacketQueue(packets, f"camera {camera}: demux")) as queue:
+                queue.can_wait = selector.can_wait
+                yield from decode_live(queue, decoder, address)
         else:
-            items = _file(container, stream, decoder, address)
-        try:
-            yield from items
-        except Exception:
-            yield from decoder.abandon()
-            raise
+            yield from _with_deferred(_file(container, stream, decoder, address), decoder)
+
+
+def selective_decoder(
+    stream: VideoStream | DetachedStream, address: Address, selector: FrameSelector
+) -> SelectiveDecoder:
+    gate = selector.gate
+    is_sparse = hwaccel.is_sparse(selector.fps, bool(gate and gate.allows_keyframe_only))
+    return SelectiveDecoder(Decoder(stream, address, is_sparse), selector)
+
+
+def decode_live(packets: Arrivals, decoder: SelectiveDecoder, address: Address) -> Items:
+    return _with_deferred(_live(packets, decoder, address), decoder)
+
+
+def _with_deferred(items: Items, decoder: SelectiveDecoder) -> Items:
+    """Frames that are still deferred at the end are counted too."""
+    try:
+        yield from items
+    except Exception:
         yield from decoder.abandon()
+        raise
+    yield from decoder.abandon()
 
 
-def _video_stream(container: InputContainer, address: Address) -> VideoStream:
+def video_stream(container: InputContainer, address: Address) -> VideoStream:
     is_mp4 = container.format.name.startswith("mov")
     if is_mp4 and not any(stream.codec_context for stream in container.streams):
         raise diagnosis.unfinished_mp4(address)
@@ -95,27 +113,26 @@ def _file(
             )
 
 
-def _live(packets: Packets, decoder: SelectiveDecoder, address: Address, camera: str) -> Items:
+def _live(packets: Arrivals, decoder: SelectiveDecoder, address: Address) -> Items:
     first_wait = max(KEY_FRAME_SECONDS, address.timeout)
     deadline, has_keyframe = time.monotonic() + first_wait, False
-    with closing(PacketQueue(packets, f"camera {camera}: demux")) as queue:
-        for packet, arrived, dropped in queue:
-            progress = decoder.progress
-            has_keyframe |= packet.is_keyframe
-            yield from decoder.decode(packet, arrived, dropped)
-            if decoder.progress != progress:
-                deadline = time.monotonic() + 2 * address.timeout
-            if time.monotonic() > deadline:
-                if has_keyframe or decoder.progress:
-                    raise diagnosis.undecodable(address)
-                raise CameraError(
-                    f"{address} sends video, but no key frame came in {first_wait:g} s; "
-                    "shorten the camera's key frame interval, or raise timeout"
-                )
-            yield KeepAlive()
+    for packet, arrived, dropped in packets:
+        progress = decoder.progress
+        has_keyframe |= packet.is_keyframe
+        yield from decoder.decode(packet, arrived, dropped)
+        if decoder.progress != progress:
+            deadline = time.monotonic() + 2 * address.timeout
+        if time.monotonic() > deadline:
+            if has_keyframe or decoder.progress:
+                raise diagnosis.undecodable(address)
+            raise CameraError(
+                f"{address} sends video, but no key frame came in {first_wait:g} s; "
+                "shorten the camera's key frame interval, or raise timeout"
+            )
+        yield KeepAlive()
 
 
-def _live_packets(
+def live_packets(
     container: InputContainer,
     index: int,
     address: Address,

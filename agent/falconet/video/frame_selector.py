@@ -1,5 +1,6 @@
 """Which of a camera's frames are analysed: those that pass the `fps` limit and the motion gate."""
 
+import math
 import time
 from collections.abc import Sequence
 from typing import Protocol
@@ -12,6 +13,8 @@ from falconet.video.timing import Sampler, Timeline
 MAX_OVERDUE = 0.5
 # How far the real rate may differ from `fps`, so that every keyframe is among the analysed frames.
 KEYFRAME_SYNC_TOLERANCE = 0.03
+# Frames up to this size may be decoded in a row. That delays the last one by a few milliseconds.
+SMALL_FRAME_PIXELS = 800 * 600
 
 
 class Gate(Protocol):
@@ -54,6 +57,7 @@ class FrameSelector:
         self._awake_until = 0.0
         self._timeline, self._sampler = Timeline(), Sampler(None)
         self._last_selected = 0.0
+        self._is_small = False
         self._is_idle = False  # kept here, because the gate may be replaced in a still scene
 
     # Queries, for readers. They change nothing.
@@ -61,7 +65,14 @@ class FrameSelector:
     @property
     def is_keyframe_only(self) -> bool:
         """Whether the scene is still, so that decoding the keyframes is enough."""
-        return self.gate is not None and self.gate.is_still and self.gate.allows_keyframe_only
+        gate = self.gate  # read once, because a demux thread asks too
+        return gate is not None and gate.is_still and gate.allows_keyframe_only
+
+    def needed_at(self) -> float:
+        """Live only: packets that arrive before this time may wait. Any thread may ask."""
+        if self.is_keyframe_only and not self._is_kept_awake:
+            return math.inf
+        return self._sampler.next_due
 
     def is_due(self, timing: FrameTiming) -> bool:
         """Whether this frame must be analysed even without motion."""
@@ -83,6 +94,10 @@ class FrameSelector:
                 self._sample(sampler, timing, _scene_time(timing, timeline))
         overdue = MAX_OVERDUE if self._is_live and not exact else 0
         return sampler.is_due(_scene_time(upcoming[-1], timeline), overdue)
+
+    def can_wait(self, arrival_time: float) -> bool:
+        """Whether a live frame may be decoded later, as `fps` will not select it."""
+        return self._is_small and not self._sampler.is_due(arrival_time)
 
     def interval(self, timing: FrameTiming) -> float:
         """The usual seconds between two analysed frames."""
@@ -113,6 +128,7 @@ class FrameSelector:
     def select(self, decoded: DecodedFrame, scene_time: float) -> int | None:
         """Count the frame. Return its number if it is to be analysed."""
         timing, gate = decoded.timing, self.gate
+        self._is_small = decoded.frame.width * decoded.frame.height <= SMALL_FRAME_PIXELS
         self.dropped += decoded.dropped
         self.frames += decoded.dropped + 1
         selected = True

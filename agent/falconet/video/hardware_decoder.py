@@ -408,7 +408,10 @@ class HardwareDecoder:
     def _note_choice(self) -> None:
         self._attempts.chosen = self._methods[0]
         log = structlog.get_logger().bind(source=str(self._address))
-        write = log.info if self._address.is_live else log.debug  # a file opens for each loop
+        # A file opens for each loop, and a main stream's decoder for each request after a pause.
+        is_new = self._address.is_live and self._attempts.logged != self._methods[0]
+        self._attempts.logged = self._methods[0]
+        write = log.info if is_new else log.debug
         write("decoding in hardware", by=str(self._methods[0]))
 
 

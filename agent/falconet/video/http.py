@@ -67,6 +67,17 @@ def read_http(address: Address, selector: FrameSelector, camera: str) -> Items:
         yield from _poll(client, address, selector, asked)
 
 
+def connect_to_stream(address: Address) -> ByteStream:
+    """For a caller that cannot use snapshots."""
+    answer = _Client(address).get()
+    with ExitStack() as cleanup:
+        cleanup.callback(answer.body.close)
+        if _snapshot_in(answer, address) is not None:
+            raise CameraError(f"{address} serves snapshots; a substream needs two video streams")
+        cleanup.pop_all()
+    return answer.body
+
+
 def _poll(client: "_Client", address: Address, selector: FrameSelector, asked: float) -> Items:
     """A camera that is busy fails a request now and then. It is down only if that continues."""
     failing_since, changes = None, _FreezeDetector(address)

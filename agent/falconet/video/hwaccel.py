@@ -81,6 +81,7 @@ class Attempts:
     """What this process has tried for one camera."""
 
     chosen: DecodingMethod | None = None
+    logged: DecodingMethod | None = None
     refusals: Sequence[str] = ()
     """Why each device or API was not tried."""
     failures: dict[DecodingMethod, tuple[str, float]] = field(default_factory=dict)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Protocol
 
 from falconet.preprocess import Frame
 
@@ -13,6 +14,31 @@ class CameraState(StrEnum):
     DISABLED = "disabled"
 
 
+class SubstreamState(StrEnum):
+    MATCHING = "matching"
+    """Detection uses the substream. The offset in time between the streams is only an estimate."""
+    MATCHED = "matched"
+    """Detection uses the substream, and the pictures have confirmed the offset."""
+    MAIN_DOWN = "main_down"
+    """Detection uses the substream, and there is no detail."""
+    DOWN = "down"
+    """The substream has failed, so detection uses the main stream."""
+    DIFFERENT = "different"
+    """The substream shows another view, so detection uses the main stream."""
+
+
+@dataclass(frozen=True)
+class SubstreamHealth:
+    state: SubstreamState
+    reason: str | None = None
+    """What is wrong, as a whole sentence. None if nothing is."""
+    width: int | None = None
+    height: int | None = None
+    """The substream's own size."""
+    matched_by: str | None = None
+    """`rtcp`, `arrival`, `timestamps` (files) or `content`."""
+
+
 @dataclass(frozen=True)
 class CameraHealth:
     state: CameraState
@@ -20,6 +46,8 @@ class CameraHealth:
     width: int | None = None
     height: int | None = None
     decoder: str | None = None
+    substream: SubstreamHealth | None = None
+    """Only while a camera with a substream is streaming. The size above is that of `url`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,6 +68,30 @@ class SourceCounters:
     failures: int = 0
     still: bool | None = None
     """Whether the scene is still now. None without a motion gate."""
+    held_bytes: int = 0
+    """The size of the main stream's packets that are held now. It is not a total."""
+    main_decoded: int = 0
+    """Frames of the main stream that were decoded for detail, or to match the streams."""
+    main_missed: int = 0
+    """Requests for detail that got none, so that the substream's picture was used."""
+
+
+class MainStreamFrame(Protocol):
+    """The main stream's side of a substream frame. It costs nothing until it is decoded."""
+
+    @property
+    def cost(self) -> int:
+        """About how many frames `decode` would have to decode now. It never blocks."""
+
+    @property
+    def is_decoding(self) -> bool:
+        """Whether a call of `decode` is under way."""
+
+    def decode(self) -> Frame | None:
+        """The main stream's picture of the same moment, or None if it cannot be had.
+
+        Any thread may call it. It blocks, and a second call gives the same answer at no cost.
+        """
 
 
 # The two classes below are built for every frame. They are not frozen, because a frozen dataclass
@@ -70,9 +122,16 @@ class FrameMeta:
 @dataclass(slots=True)
 class CapturedFrame:
     frame: Frame
+    """It may come from the substream. Its coordinates are always those of `url`'s picture."""
     meta: FrameMeta
     max_wait: float = 0.0
     """Seconds to wait for the previous frame to be taken, before this frame replaces it.
 
     It is above zero only for frames that were deferred, and are now decoded in a burst.
     """
+    main: MainStreamFrame | None = None
+    """Only while `frame` comes from the substream."""
+
+    def detailed(self) -> Frame:
+        """The picture with the most detail that can be had. This may decode many frames."""
+        return (self.main and self.main.decode()) or self.frame

@@ -44,15 +44,18 @@ _SELF_CONTAINED = {
 }
 
 
-def open_container(address: Address) -> InputContainer:
-    """For a source that FFmpeg reads itself."""
+def open_container(address: Address, socket_timeout: bool = False) -> InputContainer:
+    """For a source that FFmpeg reads itself.
+
+    PyAV's timeout takes the GIL three times for each RTP packet, which is 1000 times a second at
+    4 Mbit/s. `socket_timeout` avoids that, for RTSP over TCP. But a read then never ends while the
+    server sends only RTCP.
+    """
     started = time.monotonic()
     try:
-        return (
-            _open_device(address)
-            if address.is_device
-            else _open(address, *_open_arguments(address))
-        )
+        if address.is_device:
+            return _open_device(address)
+        return _open(address, *_open_arguments(address), socket_timeout)
     except av.FFmpegError as error:
         raise diagnosis.of_opening(error, address, time.monotonic() - started) from None
 
@@ -100,10 +103,14 @@ def _open(
     source: str | ByteStream,
     container_format: str | None,
     options: dict[str, str],
+    socket_timeout: bool = False,
 ) -> InputContainer:
-    timeout = None
+    timeout: tuple[float, float | None] | None = None
     if isinstance(source, ByteStream):
         source.rewind()
+    elif socket_timeout:
+        timeout = address.first_timeout, None
+        options = options | {"timeout": str(round(address.timeout * 1e6))}
     elif address.is_live:
         timeout = address.first_timeout, address.timeout
     container: InputContainer = av.open(

@@ -23,9 +23,7 @@ def read(address: Address) -> Generator[DecodedFrame | Damage, None, None]:
 
 def read_selectively(address: Address, selector: FrameSelector, camera: str) -> Items:
     """Yields at least one frame, or raises CameraError. `camera` goes into the names of threads."""
-    allowlist = address.allowlist
-    if allowlist and (violation := allowlist.violation(Path(str(address.location)))):
-        raise CameraError(violation)
+    address.check_allowlist()
     cause = ""
     try:
         with closing(_reader(address, selector, camera)) as items:

@@ -10,13 +10,16 @@ import structlog
 from falconet.retry import Retry, reason_of
 from falconet.video.address import Address
 from falconet.video.decoded import Damage, DecodedFrame, SkippedFrame
+from falconet.video.file_pair import FilePair
 from falconet.video.frame_selector import FrameSelector, Gate
+from falconet.video.live_pair import LivePair
 from falconet.video.metadata import (
     CameraHealth,
     CameraState,
     CapturedFrame,
     FrameMeta,
     SourceCounters,
+    SubstreamHealth,
 )
 from falconet.video.reading import read_selectively
 from falconet.video.timing import Pacer
@@ -26,6 +29,9 @@ DAMAGE_LOG_BURST = 10
 CATCH_UP_PACE = 0.5  # deferred frames get half their usual time each, so that the lag soon ends
 WAKE_SECONDS = 3.0  # enough for the tracker and the zones to register what is in view
 STUCK_SECONDS = 120.0  # enough for a DNS lookup and for the wait for a keyframe
+
+_Format = tuple[int, int, str, SubstreamHealth | None]
+"""The fields of CameraHealth from `width` on."""
 
 
 class VideoSource:
@@ -47,9 +53,11 @@ class VideoSource:
         self._log = structlog.get_logger().bind(camera=name, source=str(address))
         self._retry = Retry(self._log, "camera is down")
         self._selector = FrameSelector(address.is_live, first_frame)
+        kind = LivePair if address.is_live else FilePair
+        self._pair = kind(address, self._selector, name) if address.substream else None
         self._pacer = None if once or address.is_live else Pacer()
         self._health: CameraHealth | None = None
-        self._format: tuple[int, int, str] | None = None  # width, height, decoder; if streaming
+        self._format: _Format | None = None  # only while streaming
         self._damaged = self._failures = 0
         self._damage_window = (0.0, 0)
         self._last_activity = time.monotonic()
@@ -104,7 +112,7 @@ class VideoSource:
         return now - self._last_activity > STUCK_SECONDS + 8 * self.address.timeout
 
     def counters(self) -> SourceCounters:
-        selector, (_, gate) = self._selector, self._settings
+        selector, pair, (_, gate) = self._selector, self._pair, self._settings
         return SourceCounters(
             frames=selector.frames,
             skipped=selector.skipped,
@@ -114,12 +122,19 @@ class VideoSource:
             damaged=self._damaged,
             failures=self._failures,
             still=gate.is_still if gate else None,
+            held_bytes=pair.held_bytes if pair else 0,
+            main_decoded=pair.counters.decoded if pair else 0,
+            main_missed=pair.counters.missed if pair else 0,
         )
 
     def _one_pass(self) -> Generator[CapturedFrame, None, None]:
         """One connection to a live camera, or one play of a file."""
         self._apply_settings()
-        with closing(read_selectively(self.address, self._selector, self.name)) as items:
+        if self._pair:
+            items = self._pair.read()
+        else:
+            items = read_selectively(self.address, self._selector, self.name)
+        with closing(items):
             for item in items:
                 if self._is_stopped:
                     return
@@ -139,10 +154,11 @@ class VideoSource:
         self._selector.configure(*self._settings, self._awake_until)
 
     def _select(self, decoded: DecodedFrame) -> CapturedFrame | None:
-        selector, frame = self._selector, decoded.frame
-        width, height = frame.width, frame.height
-        if (width, height, decoded.decoder) != self._format:
-            self._note_streaming(width, height, decoded.decoder)
+        selector, pair, frame, main = self._selector, self._pair, decoded.frame, None
+        width, height = pair.size if pair else (frame.width, frame.height)
+        current = width, height, decoded.decoder, pair.health if pair else None
+        if current != self._format:
+            self._note_streaming(current)
         if decoded.dropped and not selector.dropped:
             self._log.warning(
                 "decoding cannot keep up, so frames are dropped; try a smaller stream"
@@ -152,6 +168,8 @@ class VideoSource:
             self._sleep(self._pacer.wait(scene_time, time.monotonic()))
         if (number := selector.select(decoded, scene_time)) is None:
             return None
+        if pair:
+            frame, main = pair.capture(decoded)
         now = time.monotonic()
         arrived = decoded.arrived or now
         meta = FrameMeta(
@@ -168,7 +186,7 @@ class VideoSource:
             frame.pixel_aspect,
         )
         max_wait = selector.interval(decoded.timing) * CATCH_UP_PACE if decoded.late else 0
-        return CapturedFrame(frame, meta, max_wait)
+        return CapturedFrame(frame, meta, max_wait, main)
 
     def _sleep(self, seconds: float) -> None:
         self._last_activity = time.monotonic() + seconds
@@ -181,16 +199,16 @@ class VideoSource:
             self._health = health
             self._on_health(health)
 
-    def _note_streaming(self, width: int, height: int, decoder: str) -> None:
-        """For the first frame of a connection, and for a change of size or decoder."""
+    def _note_streaming(self, current: _Format) -> None:
+        """For the first frame of a connection, and for a change of size, decoder or stream."""
         self._retry.succeeded()
         if self._health and self._health.state is CameraState.DOWN:
             self.keep_awake()
             self._apply_settings()
         log = self._log.debug if self._format else self._log.info
-        log("camera is streaming", width=width, height=height)
-        self._set_health(CameraHealth(CameraState.STREAMING, None, width, height, decoder))
-        self._format = width, height, decoder
+        log("camera is streaming", width=current[0], height=current[1])
+        self._set_health(CameraHealth(CameraState.STREAMING, None, *current))
+        self._format = current
 
     def _note_damage(self, damage: Damage) -> None:
         self._damaged += 1

@@ -73,6 +73,13 @@ class Sampler:
             not self._fps or self._credit_at(scene_time) >= 1 + overdue - PTS_ROUNDING * self._fps
         )
 
+    @property
+    def next_due(self) -> float:
+        """The scene time from which a frame is due."""
+        if self._fps is None or self._last is None:
+            return 0.0
+        return self._last + (1 - self._credit) / self._fps - PTS_ROUNDING
+
     def _credit_at(self, scene_time: float) -> float:
         if self._fps is None or self._last is None:
             return 1.0
