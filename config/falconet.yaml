@@ -114,6 +114,7 @@ models:
 cameras:
   yard:
     url: rtsp://admin:${CAMERA_PASSWORD:-secret}@camera.example/stream
+    # substream: rtsp://admin:${CAMERA_PASSWORD:-secret}@camera.example/stream2
     enabled: true
     # fps: 5
     # models: [objects]
@@ -122,6 +123,9 @@ cameras:
     # crop: [0.25, 0, 1, 0.5]
     # tiles: 3x2
     tile_overlap: 0.2
+    # regions:  # or `regions: auto`, for these defaults
+    #   budget: 3
+    #   look_every: 2
     durable: false
     priority: 1
     publish: always

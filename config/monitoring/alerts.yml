@@ -14,6 +14,10 @@ groups:
         expr: sum without (state) (falconet_camera_state{state=~"down|connecting"}) > 0
         for: 2m
         annotations: {summary: "{{ $labels.instance }}: camera {{ $labels.camera }} is down"}
+      - alert: FalconetStreamDown
+        expr: falconet_camera_stream_failing == 1
+        for: 5m
+        annotations: {summary: "{{ $labels.instance }}: camera {{ $labels.camera }} uses only one of its two streams"}
       - alert: FalconetModelDown
         expr: falconet_model_state{state="ready"} == 0
         for: 15m # a first compile can take minutes

@@ -71,7 +71,7 @@ channels:
   snapshot:
     address: falconet/{agent}/snapshots/{camera}
     parameters: *ofCamera
-    description: A JPEG with boxes, zones and lines drawn in. Its comment holds `frame` and `time` as JSON.
+    description: A JPEG with boxes, zones and lines drawn in. Its comment holds `frame`, `time` and perhaps `low_detail`, as JSON.
     messages: {picture: {contentType: image/jpeg}}
   snapshotRequest:
     address: falconet/{agent}/snapshots/{camera}/get
@@ -186,13 +186,23 @@ components:
 
     camera:
       type: object
-      required: [state, reason, width, height, decoder]
+      required: [state, reason, width, height, decoder, substream]
       properties:
         state: {enum: [connecting, streaming, down, disabled]}
         reason: {<<: *maybeText, description: Why the camera is down.}
         width: &side {type: [integer, "null"], description: "The size of the upright frame, while the camera streams."}
         height: *side
         decoder: &decoder {<<: *maybeText, description: "Such as `h264`, or `h264 (cuda)` where hardware decodes."}
+        substream:
+          type: [object, "null"]
+          description: Null unless the camera streams and has a `substream`.
+          required: [state, reason, width, height, matched_by]
+          properties:
+            state: {enum: [matching, matched, main_down, down, different], description: "With `main_down` there is no detail. With `down` and `different`, detection uses the main stream."}
+            reason: {<<: *maybeText, description: What is wrong with one of the two streams.}
+            width: &subSide {type: [integer, "null"], description: The substream's own size.}
+            height: *subSide
+            matched_by: {<<: *maybeText, description: "What matches the two streams in time: `rtcp`, `arrival`, `timestamps` or `content`."}
 
     model:
       type: object
@@ -256,7 +266,7 @@ components:
           type: object
           additionalProperties:
             type: object
-            required: [fps, frames, skipped, undecoded, gated, still, decoder, dropped, damaged, failures, models]
+            required: [fps, frames, skipped, undecoded, gated, still, decoder, dropped, damaged, failures, held_bytes, main_decoded, main_missed, models]
             properties:
               fps: {type: number, description: Frames a second of the source.}
               frames: {<<: *count, description: The total since the start.}
@@ -268,6 +278,9 @@ components:
               dropped: {<<: *count, description: Frames lost because decoding fell behind.}
               damaged: {<<: *count, description: Frames and pictures that could not be read.}
               failures: {<<: *count, description: How often the camera went down.}
+              held_bytes: {<<: *count, description: "With `substream`: the size of the main stream's packets that are held now."}
+              main_decoded: {<<: *count, description: "With `substream`: frames of the main stream that were decoded."}
+              main_missed: {<<: *count, description: "With `substream`: requests for detail that got none."}
               models:
                 type: object
                 additionalProperties:
@@ -395,6 +408,7 @@ components:
         snapshot: {type: string, description: The topic of the picture.}
         frame: {<<: *count, description: The picture's frame number.}
         time: {<<: *time, description: When the picture's frame reached the agent.}
+        low_detail: {type: boolean, description: "Present, and true, if the picture was enlarged from the substream."}
         error: &error {type: string, description: "Why the request failed. The answer then has only this field and `id`."}
 
     inferRequest:

@@ -101,7 +101,7 @@ def test_a_card_that_hangs_is_opened_again(start, heard, hailos, tmp_path):
 
 def test_streams_keep_several_frames_on_the_card_and_never_mix_them_up(hailos, clip, tmp_path):
     card = hailos.plug("01:00.0")
-    hailos.set(seconds=0.02)
+    hailos.set(seconds=0.08)  # longer than a busy machine takes to prepare the next frame
     model = {"source": colour_hef(tmp_path), "labels": graphs.COLOURS, "streams": 4}
     config = write_config(tmp_path, {"a": model, "b": model}, {"cam": {"url": clip}})
     done = falconet("run", "-c", config, "--once", "--jsonl", "-", env=hailos.env)

@@ -25,6 +25,9 @@ MODELS = {
 }
 # In pixels and in score. Integer kernels round differently on each kind of processor.
 TOLERANCES = {"openvino": (0.5, 0.005), "onnxruntime": (0.5, 0.005), "litert": (4, 0.03)}
+# Here two boxes of the quantised model, 10 pixels apart, have nearly the same score. From the same
+# input tensor, x86-64 keeps one and AArch64 the other.
+TIED = ("litert", 9)
 
 
 def cut_clip(data, file):
@@ -68,6 +71,7 @@ def test_it_publishes_the_same_boxes(data, broker, own, tmp_path):
         for expected, found in zip(ours[backend], theirs[backend], strict=True):
             assert found["backend"] == backend
             (wanted,), (person,) = expected["detections"], found["detections"]
-            assert person["box"] == pytest.approx(wanted["box"], abs=pixels)
+            allowed = 12 if (backend, found["frame"]) == TIED else pixels
+            assert person["box"] == pytest.approx(wanted["box"], abs=allowed)
             assert person["score"] == pytest.approx(wanted["score"], abs=score)
             assert person["track_id"] is not None

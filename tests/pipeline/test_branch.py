@@ -6,6 +6,8 @@ import time
 from contextlib import nullcontext
 from types import SimpleNamespace
 
+import pytest
+
 from falconet.errors import WorkerError
 from falconet.inference.scheduler import Requester
 from falconet.pipeline.branch import BranchConfig, InferenceBranch
@@ -21,6 +23,7 @@ class Device:
 
     def __init__(self, capacity, work):
         self.capacity, self._work, self._slots = capacity, work, threading.Semaphore(capacity)
+        self.slots = capacity
 
     def acquire(self, _requester, _frame_time=None, cancel=None):
         while not self._slots.acquire(timeout=0.01):
@@ -39,18 +42,27 @@ class Device:
         return SimpleNamespace(fields={"frame": frame}, identity=None)
 
 
-def play(device, frames, once=False, max_wait=0):
-    """Returns when all frames have been offered: the branch, and the growing list of results."""
-    config = BranchConfig(0, device, Requester("cam"), device, None, keeps_frames=False)
+def play(device, frames, once=False, max_wait=0, size=(1920, 1080), later=None):
+    """Returns when all frames have been offered: the branch, and the growing list of results.
+
+    `later` stands for a cascade and for the main stream.
+    """
+    config = BranchConfig(0, device, Requester("cam"), device, later, keeps_frames=bool(later))
     branch, emitted = InferenceBranch("m", config, once), []
+    meta = SimpleNamespace(
+        width=size[0], height=size[1], number=0, scene_time=0, arrived=time.monotonic()
+    )
     camera = SimpleNamespace(
         name="cam",
         once=False,
+        with_detail=lambda captured: captured,
         accept=lambda *_: [branch],
         analytics=SimpleNamespace(track=lambda _m, _t, fields: fields, apply_rules=lambda *_: []),
         emit=lambda _model, _job, _identity, fields, _events: emitted.append(fields["frame"]),
     )
-    source = SimpleNamespace(frames=lambda: (CapturedFrame(n, None, max_wait) for n in frames))
+    source = SimpleNamespace(
+        frames=lambda: (CapturedFrame(n, meta, max_wait, later) for n in frames)
+    )
     decode_loop(camera, source)
     return branch, emitted
 
@@ -73,6 +85,35 @@ def test_once_gives_every_frame_in_order_whichever_ends_first_or_fails():
     assert finished(*play(Device(4, work), range(500), once=True)) == list(range(500))
 
 
+@pytest.mark.parametrize(
+    ("size", "most"), [((320, 180), 16), ((1920, 1080), 8), ((3840, 2160), 2), ((8000, 6000), 1)]
+)
+def test_once_decodes_ahead_of_a_busy_device_within_a_limit(size, most):
+    started, release, decoded, leads = threading.Event(), threading.Event(), [], []
+
+    def frames():
+        for number in range(100):
+            decoded.append(number)
+            yield number
+            assert started.wait(30)
+
+    def work(frame):
+        started.set()
+        eventually(lambda: len(decoded) >= most + 2)  # this frame, those that wait, and one more
+        release.wait(0.05)
+        release.set()
+        leads.append(len(decoded) - frame)
+
+    assert finished(*play(Device(1, work), frames(), once=True, size=size)) == list(range(100))
+    assert max(leads) == most + 2
+
+
+def test_once_fills_every_slot_even_with_a_short_file():
+    together = threading.Barrier(4, timeout=30)
+    device = Device(4, lambda _: together.wait())
+    assert finished(*play(device, range(8), once=True)) == list(range(8))
+
+
 def test_live_keeps_only_the_newest_frame_and_counts_the_others():
     started, release = threading.Event(), threading.Event()
 
@@ -84,6 +125,33 @@ def test_live_keeps_only_the_newest_frame_and_counts_the_others():
     branch, emitted = play(Device(1, lambda _: (started.set(), release.wait(30))), frames())
     release.set()
     assert (finished(branch, emitted), branch.dropped) == ([0, 9], 8)
+
+
+@pytest.mark.parametrize(
+    ("is_decoding", "seconds", "kept"), [(True, 600, 32), (True, 0, 2), (False, 600, 2)]
+)
+def test_detection_goes_on_while_the_main_stream_is_decoded(
+    monkeypatch, is_decoding, seconds, kept
+):
+    """Within its limits, and not while a later stage is only slow."""
+    monkeypatch.setattr("falconet.pipeline.branch.MAX_SECONDS_AFTER_DETAIL", seconds)
+    started, release, inferred = threading.Event(), threading.Event(), []
+
+    def run(_frame, fields, *_):
+        started.set()
+        assert release.wait(30)
+        return fields
+
+    def frames():
+        for number in range(40):
+            yield number
+            assert started.wait(30)
+            eventually(lambda number=number: len(inferred) >= min(number + 1, kept))
+
+    later = SimpleNamespace(run=run, is_decoding=is_decoding)
+    branch, emitted = play(Device(1, inferred.append), frames(), later=later)
+    release.set()
+    assert finished(branch, emitted) == [*range(kept), 39]
 
 
 def test_live_accounts_for_every_frame_and_keeps_the_order():

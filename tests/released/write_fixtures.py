@@ -3,7 +3,8 @@
     PYTHONPATH=tests .venv/bin/python -m released.write_fixtures 9ff3b9b
 
 Run it to pin a new release. Never run it to make a failing test pass: the old files are what users
-have. The release runs with this environment's packages and compiled core.
+have. The release runs with this environment's packages and compiled core. Releases up to e810837
+also need `pip install lap`.
 """
 
 import shutil

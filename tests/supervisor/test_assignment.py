@@ -12,10 +12,19 @@ from falconet.supervisor.assignment import (
 
 
 @pytest.mark.parametrize(
-    ("setting", "cores", "count"), [("auto", 2, 1), ("auto", 16, 4), ("auto", 256, 8), (3, 1, 3)]
+    ("setting", "cores", "cameras", "count"),
+    [
+        ("auto", 2, 0, 1),
+        ("auto", 2, 24, 1),
+        ("auto", 2, 64, 2),
+        ("auto", 4, 64, 3),
+        ("auto", 16, 4, 4),
+        ("auto", 256, 1000, 8),
+        (3, 1, 100, 3),
+    ],
 )
-def test_the_number_of_pipelines(setting, cores, count):
-    assert shared_pipelines(setting, cores) == count
+def test_the_number_of_pipelines(setting, cores, cameras, count):
+    assert shared_pipelines(setting, cores, cameras) == count
 
 
 def test_cameras_stay_and_new_ones_fill_the_emptiest_shared_pipeline():

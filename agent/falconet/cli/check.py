@@ -1,6 +1,7 @@
 """`falconet check`."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 from pathlib import Path
 
 from falconet.analytics.rules.loading import check_rules
@@ -21,8 +22,21 @@ def main(arguments: Namespace) -> int:
     print(f"{arguments.config} is valid: agent {config.agent.id} publishes to {broker}")
     for name, camera in config.cameras.items():
         models = ", ".join(_with_stages(config, m) for m in config.models_of(name)) or "no model"
-        print(f"  {name}: {camera.url} -> {models if camera.enabled else 'disabled'}")
+        streams = f"{camera.url}" + (f" and {camera.substream}" if camera.substream else "")
+        print(f"  {name}: {streams} -> {models if camera.enabled else 'disabled'}")
+        if camera.substream:
+            for stage, cause in _uncached_stages(config, name):
+                print(f"    note: {cause}, so {stage} may need the main stream for every detection")
     return 0
+
+
+def _uncached_stages(config: Config, camera: str) -> Iterator[tuple[str, str]]:
+    for model in config.models_of(camera):
+        for stage in config.stages_after(model):
+            if (after := config.models[stage].after) and not after.refresh:
+                yield stage, "after.refresh is 0"
+            elif not config.cameras[camera].tracking:
+                yield stage, "track is off"
 
 
 def _with_stages(config: Config, model: str) -> str:

@@ -14,7 +14,7 @@ import orjson
 
 from falconet.cli.formatting import format_diff, terminal_safe
 from falconet.cli.operator import named_broker, read_document
-from falconet.cli.signals import run_until_signalled
+from falconet.cli.signals import new_loop, run_until_signalled
 from falconet.cli.table import table
 from falconet.errors import ConfigError
 from falconet.spelling import suggest
@@ -33,7 +33,7 @@ FAILED, NOT_ROLLED_BACK, INCOMPLETE = 2, 3, 4
 def main(arguments: Namespace) -> int:
     if arguments.action == "list":
         return run_until_signalled(_list(arguments), stop_is_success=False)
-    return asyncio.new_event_loop().run_until_complete(_roll_out(arguments))
+    return new_loop().run_until_complete(_roll_out(arguments))
 
 
 async def _list(arguments: Namespace) -> int:

@@ -1,12 +1,11 @@
 """`falconet run`."""
 
-import asyncio
 import signal
 from argparse import Namespace
 from contextlib import suppress
 
 from falconet.cli import gc_paused
-from falconet.cli.signals import run_until_signalled
+from falconet.cli.signals import new_loop, run_until_signalled
 from falconet.supervisor.pipeline_child import PipelineChild
 from falconet.systemd.notify import Notifier
 
@@ -14,7 +13,7 @@ from falconet.systemd.notify import Notifier
 def main(arguments: Namespace) -> int:
     notifier = Notifier()  # before any child starts
     # The first pipeline process does its imports on another core, while this one does its own.
-    loop, first_pipeline = asyncio.new_event_loop(), PipelineChild()
+    loop, first_pipeline = new_loop(), PipelineChild()
     with suppress(OSError):  # the supervisor tries again, and reports the error
         loop.run_until_complete(first_pipeline.start())
     with gc_paused():

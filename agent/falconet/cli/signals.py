@@ -9,6 +9,15 @@ import structlog
 
 STOP_SECONDS = 4.0  # tasks that are still running then end with the process
 
+_loops: list[asyncio.AbstractEventLoop] = []
+
+
+def new_loop() -> asyncio.AbstractEventLoop:
+    """A loop that lives as long as the process. The garbage collector might close its sockets
+    first, and the loop would then print a traceback."""
+    _loops.append(loop := asyncio.new_event_loop())
+    return loop
+
 
 def run_until_signalled(
     job: Coroutine[Any, Any, int],
@@ -18,7 +27,7 @@ def run_until_signalled(
 ) -> int:
     """The exit status. An interrupted batch job must not exit with 0."""
     # Not asyncio.run, which waits for the threads of the default executor.
-    loop = loop or asyncio.new_event_loop()
+    loop = loop or new_loop()
     return loop.run_until_complete(_supervise(job, stop_is_success, on_stop))
 
 

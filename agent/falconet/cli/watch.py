@@ -137,6 +137,8 @@ def format_message(topic: str, body: Any) -> str:
         case [kind, name]:
             state = ": ".join(filter(None, [body["state"], body["reason"]])) if body else "removed"
             text = f"{kind[:-1]} {name} is {state}"
+            if substream := body and body.get("substream"):
+                text += f"; {substream['reason'] or 'its substream is ' + substream['state']}"
         case _:
             text = f"the agent is {body}"
     return f"{when.astimezone():%H:%M:%S.%f}"[:-3] + f" {text}"

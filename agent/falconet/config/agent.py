@@ -44,7 +44,7 @@ class AgentConfig(Section):
     in `$XDG_STATE_HOME` or `~/.local/state`."""
     pipelines: Literal["auto"] | Annotated[int, Field(ge=1, le=MAX_PIPELINES)] = "auto"
     """How many processes the cameras are shared among, up to 64. `auto`: one for every four cores,
-    at most 8."""
+    or for every 24 cameras at the start if that is more; at most 8, and no more than the cores."""
     leak_limit_mb: int = Field(512, ge=1, le=1 << 20)
     """A worker is restarted if its memory grows by more than this many MiB after warm-up."""
     stats_interval: float = number(default=5.0, ge=0.1, le=3600)

@@ -1,9 +1,12 @@
-"""The `crop` and `tiles` keys: the regions of interest (ROI) for a camera's models."""
+"""The `crop`, `tiles` and `regions` keys: the regions of interest (ROI) for a camera's models."""
 
 import re
 from typing import Annotated
 
-from pydantic import PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
+
+from falconet.config.section import Section
+from falconet.config.values import number, switch
 
 MAX_TILES = 64
 SMALLEST_CROP = 0.01
@@ -33,5 +36,22 @@ def _grid(value: object) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+class RegionsConfig(Section):
+    budget: int = Field(3, ge=2, le=16)
+    """The most inferences for one frame. Most frames take one."""
+    look_every: float = number(default=2.0, ge=0.1, le=600)
+    """The whole frame, with its `tiles`, is analysed at least once in this many seconds."""
+
+
+def _auto(value: object) -> object:
+    if str(value).lower() == "auto":
+        return {}
+    try:
+        return switch(value)
+    except ValueError:
+        raise ValueError("must be auto, false, or the keys budget and look_every") from None
+
+
+Regions = Annotated[RegionsConfig | None, BeforeValidator(_auto)]
 Crop = Annotated[Fractions, PlainValidator(_crop, list[float])]
 Grid = Annotated[tuple[int, int], PlainValidator(_grid, str | list[int])]

@@ -1,5 +1,6 @@
 """A camera's keys."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -27,6 +28,7 @@ from falconet.spelling import choose
 from falconet.urls import Url
 from falconet.video.address import DECODER_MODES, Address, parse_location
 from falconet.video.decoded import MAX_ASPECT
+from falconet.video.stills import is_still
 
 Publish = Literal["always", "detections", "changes", "never"]
 Decoding = Literal["auto", "software", "hardware"]
@@ -64,10 +66,23 @@ def _aspect(value: object) -> float:
     return width / height
 
 
+def _without_login(location: Url | Path) -> object:
+    """For comparing, where the outcome must not confirm a guess at a password."""
+    return (str(location), location.rest) if isinstance(location, Url) else location
+
+
+def _is_pictures(location: Url | Path) -> bool:
+    # Unlike pathlib, `isdir` does not raise for lack of permission.
+    return isinstance(location, Path) and (is_still(location) or os.path.isdir(location))  # noqa: PTH112
+
+
 class CameraConfig(Section):
     url: Annotated[Url | Path, from_text(parse_location)]
     """An RTSP, HTTP, RTMP or SRT stream, a snapshot URL, a V4L2 device, a video, a picture or a
     folder of pictures."""
+    substream: Annotated[Url | Path, from_text(parse_location)] | None = None
+    """The camera's second, smaller stream. Detectors and `motion` use it, and `url` is decoded only
+    for detail. Boxes stay in pixels of `url`'s picture."""
     enabled: bool = True
     """Whether it is opened."""
     fps: float | None = number(default=None, gt=0, le=1000)
@@ -110,6 +125,9 @@ class CameraConfig(Section):
     whole."""
     tile_overlap: float = number(default=0.2, ge=0, le=0.5)
     """The fraction of a tile's side that it shares with the next."""
+    regions: area.Regions = None
+    """`auto`, or these keys: a detector looks closer where things move or are tracked.
+    Default: off."""
     track: scene.Track = None
     """`true`, or these keys: detections get a `track_id`. Default: on if there are zones, lines
     or rules."""
@@ -131,6 +149,20 @@ class CameraConfig(Section):
     def _is_for_a_device(cls, value: object, info: ValidationInfo) -> object:
         if "url" in info.data and not Address(info.data["url"]).is_device:
             raise ValueError("applies only to a V4L2 camera such as /dev/video0")
+        return value
+
+    @field_validator("substream")
+    @classmethod
+    def _pairs_with_url(cls, value: Url | Path | None, info: ValidationInfo) -> Url | Path | None:
+        if value and (url := info.data.get("url")):
+            if _without_login(value) == _without_login(url):
+                raise ValueError("is the same as url; it must be the camera's smaller stream")
+            if Address(url).is_device or Address(value).is_device:
+                raise ValueError("does not apply to a V4L2 camera, which has only one stream")
+            if isinstance(value, Path) != isinstance(url, Path):
+                raise ValueError("and url must be two live streams, or two files")
+            if _is_pictures(value) or _is_pictures(url):
+                raise ValueError("and url must be videos, not pictures or folders")
         return value
 
     @property
@@ -160,4 +192,5 @@ class CameraConfig(Section):
             decoder=self.decoder,
             rotate=self.rotate,
             aspect=self.aspect,
+            substream=self.substream,
         )

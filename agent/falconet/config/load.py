@@ -221,6 +221,7 @@ def _named_files(config: Config) -> Iterator[tuple[Key, Path]]:
     for name, camera in config.cameras.items():
         if camera.enabled and not camera.address.is_live:
             named["cameras", name, "url"] = camera.url
+            named["cameras", name, "substream"] = camera.substream
     return ((key, value) for key, value in named.items() if isinstance(value, Path))
 
 

@@ -23,7 +23,9 @@ _URL_ENDS_IN_SECRET = re.compile(
     r"(\w+://)?[^/:]*:[^/@]*|.*(pass\w*|pwd|token)=[^&]*", re.IGNORECASE
 )
 _SECRET_ON_LINE = re.compile(r"(password|token)\s*:\s*\S|://[^/\s]*:.", re.IGNORECASE)
-_SECRET_AS_COMMENT = re.compile(r"(password|token|url) *:( [^\s'\"]+)? #\S.*[}\]]", re.IGNORECASE)
+_SECRET_AS_COMMENT = re.compile(
+    r"(password|token|url|substream) *:( [^\s'\"]+)? #\S.*[}\]]", re.IGNORECASE
+)
 _SECRET_TAIL = re.compile(r"[:=].*|(?<=password).+|(?<=token)\W.*", re.IGNORECASE | re.DOTALL)
 _JOINED_VARIABLE = re.compile(r"[^:/=@.?&}]\$\{|\}[^:/@.?&$]")
 
@@ -140,7 +142,7 @@ def may_continue(key: Sequence[str], value: yaml.Node, name: yaml.Node) -> bool:
 
 
 def _is_url(key: Sequence[str], text: str) -> bool:
-    return (bool(key) and key[-1].lower() in ("url", "source")) or "://" in text
+    return (bool(key) and key[-1].lower() in ("url", "substream", "source")) or "://" in text
 
 
 def _is_bare(node: yaml.Node) -> bool:

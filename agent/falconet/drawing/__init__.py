@@ -110,7 +110,10 @@ def _detection(canvas: "Canvas", detection: Fields) -> None:
         # Lines lie close together, so each caption has only one row.
         canvas.caption([(prefix + text, colour)], (x1, y1))
     else:
-        canvas.caption([(prefix + _scored(detection), colour), *_answers(detection)], (x1, y1))
+        suffix = " (still)" if "from_frame" in detection else ""
+        canvas.caption(
+            [(prefix + _scored(detection) + suffix, colour), *_answers(detection)], (x1, y1)
+        )
 
 
 def _text(fields: Fields) -> str | None:

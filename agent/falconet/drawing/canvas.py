@@ -31,7 +31,7 @@ class Canvas:
         shape = np.array(crop_size(frame))  # in square pixels
         size = np.maximum(1, np.rint(shape * min(1, longest / shape.max()))).astype(int)
         # The core does not filter as it shrinks, so the last halving is done by averaging.
-        first = np.clip(whole, size, 2 * size).tolist()
+        first = np.clip(frame.resolution, size, 2 * size).tolist()
         picture = Preprocessor(*first, order="bgr", layout="nhwc", dtype="uint8")(frame)[0]
         self._picture: NDArray[Any] = cv2.resize(
             picture, size.tolist(), interpolation=cv2.INTER_AREA

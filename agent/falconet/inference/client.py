@@ -57,6 +57,8 @@ class ModelClient:
         """None while no replica serves, as is `identity`."""
         self.capacity = 0
         """How many frames its devices work on at once."""
+        self.slots = 0
+        """The same, with those that are preprocessed ahead."""
         self._scheduler = scheduler
 
     @property
@@ -96,6 +98,7 @@ class ModelClient:
         self.identity = replicas[0].identity if replicas else None
         self.labels = replicas[0].labels if replicas else None
         self.capacity = sum(replica.capacity for replica in replicas)
+        self.slots = sum(replica.slots.limit for replica in replicas)
 
 
 def infer_with_retry(

@@ -4,8 +4,9 @@ import math
 import threading
 import time
 
-from falconet.analytics.events import Event, Occupancy, SceneInput
+from falconet.analytics.events import Detection, Event, Occupancy, SceneInput
 from falconet.analytics.scene import Scene, SceneSetup, SceneUpdate
+from falconet.families.inputs import Box
 from falconet.payloads import SCHEMA, Payload, encode, timestamp
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.messages import SceneChanged
@@ -28,21 +29,21 @@ class CameraAnalytics:
         self._valid_from = 0.0
         """A frame that arrived before this is still filtered, but makes no tracks or events."""
 
+    def predict(self, model: str, meta: FrameMeta) -> list[Box]:
+        """Where the model's tracks should be in this frame."""
+        with self._lock:
+            return [track.box for track in self.scene.predict(model, meta.scene_time)]
+
+    def filter(self, model: str, meta: FrameMeta, found: list[Detection]) -> list[Detection]:
+        """Without the detections that filters and masks drop."""
+        with self._lock:
+            return self.scene.filter(_scene_input(model, meta, found))
+
     def track(self, model: str, meta: FrameMeta, fields: Payload) -> Payload:
         """The fields with track IDs, and without the detections that filters and masks drop."""
         if not (self.scene.is_active and "detections" in fields):
             return fields
-        given = SceneInput(
-            model,
-            meta.scene_time,
-            timestamp(meta.time),
-            meta.number,
-            meta.width,
-            meta.height,
-            fields["detections"],
-            meta.idle_seconds,
-            meta.pixel_aspect,
-        )
+        given = _scene_input(model, meta, fields["detections"])
         with self._lock:
             if meta.arrived < self._valid_from:
                 return fields | {"detections": self.scene.filter(given)}
@@ -87,3 +88,17 @@ class CameraAnalytics:
 
     def _encode(self, events: list[Event]) -> list[bytes]:
         return [encode(self._heading | event) for event in events]
+
+
+def _scene_input(model: str, meta: FrameMeta, detections: list[Detection]) -> SceneInput:
+    return SceneInput(
+        model,
+        meta.scene_time,
+        timestamp(meta.time),
+        meta.number,
+        meta.width,
+        meta.height,
+        detections,
+        meta.idle_seconds,
+        meta.pixel_aspect,
+    )

@@ -2,6 +2,9 @@
 
 At most one thread at a time is the taker, which waits for a device and then takes the frame. While
 the model keeps up, one thread does everything, and is woken once for each frame.
+
+With `--once`, several frames wait. A keyframe takes several times as long to decode as the others,
+and the devices would run out of work meanwhile.
 """
 
 import threading
@@ -17,14 +20,19 @@ from falconet.inference.client import ModelClient, SlotLease
 from falconet.inference.result import InferenceResult
 from falconet.inference.scheduler import Cancel, Requester
 from falconet.pipeline.cascade import Cascade
+from falconet.pipeline.regions import RegionFinder
 from falconet.pipeline.tiling import Tiling
-from falconet.preprocess import Frame
 from falconet.spelling import replace_unprintable
 from falconet.video.metadata import CapturedFrame
 
 # How many frames a pool's fast devices may run ahead of its slow ones, while no pixels are kept.
 MAX_IN_FLIGHT = 64
 MAX_PREVIEW_FRAMES = 8  # of those, how many may keep their pixels for the web page
+# How far detection on a substream goes on, while an earlier result waits for the main stream.
+MAX_FRAMES_AFTER_DETAIL, MAX_SECONDS_AFTER_DETAIL = 32, 2.0
+# How far a file is decoded ahead under `--once`. One frame may wait, whatever its size.
+MAX_WAITING_FRAMES = 16
+MAX_WAITING_PIXELS = 8 * 1920 * 1080
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,7 @@ class BranchConfig:
     cascade: Cascade
     keeps_frames: bool
     """Whether a cascade or a snapshot needs the pixels after the inference."""
+    regions: RegionFinder | None = None
     replaced: Cancel = field(default_factory=Cancel)
 
 
@@ -52,21 +61,21 @@ class FrameJob:
         self.result: InferenceResult | None = None
         self.error: Exception | None = None
         self.is_done = False
-        self._frame: Frame | None = captured.frame
+        self._captured: CapturedFrame | None = captured
         self._first_lease: SlotLease | None = lease
         self._once = once
 
     @property
     def has_frame(self) -> bool:
-        return self._frame is not None
+        return self._captured is not None
 
     @property
-    def frame(self) -> Frame:
-        assert self._frame is not None
-        return self._frame
+    def captured(self) -> CapturedFrame:
+        assert self._captured is not None
+        return self._captured
 
     def release_frame(self) -> None:
-        self._frame = None
+        self._captured = None
 
     def next_attempt(self) -> SlotLease | None:
         """With `--once`, a frame that a device has failed on goes to whichever device is next.
@@ -87,6 +96,13 @@ class FrameJob:
         self.error = error.with_traceback(None)  # or it would hold this job and its frame
 
 
+def _frames_ahead(captured: CapturedFrame) -> int:
+    if captured.main:  # its main stream's decoder would have to go back for the earlier frames
+        return 1
+    fitting = MAX_WAITING_PIXELS // (captured.meta.width * captured.meta.height)
+    return max(1, min(fitting, MAX_WAITING_FRAMES))
+
+
 class InferenceBranch:
     """Live, a new frame replaces one that still waits. With `once`, the camera waits instead."""
 
@@ -99,10 +115,13 @@ class InferenceBranch:
         self.is_previewed = False
         self._once = once
         self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
-        self._newest: CapturedFrame | None = None
+        self._is_empty = threading.Condition(self._lock)
+        self._has_room = threading.Condition(self._lock)
+        self._waiting: deque[CapturedFrame] = deque()
+        self._max_waiting = 1
         self._newest_since = 0.0
         self._has_taker = False
+        self._threads = 0
         self._idle_threads: list[threading.Lock] = []
         """Each sleeps on its own lock, so that the one with the warmest caches can be woken."""
         self._in_flight: deque[FrameJob] = deque()
@@ -117,32 +136,41 @@ class InferenceBranch:
     def stop(self) -> None:
         """The frames in flight are still finished."""
         with self._lock:
-            self._is_stopped, self._newest = True, None
-            self._changed.notify_all()
+            self._is_stopped = True
+            self._waiting.clear()
+            self._has_room.notify_all()
+            self._is_empty.notify_all()
             while self._idle_threads:
                 self._idle_threads.pop().release()
         self.config.replaced.set()
 
     def wait_until_empty(self) -> None:
         with self._lock:
-            self._changed.wait_for(lambda: self._newest is None and not self._in_flight)
+            self._is_empty.wait_for(lambda: not (self._waiting or self._in_flight))
 
     def put(self, captured: CapturedFrame) -> bool:
         """For the decoding thread. True if it must start another thread for this branch."""
         with self._lock:
-            if self._newest is not None and (self._once or captured.max_wait):
+            waiting = self._waiting
+            if self._once:
+                # Only this call starts threads, so a short file must not pass before it has.
+                fills_devices = 0 < self.config.client.slots <= self._threads
+                self._max_waiting = _frames_ahead(captured) if fills_devices else 1
+            if len(waiting) >= self._max_waiting and (self._once or captured.max_wait):
                 timeout = None if self._once else captured.max_wait
-                self._changed.wait_for(lambda: self._newest is None, timeout)
+                self._has_room.wait_for(self._is_half_empty, timeout)
             if self._is_stopped:
                 return False
-            self.dropped += self._newest is not None
-            self._newest, self._newest_since = captured, time.monotonic()
-            if not self._needs_taker():
+            if waiting and not self._once:
+                waiting.clear()
+                self.dropped += 1
+            waiting.append(captured)
+            self._newest_since = time.monotonic()
+            self._wake_taker()
+            if not self._needs_taker() or self._has_enough_threads():
                 return False
             self._has_taker = True
-            if self._idle_threads:
-                self._idle_threads.pop().release()
-                return False
+            self._threads += 1
             return True
 
     def wait_for_frame(self) -> bool:
@@ -168,12 +196,15 @@ class InferenceBranch:
             self._has_taker = False
             if lease is None:
                 return None
-            captured, self._newest = self._newest, None
-            self._changed.notify_all()
+            captured = self._waiting.popleft() if self._waiting else None
+            if self._is_half_empty():
+                self._has_room.notify()
             # A camera that lists no models has them all, and only a loaded one tells its input.
             if captured and lease.identity.takes != "text":
                 self._in_flight.append(job := FrameJob(captured, config, lease, self._once))
+                self._wake_taker()
                 return job
+            self._is_empty.notify_all()
         with lease:
             return None
 
@@ -198,12 +229,11 @@ class InferenceBranch:
                 self._in_flight.popleft()
                 if not (self._in_flight and self._in_flight[0].is_done):
                     self._is_emitting = False
-                    self._changed.notify_all()
+                    if not (self._in_flight or self._waiting):
+                        self._is_empty.notify_all()
                     return
                 job = self._in_flight[0]
-                if self._idle_threads and self._needs_taker():
-                    self._has_taker = True
-                    self._idle_threads.pop().release()
+                self._wake_taker()
 
     def count_failure(self, error: Exception) -> None:
         """A plugin's fields may hold anything. One result that cannot be used must not end all."""
@@ -214,13 +244,45 @@ class InferenceBranch:
             log = structlog.get_logger().bind(camera=self.config.requester.camera, model=self.model)
             log.error("a result cannot be used, and is dropped", reason=reason)
 
+    def _is_half_empty(self) -> bool:
+        """The decoding thread then adds several frames for each time that it is woken."""
+        return len(self._waiting) <= self._max_waiting // 2
+
+    def _has_enough_threads(self) -> bool:
+        """A file's next frame is taken by the thread that has just finished, with no wake-up."""
+        if not self._once:
+            return False
+        config = self.config
+        if config.regions:  # they depend on the previous result, and must not depend on timing
+            return self._threads >= 1
+        return not config.keeps_frames and self._threads >= (config.client.slots or 1)
+
+    def _wake_taker(self) -> None:
+        if self._idle_threads and self._needs_taker():
+            self._has_taker = True
+            self._idle_threads.pop().release()
+
     def _needs_taker(self) -> bool:
-        if self._has_taker or self._newest is None:
+        if self._has_taker or not self._waiting:
             return False
         # A slow later stage must lower the frame rate, and not make the frames older.
         config = self.config
-        return len(self._in_flight) <= (
-            config.client.capacity if config.keeps_frames else MAX_IN_FLIGHT
+        most = config.client.capacity if config.keeps_frames else MAX_IN_FLIGHT
+        return len(self._in_flight) <= most or self._can_pass_detail()
+
+    def _can_pass_detail(self) -> bool:
+        """Decoding the main stream is a short delay, for which the tracker must not lose frames.
+
+        `regions` cannot go on, because it needs the tracks of the previous frame.
+        """
+        oldest = self._in_flight[0]
+        if self._once or self.config.regions or not (self._is_emitting and oldest.has_frame):
+            return False
+        main = oldest.captured.main
+        return (
+            bool(main and main.is_decoding)
+            and len(self._in_flight) < MAX_FRAMES_AFTER_DETAIL
+            and self._newest_since - oldest.meta.arrived < MAX_SECONDS_AFTER_DETAIL
         )
 
     def _frame_time(self) -> float:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from falconet import payloads
@@ -19,7 +19,9 @@ from falconet.pipeline.analytics import CameraAnalytics
 from falconet.pipeline.branch import BranchConfig, FrameJob, InferenceBranch
 from falconet.pipeline.cascade import Cascade
 from falconet.pipeline.context import PipelineContext
+from falconet.pipeline.detail import FirstStageDetail, wait_for_model
 from falconet.pipeline.messages import CameraCounters, CameraSpec, FileFinished, HealthChanged
+from falconet.pipeline.regions import RegionFinder
 from falconet.pipeline.snapshots import Snapshots
 from falconet.pipeline.tiling import Tiling
 from falconet.video.metadata import CameraHealth, CameraState, CapturedFrame
@@ -34,6 +36,7 @@ class CameraSetup:
     scene: SceneSetup
     gate: MotionGate | None
     branches: Mapping[str, BranchConfig]
+    details: Sequence[FirstStageDetail]
 
 
 class CameraPipeline:
@@ -60,20 +63,26 @@ class CameraPipeline:
         requester, branches = Requester(self.name, camera.priority), {}
         for model in config.models_of(self.name):
             cascade = Cascade(config, model, clients, requester, self.once)
-            if before and (old := before.branches.get(model)) and old.cascade.is_like(cascade):
+            client, old = clients[model], before.branches.get(model) if before else None
+            if old and old.cascade.is_like(cascade):
                 cascade = old.cascade
-            keeps_frames = bool(cascade or camera.snapshots)
+            regions = RegionFinder.of(camera, old.regions if old and old.client is client else None)
+            keeps_frames = bool(cascade or camera.snapshots or (regions and camera.substream))
             branches[model] = BranchConfig(
-                revision, clients[model], requester, Tiling.of(camera), cascade, keeps_frames
+                revision, client, requester, Tiling.of(camera), cascade, keeps_frames, regions
             )
         gate = before.gate if before and before.config == camera else MotionGate.of(camera)
-        return CameraSetup(camera, self.analytics.scene.prepare(camera), gate, branches)
+        details = [
+            FirstStageDetail(self.name, model, b.client, b.tiling, bool(b.regions))
+            for model, b in branches.items()
+        ]
+        return CameraSetup(camera, self.analytics.scene.prepare(camera), gate, branches, details)
 
     def apply(self, setup: CameraSetup, spec: CameraSpec) -> VideoSource | None:
         """It only swaps. Returns the new source if there is one, which needs a decoding thread."""
         before, self.setup, config = self.setup, setup, setup.config
         self.snapshots.configure(config)
-        if before and (before.config.url, before.config.crop) != (config.url, config.crop):
+        if before and _view(before.config) != _view(config):
             self.analytics.end_visits("changed")
         self.analytics.configure(setup.scene)
         has_new_model = self._swap_branches(setup.branches)
@@ -96,6 +105,17 @@ class CameraPipeline:
         self._stop_source()
         self._swap_branches({})
 
+    def with_detail(self, captured: CapturedFrame) -> CapturedFrame:
+        """The main stream's frame, if a first model needs it. No device waits for this thread."""
+        if captured.main and (setup := self.setup):
+            if self.once:
+                for branch in setup.branches.values():
+                    wait_for_model(branch.client, branch.requester, branch.replaced)
+            needs = [detail.needs_main(captured.frame) for detail in setup.details]  # each may warn
+            if any(needs):
+                return replace(captured, frame=captured.detailed())
+        return captured
+
     def accept(self, source: VideoSource, captured: CapturedFrame) -> Iterable[InferenceBranch]:
         """The branches that are to get a new frame."""
         if source is not self.source:
@@ -117,7 +137,7 @@ class CameraPipeline:
         """Sends a result to the supervisor, after its pictures."""
         context, meta = self._context, job.meta
         if job.has_frame and self.setup:
-            captured, occupancy = CapturedFrame(job.frame, meta), self.analytics.scene.occupancy
+            captured, occupancy = job.captured, self.analytics.scene.occupancy
             context.preview.add_result(
                 (self.name, model), captured, self.setup.config, occupancy, fields, bool(events)
             )
@@ -166,3 +186,8 @@ class CameraPipeline:
             self.snapshots.newest_frame = None
             self.analytics.end_visits("camera_lost")
         self._context.link.send(HealthChanged(self.name, health))
+
+
+def _view(config: CameraConfig) -> tuple[object, ...]:
+    """If one of these changes, the camera's tracks and visits end."""
+    return config.url, config.substream, config.crop

@@ -9,10 +9,13 @@ in flight, usually one, and each of them takes one frame at a time through `proc
 
 import threading
 from collections.abc import Callable
+from functools import partial
 
 from falconet.errors import CameraError
-from falconet.pipeline.branch import InferenceBranch
+from falconet.inference.client import SlotLease
+from falconet.pipeline.branch import FrameJob, InferenceBranch
 from falconet.pipeline.camera import CameraPipeline
+from falconet.pipeline.regions import RegionFinder, RegionsResult
 from falconet.video.source import VideoSource
 
 
@@ -25,8 +28,11 @@ def process_frame(camera: CameraPipeline, branch: InferenceBranch) -> None:
     # regions → preprocess → infer → postprocess. Only `--once` makes more than one attempt.
     while lease := job.next_attempt():
         try:
-            with lease:
-                job.succeed(job.config.tiling.infer(lease, job.frame))
+            if (regions := job.config.regions) and lease.identity.kind == "detections":
+                infer_regions(camera, branch, job, regions, lease)
+            else:
+                with lease:
+                    job.succeed(job.config.tiling.infer(lease, job.captured.frame))
         except Exception as error:
             job.fail(error)
 
@@ -34,20 +40,44 @@ def process_frame(camera: CameraPipeline, branch: InferenceBranch) -> None:
     for done, result in branch.in_frame_order(job):
         model, meta, cascade = branch.model, done.meta, done.config.cascade
         try:
-            fields = camera.analytics.track(model, meta, result.fields)
+            fields = result.fields
+            if (regions := done.config.regions) and isinstance(result, RegionsResult):
+                fields = regions.complete(result, partial(camera.analytics.filter, model, meta))
+            fields = camera.analytics.track(model, meta, fields)
             if cascade:
-                fields = cascade.run(done.frame, fields, meta.number, meta.scene_time)
+                frame, main = done.captured.frame, done.captured.main
+                fields = cascade.run(frame, fields, meta.number, meta.scene_time, main)
             events = camera.analytics.apply_rules(model, meta, fields, done.has_frame)
             camera.emit(model, done, result.identity, fields, events)
         except Exception as error:
             branch.count_failure(error)
 
 
+def infer_regions(
+    camera: CameraPipeline,
+    branch: InferenceBranch,
+    job: FrameJob,
+    regions: RegionFinder,
+    lease: SlotLease,
+) -> None:
+    captured, config = job.captured, job.config
+    with lease:
+        plan = regions.plan(lease, captured, camera.analytics.predict(branch.model, job.meta))
+        if not plan.detailed:
+            job.succeed(regions.infer(lease, captured, plan))
+            return
+    captured.detailed()  # this may decode many frames, so the device is free in the meantime
+    if next_lease := config.client.acquire(config.requester, cancel=config.replaced):
+        with next_lease:
+            job.succeed(regions.infer(next_lease, captured, plan))
+
+
 def decode_loop(camera: CameraPipeline, source: VideoSource) -> None:
     """The camera's own thread. It ends when the source stops."""
     failure = None
     try:
-        for captured in source.frames():  # demux → decode → select
+        for selected in source.frames():  # demux → decode → select
+            captured = camera.with_detail(selected)
             for branch in camera.accept(source, captured):
                 if branch.put(captured):
                     name = f"camera {camera.name}: model {branch.model}"

@@ -6,11 +6,14 @@ was given, and the answers lie side by side.
 
 For each track, a second stage is cached together with all stages that follow it. The inner
 detections have no tracks of their own, and a crop of a plate is only as good as the text from it.
+
+With a substream, a crop that needs more pixels comes from the main stream. Its decoding costs far
+more than a small model does, so only a new track gets it at once; see `_add_detail`.
 """
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import structlog
@@ -21,11 +24,14 @@ from falconet.families.inputs import Roi
 from falconet.inference.client import ModelClient
 from falconet.inference.scheduler import Requester
 from falconet.pipeline.crops import CropInference, roi_of, rotated_180
+from falconet.pipeline.detail import MAX_ENLARGEMENT, is_reduced, model_enlargement, wait_for_model
 from falconet.pipeline.track_cache import Answers, TrackResultCache
 from falconet.preprocess import Frame
 from falconet.spelling import suggest, unknown
+from falconet.video.metadata import MainStreamFrame
 
 MAX_THREADS = 256  # they mostly wait for workers, and start when they are first needed
+CHEAP_FRAMES = 6  # to decode; with 5 of 30 fps, the first frame after a keyframe needs no more
 
 Fields = dict[str, Any]
 
@@ -37,6 +43,7 @@ class _Stage:
     later: list["_Stage"]
     cache: TrackResultCache
     labels_checked: bool = False
+    has_warned_of_cost: bool = False
 
     def wants(self, label: str | None) -> bool:
         labels = self.after.labels
@@ -53,6 +60,8 @@ class _Crop:
     label: str | None
     owner: Fields
     """The detection that gets the answer."""
+    low_detail: bool = False
+    """Whether it comes from the substream, although one of its stages could use more pixels."""
 
     def attach(self, stage: _Stage, answer: Fields) -> None:
         self.owner.setdefault("answers", {})[stage.name] = answer
@@ -97,12 +106,21 @@ class Cascade:
     def _stage_clients(self, stages: Sequence[_Stage]) -> list[object]:
         return [(self._clients[s.name], self._stage_clients(s.later)) for s in stages]
 
-    def run(self, frame: Frame, fields: Fields, number: int, scene_time: float) -> Fields:
+    def run(
+        self,
+        frame: Frame,
+        fields: Fields,
+        number: int,
+        scene_time: float,
+        main: MainStreamFrame | None = None,
+    ) -> Fields:
         """A copy of a result's fields, with the answers. Call it in frame order."""
         if not (self._stages and fields.get("detections")):
             return fields
         found = [dict(detection) for detection in fields["detections"]]
         due = {stage: _due_crops(stage, frame, found, scene_time) for stage in self._stages}
+        if is_reduced(frame):
+            self._add_detail(due, found, main, scene_time)
         self._infer([(stage, list(crops.values())) for stage, crops in due.items()], number)
         for stage, crops in due.items():
             for index, detection in enumerate(found):
@@ -110,6 +128,71 @@ class Cascade:
                     answers = _cached(stage, detection, crops.get(index), scene_time)
                     detection["answers"] = detection.get("answers", {}) | answers
         return fields | {"detections": found}
+
+    def _add_detail(
+        self,
+        due: Mapping[_Stage, dict[int, _Crop]],
+        found: Sequence[Fields],
+        main: MainStreamFrame | None,
+        now: float,
+    ) -> None:
+        """Changes those crops in `due` for which the substream is too small.
+
+        A new track has the main stream decoded at once. A track that has answers waits for a frame
+        that is cheap to decode. A detection that is not yet a track causes no decoding.
+        """
+        lacking = [
+            (stage, index)
+            for stage, crops in due.items()
+            for index, crop in crops.items()
+            if crop.roi and self._needs_detail(stage, crop.roi)
+        ]
+        picture, can_wait = None, []
+        if main and lacking:
+            asking = [(s, n) for s, n in lacking if self._may_decode_for(s, found[n])]
+            can_wait = [(s, n) for s, n in asking if self._can_wait(s, found[n], now)]
+            if len(asking) > len(can_wait) or main.cost <= (CHEAP_FRAMES if asking else 0):
+                picture, can_wait = main.decode(), []
+        for stage, index in lacking:
+            crop = due[stage][index]
+            if picture and crop.roi:
+                due[stage][index] = replace(crop, roi=replace(crop.roi, frame=picture))
+            else:
+                due[stage][index] = replace(crop, low_detail=True)
+        for stage, index in can_wait:
+            del due[stage][index]
+
+    def _needs_detail(self, stage: _Stage, roi: Roi) -> bool:
+        """For the stage and all that follow it. They get one picture, so that their boxes agree."""
+        client = self._clients[stage.name]
+        if self._once:
+            wait_for_model(client, self._requester)
+        factor, identity = model_enlargement(client, roi), client.identity
+        if factor is None or identity is None or factor > MAX_ENLARGEMENT:
+            return True
+        if identity.kind == "detections":
+            return bool(stage.later)  # whose crops are smaller, and not yet known
+        return any(self._needs_detail(later, roi) for later in stage.later)
+
+    def _may_decode_for(self, stage: _Stage, detection: Fields) -> bool:
+        if not self._once and self._clients[stage.name].unavailable_reason:
+            return False
+        if stage.after.refresh and "track_id" in detection:
+            return detection["track_id"] is not None
+        if not stage.has_warned_of_cost:
+            stage.has_warned_of_cost = True
+            structlog.get_logger().warning(
+                "the main stream is decoded for every frame that has a detection",
+                camera=self._requester.camera,
+                model=stage.name,
+                reason="track is off" if stage.after.refresh else "after.refresh is 0",
+            )
+        return True
+
+    @staticmethod
+    def _can_wait(stage: _Stage, detection: Fields, now: float) -> bool:
+        track = stage.track_of(detection)
+        return track is not None and stage.cache.postpone(track, now)
 
     def _infer(self, work: Sequence[tuple[_Stage, Sequence[_Crop]]], number: int) -> None:
         """These stages run at the same time, and then all that follow them."""
@@ -129,6 +212,8 @@ class Cascade:
                     continue
                 where = result.identity
                 heading = {"device": where.device, "backend": where.backend, "frame": number}
+                if crop.low_detail:
+                    heading["low_detail"] = True
                 crop.attach(stage, heading | result.fields)
                 if stage.later:
                     onward += _next_crops(crop, roi, result.fields)
@@ -190,8 +275,9 @@ def _area(detection: Fields) -> float:
 def _next_crops(crop: _Crop, roi: Roi, fields: Fields) -> list[_Crop]:
     """What the next stages get: each detection, or else the same crop under its best class."""
     if "detections" in fields:
-        return [_Crop(roi_of(roi.frame, d), d["label"], d) for d in fields["detections"]]
+        found = fields["detections"]
+        return [_Crop(roi_of(roi.frame, d), d["label"], d, crop.low_detail) for d in found]
     label = crop.label
     if "classes" in fields:
         label = fields["classes"][0]["label"] if fields["classes"] else None
-    return [_Crop(rotated_180(roi) if fields.get("angle") == 180 else roi, label, crop.owner)]
+    return [replace(crop, roi=rotated_180(roi) if fields.get("angle") == 180 else roi, label=label)]

@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from falconet.config.schema import Config
 from falconet.inference.messages import ClientReport, ClientUpdate
 from falconet.video.address import Address
-from falconet.video.metadata import CameraHealth, FrameMeta, SourceCounters
+from falconet.video.metadata import CameraHealth, SourceCounters
 
 _Reply = TypeVar("_Reply")
 
@@ -118,8 +118,14 @@ class Infer(Command[bytes]):
     timeout: float
 
 
+class Snapshot(NamedTuple):
+    fields: dict[str, Any]
+    """What the JPEG's comment holds."""
+    jpeg: bytes
+
+
 @dataclass(frozen=True)
-class TakeSnapshot(Command[tuple[FrameMeta, bytes]]):
+class TakeSnapshot(Command[Snapshot]):
     camera: str
 
 

@@ -15,7 +15,9 @@ from typing import TypeVar
 from falconet.analytics.events import Occupancy
 from falconet.config.camera import CameraConfig
 from falconet.drawing import draw, trace
+from falconet.families.inputs import Box
 from falconet.payloads import Payload, encode, shapes_of, timestamp
+from falconet.pipeline.detail import ViewerDetail, is_reduced
 from falconet.pipeline.link import SupervisorLink
 from falconet.pipeline.messages import (
     EventPreview,
@@ -36,6 +38,7 @@ EVENT_SIZE = 640
 LONGEST_PAUSE = 0.25
 
 _T = TypeVar("_T")
+_Reply = Future[PreviewPicture | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +60,7 @@ class ViewState:
     """If not, it shows the frames as they come."""
     newest: _AnnotatedFrame | None = None
     trails: Trails = field(default_factory=Trails)
-    waiting: list[tuple[int, "Future[PreviewPicture | None]"]] = field(default_factory=list)
+    waiting: list[tuple[int, _Reply]] = field(default_factory=list)
 
 
 class Preview:
@@ -68,6 +71,9 @@ class Preview:
         self._link = link
         self._lock = threading.Lock()
         self._encoder = ThreadPoolExecutor(1, "preview")
+        self._detail = ViewerDetail()
+        self._detail_encoder = ThreadPoolExecutor(1, "preview with detail")
+        """It waits for a main stream, which must not delay the pictures of other cameras."""
         self._paused_until = 0.0
         self._event_rate = TokenBucket(*EVENT_RATE)
         self._event_room = threading.Semaphore(EVENT_RATE[1])
@@ -104,14 +110,14 @@ class Preview:
             trails = state.trails.follow(fields.get("detections", ()), captured.meta.scene_time)
             self._replace(state, _AnnotatedFrame(captured, config, counts, view[1], fields, trails))
 
-    def take(self, command: TakePreview) -> "Future[PreviewPicture | None]":
-        reply: Future[PreviewPicture | None] = Future()
+    def take(self, command: TakePreview) -> _Reply:
+        reply: _Reply = Future()
         if (state := self.views.get(command.view)) is None:
             reply.set_result(None)
             return reply
         with self._lock:
             if state.newest and state.newest.captured.meta.arrived != command.after:
-                self._encoder.submit(self._answer, state, command.size, reply)
+                self._submit(state, state.newest, command.size, reply)
             else:
                 state.waiting.append((command.size, reply))
         return reply
@@ -130,17 +136,24 @@ class Preview:
     def _replace(self, state: ViewState, frame: _AnnotatedFrame) -> None:
         with self._lock:
             state.newest, waiting, state.waiting = frame, state.waiting, []
-        for size, reply in waiting:
-            self._encoder.submit(self._answer, state, size, reply)
+            for size, reply in waiting:
+                self._submit(state, frame, size, reply)
 
-    def _answer(self, state: ViewState, size: int, reply: "Future[PreviewPicture | None]") -> None:
+    def _submit(self, state: ViewState, frame: _AnnotatedFrame, size: int, reply: _Reply) -> None:
+        captured = frame.captured
+        detailed = bool(captured.main) and self._detail.grants(state.camera, captured.frame, size)
+        encoder = self._detail_encoder if detailed else self._encoder
+        encoder.submit(self._answer, state, size, detailed, reply)
+
+    def _answer(self, state: ViewState, size: int, detailed: bool, reply: _Reply) -> None:
         try:
             frame = state.newest
             assert frame
             if size not in frame.pictures:
                 self._pause()
                 frame = state.newest or frame
-                frame.pictures[size] = self._timed(partial(_picture, state.camera, frame, size))
+                make_picture = partial(_picture, state.camera, frame, size, detailed)
+                frame.pictures[size] = self._timed(make_picture)
             reply.set_result(frame.pictures[size])
         except Exception as error:
             reply.set_exception(error)
@@ -166,13 +179,16 @@ class Preview:
         began = time.thread_time()
         picture = make_picture()
         cost = time.thread_time() - began
-        self._paused_until = time.monotonic() + min(cost, LONGEST_PAUSE)
+        self._paused_until = max(self._paused_until, time.monotonic()) + min(cost, LONGEST_PAUSE)
         self._link.send(PreviewEncoded(cost))
         return picture
 
 
-def _picture(camera: str, annotated: _AnnotatedFrame, size: int) -> PreviewPicture:
-    frame, meta = annotated.captured.frame, annotated.captured.meta
+def _picture(camera: str, annotated: _AnnotatedFrame, size: int, detailed: bool) -> PreviewPicture:
+    captured, meta = annotated.captured, annotated.captured.meta
+    frame = captured.detailed() if detailed else captured.frame
+    if low_detail := is_reduced(frame) and size > max(frame.resolution):
+        size = max(frame.resolution)  # the browser enlarges it
     try:
         jpeg, marks = trace(frame, annotated.fields, annotated.trails, size, QUALITY)
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
@@ -187,6 +203,19 @@ def _picture(camera: str, annotated: _AnnotatedFrame, size: int) -> PreviewPictu
         "marks": marks,
         "shapes": shapes_of(annotated.config),
         "crop": annotated.config.crop,
+        "regions": _regions(annotated),
         "occupancy": annotated.occupancy,
+        "low_detail": low_detail,
     }
     return PreviewPicture(meta.arrived, encode(header), jpeg)
+
+
+def _regions(annotated: _AnnotatedFrame) -> list[Box] | None:
+    """In fractions of the frame. Only a detector's result has regions, and only with that key."""
+    fields, frame = annotated.fields, annotated.captured.frame
+    if not (annotated.config.regions and "detections" in fields and "regions" in fields):
+        return None
+    width, height = frame.width, frame.height
+    return [
+        (x1 / width, y1 / height, x2 / width, y2 / height) for x1, y1, x2, y2 in fields["regions"]
+    ]

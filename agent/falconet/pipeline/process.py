@@ -36,7 +36,6 @@ from falconet.pipeline.link import SupervisorLink
 from falconet.pipeline.preview import Preview
 from falconet.pipeline.track_ids import TrackIdSupply
 from falconet.retry import reason_of
-from falconet.video.metadata import FrameMeta
 
 HEARTBEAT_SECONDS = 0.25
 TICK_SECONDS = 1.0
@@ -122,7 +121,7 @@ class PipelineMain:
         self._report()
         return self._cameras.counters()
 
-    def _take_snapshot(self, name: str) -> tuple[FrameMeta, bytes]:
+    def _take_snapshot(self, name: str) -> messages.Snapshot:
         camera = self._cameras.cameras.get(name)
         if not (snapshot := camera and camera.snapshots.take()):
             raise InvalidInputError("the camera has no picture yet")

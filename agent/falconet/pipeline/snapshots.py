@@ -9,10 +9,11 @@ from falconet.config.camera import CameraConfig
 from falconet.drawing import draw
 from falconet.payloads import Payload, encode, timestamp
 from falconet.pipeline.context import PipelineContext
-from falconet.pipeline.messages import EventSnapshot
+from falconet.pipeline.detail import MAX_ENLARGEMENT, is_reduced, picture_enlargement
+from falconet.pipeline.messages import EventSnapshot, Snapshot
 from falconet.preprocess import crop_size
 from falconet.token_bucket import TokenBucket
-from falconet.video.metadata import CapturedFrame, FrameMeta
+from falconet.video.metadata import CapturedFrame
 
 EVENT_RATE = (1, 5)  # pictures a second, and in a burst
 FRESH_SECONDS = 2.0
@@ -49,11 +50,11 @@ class Snapshots:
         if self.on_request:
             self._newest_results[model] = captured, fields
         if any("snapshot" in event for event in events) and (
-            jpeg := self._draw(captured, [fields])
+            snapshot := self._draw(captured, [fields])
         ):
-            self._link.send(EventSnapshot(self._camera, jpeg))
+            self._link.send(EventSnapshot(self._camera, snapshot.jpeg))
 
-    def take(self) -> tuple[FrameMeta, bytes] | None:
+    def take(self) -> Snapshot | None:
         """The last frame that has a result, if that is recent; else the newest frame, plain."""
         if (newest := self.newest_frame) is None:
             return None
@@ -62,24 +63,30 @@ class Snapshots:
             pair for pair in list(self._newest_results.values()) if pair[0].meta.arrived >= since
         ]
         captured = max((pair[0] for pair in fresh), key=lambda c: c.meta.number, default=newest)
-        jpeg = self._draw(captured, [fields for _, fields in fresh])
-        return (captured.meta, jpeg) if jpeg else None
+        return self._draw(captured, [fields for _, fields in fresh])
 
-    def _draw(self, captured: CapturedFrame, results: list[Payload]) -> bytes | None:
+    def _draw(self, captured: CapturedFrame, results: list[Payload]) -> Snapshot | None:
         """None if snapshots have been turned off."""
         if not ((config := self._config) and config.snapshots):
             return None
         (width, height), meta = config.snapshots.size, captured.meta
         shape = crop_size(captured.frame)
         scale = min(width / shape[0], height / shape[1])
+        longest, frame = max(1, int(scale * max(shape))), captured.frame
+        needs_detail = picture_enlargement(frame, longest) > MAX_ENLARGEMENT
+        if needs_detail:
+            frame = captured.detailed()
         jpeg = draw(
-            captured.frame,
+            frame,
             *results,
-            longest=max(1, int(scale * max(shape))),
+            longest=longest,
             zones={name: zone.points for name, zone in config.zones.items()},
             lines={name: line.points for name, line in config.lines.items()},
         )
-        return _with_comment(jpeg, encode({"frame": meta.number, "time": timestamp(meta.time)}))
+        fields: Payload = {"frame": meta.number, "time": timestamp(meta.time)}
+        if needs_detail and is_reduced(frame):
+            fields["low_detail"] = True
+        return Snapshot(fields, _with_comment(jpeg, encode(fields)))
 
 
 def _with_comment(jpeg: bytes, comment: bytes) -> bytes:

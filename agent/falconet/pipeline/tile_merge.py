@@ -33,7 +33,8 @@ def merge(
     boxes = np.array([item["box"] for item in items], float)
     scores = np.array([item["score"] for item in items], float)
     labels = np.unique([item["label"] for item in items], return_inverse=True)[1]
-    cut = _is_cut(boxes, seen, _bounding_box(np.array(tiles, float)))
+    whole = _bounding_box(np.array(tiles, float)).tolist()
+    cut = np.array([is_cut(d["box"], tiles[n], whole) for n, ds in enumerate(found) for d in ds])
 
     free = np.ones(len(items), bool)
     merged: list[tuple[Detection, bool]] = []
@@ -61,15 +62,20 @@ def merge(
     return sorted((item for item, _ in merged), key=_score, reverse=True)[:limit]
 
 
+def is_cut(box: Box, tile: Box, whole: Box) -> bool:
+    """Whether the box touches an edge of its tile that is not also the frame's edge."""
+    left, top, right, bottom = tile
+    across, down = EDGE * (right - left), EDGE * (bottom - top)
+    return (
+        (box[0] - left <= across and left != whole[0])
+        or (box[1] - top <= down and top != whole[1])
+        or (right - box[2] <= across and right != whole[2])
+        or (bottom - box[3] <= down and bottom != whole[3])
+    )
+
+
 def _score(item: Detection) -> float:
     return float(item["score"])
-
-
-def _is_cut(boxes: _Boxes, seen: _Boxes, whole: _Boxes) -> NDArray[np.bool_]:
-    """Whether each box touches an edge of its tile that is not also the frame's edge."""
-    margins = EDGE * np.tile(seen[:, 2:] - seen[:, :2], 2)
-    touches = (boxes - seen) * [1, 1, -1, -1] <= margins
-    return np.asarray((touches & (seen != whole)).any(axis=1))
 
 
 def _best_of_each_tile(

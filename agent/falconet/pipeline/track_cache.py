@@ -8,6 +8,9 @@ MAX_TRACKS = 1024  # for each stage on each camera; the least recently seen is d
 GOOD_SCORE = 0.7
 FIRST_RETRY_SECONDS = 0.25  # it doubles, so an object with no good answer costs few inferences
 RETRY_GROWTH = 1.5  # when a box's area has grown by this factor, its crop shows more detail
+# With a substream, how long a repeat waits for a keyframe. Most cameras send one every 1 or 2 s.
+MAX_POSTPONE_SECONDS = 2.5
+LOW_DETAIL_WEIGHT = 0.5  # so that such an answer is never good, and one with detail replaces it
 
 Answers = dict[str, dict[str, Any]]
 """By the name of the stage."""
@@ -15,7 +18,9 @@ Answers = dict[str, dict[str, Any]]
 
 def confidence(answers: Answers) -> float:
     """The lowest of the stages' best scores."""
-    return min(map(_best, answers.values()), default=0.0)
+    lowest = min(map(_best, answers.values()), default=0.0)
+    is_low = any("low_detail" in answer for answer in answers.values())
+    return lowest * LOW_DETAIL_WEIGHT if is_low else lowest
 
 
 def _best(answer: dict[str, Any]) -> float:
@@ -37,6 +42,8 @@ class _CacheEntry:
     area: float
     """The largest that was tried."""
     backoff: float
+    postponed_since: float | None = None
+    """Only while the track stays due."""
 
 
 class TrackResultCache:
@@ -63,7 +70,18 @@ class TrackResultCache:
             return True
         if confidence(entry.answers) < GOOD_SCORE and now - entry.tried >= entry.backoff:
             return True
-        return area >= RETRY_GROWTH * entry.area and now - entry.tried >= FIRST_RETRY_SECONDS
+        if area >= RETRY_GROWTH * entry.area and now - entry.tried >= FIRST_RETRY_SECONDS:
+            return True
+        entry.postponed_since = None
+        return False
+
+    def postpone(self, track: int, now: float) -> bool:
+        """Whether a track that is due can wait: it has answers, and has not waited long."""
+        if (entry := self._entries.get(track)) is None:
+            return False
+        if entry.postponed_since is None:
+            entry.postponed_since = now
+        return 0 <= now - entry.postponed_since < MAX_POSTPONE_SECONDS
 
     def put(self, track: int, now: float, area: float, answers: Answers) -> None:
         """New answers replace the cached ones if they are no worse, or if those have expired."""
@@ -75,6 +93,7 @@ class TrackResultCache:
             self._entries[track] = _CacheEntry(answers, now, now, area, backoff)
         else:
             entry.tried, entry.area, entry.backoff = now, max(area, entry.area), 2 * entry.backoff
+            entry.postponed_since = None
             if confidence(answers) >= confidence(entry.answers):
                 entry.answers, entry.stored = answers, now
         if len(self._entries) > MAX_TRACKS:

@@ -3,6 +3,7 @@
 A camera stays where it is for as long as its process lives, because moving it would end its tracks.
 """
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
@@ -11,6 +12,9 @@ from typing import Literal
 # A pipeline spends most of its time outside Python's interpreter lock, in the decoder and the core,
 # and the workers need cores too. Each further process costs memory.
 CORES_FOR_EACH = 4
+# Each camera's threads take that lock for every packet. With 64 cameras in one process, they spent
+# their time handing it over, and results were seconds late; with 32 they kept up.
+CAMERAS_FOR_EACH = 24
 MAX_AUTOMATIC = 8
 MAX_ISOLATED = 8  # processes beyond `agent.pipelines`, for cameras that crash
 ISOLATE_AFTER = 2  # crashes within the time below
@@ -25,8 +29,11 @@ class PipelineCrash:
     is_external: bool
 
 
-def shared_pipelines(setting: int | Literal["auto"], cores: int) -> int:
-    return min(max(1, cores // CORES_FOR_EACH), MAX_AUTOMATIC) if setting == "auto" else setting
+def shared_pipelines(setting: int | Literal["auto"], cores: int, cameras: int) -> int:
+    if setting != "auto":
+        return setting
+    for_cameras = min(math.ceil(cameras / CAMERAS_FOR_EACH), cores)
+    return min(max(1, cores // CORES_FOR_EACH, for_cameras), MAX_AUTOMATIC)
 
 
 def assign(cameras: Iterable[str], current: Mapping[str, int], shared: int) -> dict[str, int]:

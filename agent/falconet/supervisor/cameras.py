@@ -16,7 +16,9 @@ from falconet.video.metadata import CameraHealth, CameraState, SourceCounters
 
 LATENCY_SAMPLES = 2000
 
-_SUMMED = [f.name for f in fields(SourceCounters) if f.name not in ("frames", "still")]
+_SUMMED = [
+    f.name for f in fields(SourceCounters) if f.name not in ("frames", "still", "held_bytes")
+]
 
 
 @dataclass(eq=False)
@@ -120,7 +122,7 @@ class SupervisedCamera:
         self.end_visits("restart")
         self.set_health(CameraHealth(CameraState.DOWN, reason))
         self._has_crashed = True
-        self.counters = replace(self.counters, failures=self.counters.failures + 1)
+        self.counters = replace(self.counters, failures=self.counters.failures + 1, held_bytes=0)
         branches = {model: (b.dropped, b.failed) for model, b in self.branches.items()}
         self._earlier = CameraCounters(self.counters, branches)
         if self.once:  # its tracks are lost, so going on would give other events than a whole run

@@ -28,6 +28,10 @@ START_SECONDS = 120.0  # until its first message; a small box with a slow card i
 EXIT_SECONDS = 1.0  # from the closing of its socket to its exit status
 DUMP_SECONDS = 0.2
 READ_BYTES = 1 << 16
+# A file's results are not urgent, and waking the supervisor for each costs more than handling it.
+# The socket holds some hundreds of small messages, which is enough for this long.
+DEFER_SECONDS = 0.02
+MAX_DEFERRED_READ_BYTES = READ_BYTES // 4
 MAX_DUMP_BYTES = 1 << 20
 
 _Reply = TypeVar("_Reply")
@@ -64,6 +68,8 @@ class PipelineProcess:
         """One camera or none. The main thread is not listed."""
         self._silent_seconds = 0.0
         self._is_paused = False
+        self._is_deferred = False
+        self._last_read_bytes = 0
         self._hang: PipelineFailure | None = None
         self._is_lost = asyncio.Event()
 
@@ -97,6 +103,19 @@ class PipelineProcess:
     def resume_reading(self) -> None:
         if self._is_paused and not self.has_ended:
             self._is_paused = False
+            self._loop.add_reader(self._socket, self._read)
+
+    def defer_reading(self) -> None:
+        """Lets messages collect for a moment, unless they come fast enough to fill the socket."""
+        if self._is_deferred or self._last_read_bytes > MAX_DEFERRED_READ_BYTES or self.has_ended:
+            return
+        self._is_deferred = True
+        self._loop.remove_reader(self._socket)
+        self._loop.call_later(DEFER_SECONDS, self._end_deferral)
+
+    def _end_deferral(self) -> None:
+        self._is_deferred = False
+        if not (self.has_ended or self._is_paused):
             self._loop.add_reader(self._socket, self._read)
 
     async def run(self) -> PipelineFailure:
@@ -159,7 +178,7 @@ class PipelineProcess:
             self._loop.remove_reader(self._socket)
             self._is_lost.set()
             return False
-        self._silent_seconds = 0
+        self._silent_seconds, self._last_read_bytes = 0, len(data)
         received = self._received
         received += data
         while len(received) >= HEADER.size:

@@ -81,7 +81,11 @@ class Pipelines:
         self._sinks = sinks
         self._track_ids = track_ids
         self._once = once
-        self._shared = assignment.shared_pipelines(desired.config.agent.pipelines, usable_cores())
+        self._has_only_files = False
+        """Whether every camera is a file under `--once`, so that no result is urgent."""
+        self._shared = assignment.shared_pipelines(
+            desired.config.agent.pipelines, usable_cores(), len(desired.config.cameras)
+        )
         self._pipelines: dict[int, _Pipeline] = {}
         self._adopted: PipelineChild | None = None
         self._leaving: dict[str, SupervisedCamera] = {}
@@ -152,6 +156,7 @@ class Pipelines:
                     name, number, once, self._sinks, self.observers
                 )
             self.cameras[name].set_models(list(config.models_of(name)))
+        self._has_only_files = all(camera.once for camera in self.cameras.values())
         for number in {0, *assigned.values()}:
             self._start(number)
         return [self._send_spec(pipeline) for pipeline in self._pipelines.values()]
@@ -317,16 +322,18 @@ class Pipelines:
 
     def _receive(self, number: int, message: Any) -> None:
         if type(message) is tuple:
-            self._receive_result(message)
+            self._receive_result(number, message)
         else:
             self._receive_other(self._pipelines[number], message)
         if self._once and self._sinks.is_full:
             self._sinks_are_full.set()
 
-    def _receive_result(self, result: messages.EncodedResult) -> None:
+    def _receive_result(self, number: int, result: messages.EncodedResult) -> None:
         name, model, payload, frame, latency, _ = result
         camera = self.cameras.get(name)
         self._sinks.result(ResultMessage(name, model, payload, bool(camera and camera.once)))
+        if self._has_only_files:
+            self._pipelines[number].process.defer_reading()
         if camera and model in camera.branches:
             camera.count_result(model, frame, latency)
             if self.observers.on_result:

@@ -155,14 +155,14 @@ class RequestHandler:
             raise InvalidInputError("no camera of this name has snapshots.on_request")
         if (state := pipelines.cameras[name].health.state) is not CameraState.STREAMING:
             raise InvalidInputError(f"the camera is {state}")
-        meta, picture = await pipelines.process_of(name).call(TakeSnapshot(name))
+        fields, picture = await pipelines.process_of(name).call(TakeSnapshot(name))
         if not self._allows_snapshot(name):
             raise InvalidInputError("snapshots have been turned off")
         if sender.is_direct:
             return picture
         self._sinks.picture(name, picture)
         topic = f"{self._mqtt.root}/snapshots/{name}"
-        return {"snapshot": topic, "frame": meta.number, "time": payloads.timestamp(meta.time)}
+        return {"snapshot": topic} | fields
 
     def _allows_snapshot(self, name: str) -> bool:
         camera = self._runtime.desired.config.cameras.get(name)

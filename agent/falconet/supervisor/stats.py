@@ -53,6 +53,9 @@ def _camera(camera: CameraSnapshot, before: CameraSnapshot | None, elapsed: floa
         "dropped": counters.dropped,
         "damaged": counters.damaged,
         "failures": counters.failures,
+        "held_bytes": counters.held_bytes,
+        "main_decoded": counters.main_decoded,
+        "main_missed": counters.main_missed,
         "models": {n: _branch(b, earlier.get(n), elapsed) for n, b in camera.branches.items()},
     }
 

@@ -26,6 +26,11 @@ class CameraSnapshot:
     branches: Mapping[str, BranchCounters]
     occupancy: Mapping[str, Any] | None
 
+    @property
+    def stream_problem(self) -> str | None:
+        """Why a camera with a substream goes on with only one of its two streams."""
+        return self.health.substream.reason if self.health.substream else None
+
 
 @dataclass(frozen=True)
 class ModelSnapshot:
@@ -62,6 +67,7 @@ class StatusSnapshot:
         return [
             *([self.stall] if self.stall else []),
             *(f"camera {n} is {s}" for n, s in cameras.items() if s is not CameraState.STREAMING),
+            *self._stream_problems,
             *(
                 f"model {n} is not ready ({s})"
                 for n, s in models.items()
@@ -69,6 +75,14 @@ class StatusSnapshot:
             ),
             *self._slower_devices,
             *self.other_problems,
+        ]
+
+    @property
+    def _stream_problems(self) -> list[str]:
+        return [
+            f"camera {name}: {camera.stream_problem}"
+            for name, camera in self.cameras.items()
+            if camera.stream_problem
         ]
 
     @property
@@ -96,6 +110,7 @@ class StatusSnapshot:
             _tally("models", [model.status.state for model in self.models.values()]),
             f"broker: {self.broker_failure or 'connected'}",
             f"{waiting} in the outbox" if waiting and self.broker_failure else None,
+            *self._stream_problems,
             *self._slower_devices,
             *self.other_problems,
         ]

@@ -46,9 +46,23 @@ def of_cameras(status: StatusSnapshot) -> Iterator[Metric]:
         ("dropped_frames", "dropped", "Frames lost because decoding could not keep up."),
         ("damaged_frames", "damaged", "Frames that could not be read."),
         ("failures", "failures", "Times that the source failed or could not be opened."),
+        ("main_decoded_frames", "main_decoded", "Frames of the main stream decoded for detail."),
+        ("main_missed", "main_missed", "Requests for the main stream's detail that got none."),
     ):
         rows = ((n, getattr(camera.counters, counter)) for n, camera in cameras.items())
         yield family(f"camera_{name}_total", meaning, "camera", rows)
+    yield family(
+        "camera_held_bytes",
+        "The main stream's packets that are held for detail.",
+        "camera",
+        ((name, camera.counters.held_bytes) for name, camera in cameras.items()),
+    )
+    yield family(
+        "camera_stream_failing",
+        "Whether a camera with a substream goes on with only one of its two streams.",
+        "camera",
+        ((name, bool(camera.stream_problem)) for name, camera in cameras.items()),
+    )
     branches = [(n, m, b) for n, camera in cameras.items() for m, b in camera.branches.items()]
     yield family(
         "results_total",

@@ -17,6 +17,7 @@ from falconet.video.address import Address
 
 CHANGEABLE = ("models", "cameras")
 MAX_DIFFERENCES = 200
+STREAM_KEYS = ("url", "substream")
 
 
 @dataclass(frozen=True)
@@ -49,14 +50,19 @@ class DesiredConfig:
             self.config.remote.media_allowlist if untrusted else None
         )
 
+    def streams(self, name: str) -> dict[str, Address]:
+        """Each of the camera's streams, by its key."""
+        return dict(zip(STREAM_KEYS, self.address(name).streams, strict=False))
+
     def violations(self) -> Iterator[str]:
         named: list[tuple[str, object, PathAllowlist | None]] = []
         for name, model in self.config.models.items():
             paths = {key: file.source for key, file in model.all_sources.items()} | model.all_labels
             for place, limit in self.model_allowlists(name).items():
                 named.append((".".join(["models", name, *place]), paths[place], limit))
-        for name, camera in self.config.cameras.items():
-            named.append((f"cameras.{name}.url", camera.url, self.address(name).allowlist))
+        for name in self.config.cameras:
+            for key, stream in self.streams(name).items():
+                named.append((f"cameras.{name}.{key}", stream.location, stream.allowlist))
         for key, path, allowlist in named:
             if allowlist and isinstance(path, Path) and (violation := allowlist.violation(path)):
                 yield f"{key}: {violation}"
@@ -127,14 +133,16 @@ class LocalConfig:
                     )
 
     def _check_snapshots(self, config: Config) -> None:
-        """Only the local file may allow pictures to be published."""
+        """Only the local file may allow pictures to be published, and it names their streams."""
         if config.remote.snapshots:
             return
-        allowed = [(camera.url, camera.snapshots) for camera in self.config.cameras.values()]
         for name, camera in config.cameras.items():
             if (wanted := camera.snapshots) and not any(
-                url == camera.url and own and own.on_request >= wanted.on_request
-                for url, own in allowed
+                camera.url == own.url
+                and camera.substream in (None, own.substream)
+                and own.snapshots
+                and own.snapshots.on_request >= wanted.on_request
+                for own in self.config.cameras.values()
             ):
                 raise ConfigError(
                     f"cameras.{name}.snapshots: the local file must allow them, for this camera "

@@ -129,13 +129,15 @@ def _untrusted(config: Config, trusted: list[DesiredConfig]) -> Iterator[str]:
     }
     yield from (entry for entry, origin in _model_files(config) if origin not in origins)
     urls = {
-        camera.url
+        location
         for desired in trusted
         for name, camera in desired.config.cameras.items()
         if f"cameras/{name}" not in desired.untrusted
+        for location in (camera.url, camera.substream)
     }
     for name, camera in config.cameras.items():
-        if isinstance(camera.url, Path) and camera.url not in urls:
+        locations = camera.url, camera.substream
+        if any(isinstance(location, Path) and location not in urls for location in locations):
             yield f"cameras/{name}"
 
 
@@ -181,21 +183,24 @@ def _takes_no_path(option: str, model: ModelConfig, config: Config) -> bool:
 
 def _protocol_problems(desired: DesiredConfig) -> Iterator[str]:
     for name, camera in desired.plain["cameras"].items():
-        if desired.address(name).allowlist and _PROTOCOL.match(camera["url"]):
-            yield f"cameras.{name}.url: FFmpeg's own protocols cannot be used"
+        for key, stream in desired.streams(name).items():
+            if stream.allowlist and _PROTOCOL.match(camera[key]):
+                yield f"cameras.{name}.{key}: FFmpeg's own protocols cannot be used"
 
 
 def check_media(desired: DesiredConfig, running: DesiredConfig) -> None:
     """Raises ConfigError. A camera checks again each time it opens a file, which may be new."""
     files = {}
     for name in desired.config.cameras:
-        address, before = desired.address(name), running.config.cameras.get(name)
-        file = address.location
-        if address.allowlist and isinstance(file, Path) and not (before and before.url == file):
-            try:
-                if file.is_file() and not is_still(file):
-                    files[f"cameras.{name}.url"] = address
-            except OSError as error:
-                raise ConfigError(f"cameras.{name}.url: {error}") from None
+        before = running.config.cameras.get(name)
+        known = (before.url, before.substream) if before else ()
+        for key, stream in desired.streams(name).items():
+            file = stream.location
+            if stream.allowlist and isinstance(file, Path) and file not in known:
+                try:
+                    if file.is_file() and not is_still(file):
+                        files[f"cameras.{name}.{key}"] = stream
+                except OSError as error:
+                    raise ConfigError(f"cameras.{name}.{key}: {error}") from None
     if reasons := unreadable_files(files):
         raise ConfigError("\n".join(f"{key}: {reason}" for key, reason in reasons.items()))

@@ -81,7 +81,7 @@ def variable_uses(stored: Json, plain: Json) -> dict[VariableUse, Key]:
         for variable in variables_in(value):
             setting = next(part for part in reversed(key) if not part.isdecimal())
             server = str(_url_in(filled.get(key)) or "").casefold()
-            uses[variable, setting, server] = key
+            uses[variable, "url" if setting == "substream" else setting, server] = key
     return uses
 
 
@@ -103,6 +103,8 @@ def restore(wanted: Json, shown: Json, stored: Json, plain: Json, key: Key = ())
         inner = {}
         for name, value in wanted.items():
             source = _previous_name(name, value, shown) if len(key) == 1 else name
+            if len(key) == 2 and name.lower() == "substream" and at(shown, name) is None:
+                source = "url"  # a new substream may keep the camera's login
             parts = (at(part, source) for part in (shown, stored, plain))
             kept = restore(value, *parts, (*key, name))  # type: ignore[call-arg]
             inner[name] = value if kept is None else kept

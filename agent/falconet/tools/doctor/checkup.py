@@ -21,15 +21,17 @@ async def checkup(config: Config, file: Path | None) -> list[Finding]:
     fixes = FixCommands(str(file) if file else None, find_uv_bin())
     camera_limit = asyncio.Semaphore(CAMERAS_AT_ONCE)
 
-    async def check_camera(name: str) -> Finding:
+    async def check_camera(name: str) -> list[Finding]:
         async with camera_limit:
             return await network.check_camera(name, config.cameras[name].address, fixes)
 
     enabled = [name for name, camera in config.cameras.items() if camera.enabled]
-    local, networked = await asyncio.gather(
+    local, broker, cameras = await asyncio.gather(
         _check_drivers_and_models(config, fixes),
-        asyncio.gather(network.check_broker(config.mqtt, fixes), *map(check_camera, enabled)),
+        network.check_broker(config.mqtt, fixes),
+        asyncio.gather(*map(check_camera, enabled)),
     )
+    networked = [broker, *(finding for findings in cameras for finding in findings)]
     decoders = await decoding.check_decoding(config, fixes)
     return [_check_state_dir(config.agent.state_dir, fixes), *local, *networked, *decoders]
 

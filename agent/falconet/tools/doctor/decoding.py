@@ -69,7 +69,7 @@ def _driver_fix(device: DecodingDevice, api: Api) -> str:
 
 def _check_cameras(config: Config, fixes: FixCommands) -> Iterator[Finding]:
     for name, camera in config.cameras.items():
-        subject, attempts = f"camera {name}", hwaccel.attempts_of(camera.address)
+        subject, attempts = f"camera {name}", hwaccel.attempts_of(camera.address.streams[-1])
         if not camera.enabled:
             continue
         if camera.decoder == "software":

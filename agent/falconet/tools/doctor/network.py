@@ -17,8 +17,9 @@ from falconet.errors import (
 )
 from falconet.mqtt.connection import connect
 from falconet.mqtt.failures import ClientLogger, explain
-from falconet.preprocess import crop_size
+from falconet.preprocess import Frame, crop_size
 from falconet.sinks.mqtt_service import broker_of
+from falconet.supervisor.updates.desired import STREAM_KEYS
 from falconet.tasks import in_thread
 from falconet.video.address import PORTS, Address
 from falconet.video.decoded import KEY_FRAME_SECONDS, DecodedFrame
@@ -55,28 +56,45 @@ async def check_broker(config: MqttConfig, fixes: FixCommands) -> Finding:
     return Finding("fault", "broker", f"{broker}: {str(failure) or 'no answer'}", fix)
 
 
-async def check_camera(name: str, address: Address, fixes: FixCommands) -> Finding:
+async def check_camera(name: str, address: Address, fixes: FixCommands) -> list[Finding]:
+    """One finding for each stream, and a warning if the substream saves nothing."""
+    streams = zip(STREAM_KEYS, address.streams, strict=False)
+    checked = await asyncio.gather(*(_check_stream(name, *stream, fixes) for stream in streams))
+    findings = [finding for finding, _ in checked]
+    pixels = [frame.width * frame.height for _, frame in checked if frame]
+    if len(pixels) == 2 and pixels[1] >= pixels[0]:
+        text = "its substream is not smaller than its url"
+        fix = fixes.edit(f"swap cameras.{name}.url and cameras.{name}.substream, or correct them")
+        findings.append(Finding("warning", f"camera {name}", text, fix))
+    return findings
+
+
+async def _check_stream(
+    name: str, key: str, address: Address, fixes: FixCommands
+) -> tuple[Finding, Frame | None]:
     # Longer than the reader's own limits, since the reader knows the cause.
     subject, seconds = f"camera {name}", 4 * address.timeout + KEY_FRAME_SECONDS + 5
+    which = "" if key == "url" else f"{key}: "
     try:
         async with asyncio.timeout(seconds):
-            size = await in_thread("doctor", lambda: _first_size(address))
-        return Finding("ok", subject, f"{address} gives pictures of {size}")
+            frame = await in_thread("doctor", lambda: _first_frame(address))
+        return Finding("ok", subject, f"{which}{address} gives pictures of {_size(frame)}"), frame
     except TimeoutError:
         failure = CameraError(f"{address} gave no picture within {seconds:g} s")
     except CameraError as error:
         failure = error
-    text, place = str(failure), address.location
+    text, place = f"{which}{failure}", address.location
     if address.is_device and "another program" in text:
         fix = f"sudo fuser -v {shlex.quote(str(place))}  # if it is falconet, nothing is wrong"
-        return Finding("warning", subject, text, fix)
-    return Finding("fault", subject, text, _fix(f"cameras.{name}", address, failure, fixes))
+        return Finding("warning", subject, text, fix), None
+    fix = _fix(f"cameras.{name}", key, address, failure, fixes)
+    return Finding("fault", subject, text, fix), None
 
 
-def _fix(key: str, address: Address, failure: CameraError, fixes: FixCommands) -> str:
+def _fix(key: str, stream: str, address: Address, failure: CameraError, fixes: FixCommands) -> str:
     text = str(failure).replace(str(address), "")
     if isinstance(failure, CameraUnreachableError) and address.scheme in PORTS:
-        advice = f"switch the camera on, or correct {key}.url"
+        advice = f"switch the camera on, or correct {key}.{stream}"
         return _port_test(address.url.host, address.url.port or PORTS[address.scheme], advice)
     if address.is_device and "permission" in text:
         return join_group("video")
@@ -85,23 +103,26 @@ def _fix(key: str, address: Address, failure: CameraError, fixes: FixCommands) -
     if "needs libsrt" in text:
         return "sudo apt install libsrt1.5-gnutls"
     edits = {
-        "MD5 only": f"allow MD5 only in the camera, or put its HTTP URL in {key}.url",
-        "passphrase": f"correct the streamid and passphrase in {key}.url",
+        "MD5 only": f"allow MD5 only in the camera, or put its HTTP URL in {key}.{stream}",
+        "passphrase": f"correct the streamid and passphrase in {key}.{stream}",
         "key frame": f"raise {key}.timeout, or have the camera send more key frames",
         "transport:": f"correct {key}.transport",
         "to be decoded by": f"fix the cause, or set {key}.decoder to auto",
-        "this path": f"correct the path in {key}.url; the camera's manual gives it",
+        "this path": f"correct the path in {key}.{stream}; the camera's manual gives it",
     }
     what = "the user name and password in " if isinstance(failure, CameraLoginError) else ""
-    usual = f"correct {what}{key}.url"
+    usual = f"correct {what}{key}.{stream}"
     return fixes.edit(next((edit for words, edit in edits.items() if words in text), usual))
 
 
-def _first_size(address: Address) -> str:
+def _first_frame(address: Address) -> Frame:
     with closing(read(address)) as items:
-        frame = next(item for item in items if isinstance(item, DecodedFrame)).frame
-        stored, shown = f"{frame.width}x{frame.height}", "{:.0f}x{:.0f}".format(*crop_size(frame))
-        return stored if shown == stored else f"{stored}, shown as {shown}"
+        return next(item for item in items if isinstance(item, DecodedFrame)).frame
+
+
+def _size(frame: Frame) -> str:
+    stored, shown = f"{frame.width}x{frame.height}", "{:.0f}x{:.0f}".format(*crop_size(frame))
+    return stored if shown == stored else f"{stored}, shown as {shown}"
 
 
 def _port_test(host: str, port: int, advice: str) -> str:

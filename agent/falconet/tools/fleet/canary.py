@@ -22,7 +22,7 @@ FRAME_TOLERANCE = 1  # a window may just miss a frame at either end
 ERROR_SHARE = 0.01  # of inferences may fail, in addition to twice the earlier share
 LATENCY_MS = 100.0  # a smaller increase is noise, whatever its ratio
 
-_SOURCE_KEYS = ("url", "size", "format")
+_SOURCE_KEYS = ("url", "substream", "size", "format")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from falconet.analytics.motion_model import overlaps
+from falconet.analytics.geometry import overlaps
 from falconet.families.base import Family, Outputs
 from falconet.families.inputs import ModelInput
 

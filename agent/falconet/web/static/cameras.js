@@ -67,6 +67,7 @@ class Tile {
   editor = null;
   isVisible = false;
   #chosen = undefined; // a model's name, or null for none
+  #showsRegions = false;
   #frame = null;
   #bitmap = null;
 
@@ -79,11 +80,17 @@ class Tile {
     this.rates = make("span");
     this.frameInfo = make("span");
     this.editButton = button("Draw zones", () => grid.isBusy || grid.edit(this));
+    this.regionsButton = button("Show regions", () => {
+      this.#showsRegions = !this.#showsRegions;
+      this.regionsButton.textContent = this.#showsRegions ? "Hide regions" : "Show regions";
+      this.repaint();
+    });
+    this.regionsButton.hidden = true;
     this.element = make(
       "article.card.camera",
       make("header", make("h2", name), this.state, this.choices),
       make("div.stage", this.canvas, this.overlay),
-      make("footer.row", make("p.quiet.wide", this.rates, this.frameInfo), this.editButton),
+      make("footer.row", make("p.quiet.wide", this.rates, this.frameInfo), this.regionsButton, this.editButton),
     );
     this.observers = [
       new IntersectionObserver((entries) => {
@@ -158,6 +165,7 @@ class Tile {
     this.#bitmap?.close();
     [this.#frame, this.#bitmap] = [frame, bitmap];
     this.canvas.style.setProperty("--aspect", bitmap.width / bitmap.height);
+    this.regionsButton.hidden = !frame.regions;
     const bare = this.model !== null && frame.model === null ? `no results from ${this.model} · ` : "";
     this.frameInfo.textContent = `${bare}frame ${frame.frame} · ${formatTime(frame.time)}`;
     this.repaint();
@@ -165,7 +173,7 @@ class Tile {
 
   repaint() {
     const shapes = this.editor?.draft.shapes ?? shapesIn((this.#frame ?? this.camera).shapes);
-    paint(this.canvas, this.#bitmap, this.#frame, shapes, this.editor?.draft);
+    paint(this.canvas, this.#bitmap, this.#frame, shapes, this.editor?.draft, this.#showsRegions);
   }
 
   remove() {

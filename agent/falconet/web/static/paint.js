@@ -5,6 +5,7 @@ import { own } from "./elements.js";
 export const COLOURS = { zones: "#38d9f5", lines: "#ffc53d", masks: "#c3c9d4" };
 const FONT = "600 12px system-ui, sans-serif";
 const LINE_HEIGHT = 18;
+const REGION = "#ff7ad9";
 const DARK = "#0b1016";
 
 /** From the config's form to a list of `{kind, name, points}`. */
@@ -13,7 +14,7 @@ export const shapesIn = (kinds) =>
     Object.entries(named).map(([name, points]) => ({ kind, name, points })),
   );
 
-export function paint(canvas, bitmap, frame, shapes, draft) {
+export function paint(canvas, bitmap, frame, shapes, draft, showsRegions) {
   const { clientWidth: width, clientHeight: height } = canvas;
   if (!width) return;
   const pixels = [width, height].map((side) => Math.round(side * devicePixelRatio));
@@ -21,6 +22,7 @@ export function paint(canvas, bitmap, frame, shapes, draft) {
   const pen = new Pen(canvas.getContext("2d"), width, height);
   pen.begin(bitmap);
   if (frame?.crop) pen.dimOutside(frame.crop);
+  if (showsRegions) for (const region of frame?.regions ?? []) pen.region(region);
   for (const shape of shapes) pen.shape(shape, shape === draft?.unfinished);
   for (const shape of shapes) pen.name(shape, frame?.occupancy);
   const marks = frame?.marks ?? [];
@@ -69,6 +71,13 @@ class Pen {
     this.context.rect(0, 0, this.width, this.height);
     this.context.rect(...this.at([left, top]), ...this.at([right - left, bottom - top]));
     Object.assign(this.context, { fillStyle: "#0007" }).fill("evenodd");
+  }
+
+  region([left, top, right, bottom]) {
+    const corners = [[left, top], [right, top], [right, bottom], [left, bottom]];
+    this.context.setLineDash([8, 8]);
+    this.stroke(corners.map((corner) => this.at(corner)), REGION, true);
+    this.context.setLineDash([]);
   }
 
   mark({ kind, points, colour }) {

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Mapping
+from typing import TYPE_CHECKING, Any, Mapping, NamedTuple
 
 from .. import tflite
 from ..base import LoadRequest
@@ -13,11 +14,13 @@ from . import blobs
 from .ports import InputPort, fixed_shape
 from .runtime import CompiledModel, OpenVinoApi
 from .settings import PRECISION
+from .shuffles import without_shuffles
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _FRONT_ENDS = {"graphdef": "tf", "savedmodel": "tf"}  # the others are named as the formats are
+MAX_COPIED_BYTES = 16 << 20  # of weights, in all copies of a model
 
 
 class CurrentApi(OpenVinoApi):
@@ -32,12 +35,18 @@ class CurrentApi(OpenVinoApi):
         model = self._read(request)
         if handle == "CPU":
             _check_activations(model)
+            if self.year >= 2025:  # earlier releases have not been compared
+                model = without_shuffles(model)
         if handle.startswith(("MYRIAD", "NPU")) and model.is_dynamic():
             shapes = {
                 port: fixed_shape(_own_name(port), _shape(port), request) for port in model.inputs
             }
             model.reshape({port: self._api.PartialShape(shape) for port, shape in shapes.items()})
-        compiled = self._compile(model, handle, dict(settings), request.cache_dir)
+        count, settings = self._copies(model, handle, settings)
+        copies = [
+            self._compile(model, handle, {**settings}, request.cache_dir) for _ in range(count)
+        ]
+        compiled = copies[0]
         _check_placement(compiled, handle)
         if "precision" in request.options and PRECISION in settings:
             # It is only a hint, which a device that lacks the type silently ignores.
@@ -46,8 +55,24 @@ class CurrentApi(OpenVinoApi):
                 raise ValueError(
                     f"{request.device} cannot compute in {request.options['precision']}"
                 )
-        sharing = {"share_inputs": True, "share_outputs": True} if self.year >= 2024 else {}
-        return _CurrentModel(model, compiled, sharing)
+        return _CurrentModel(model, copies, self._api.Tensor if self.year >= 2024 else None)
+
+    def _copies(
+        self, model: Any, handle: str, settings: Mapping[str, Any]
+    ) -> tuple[int, Mapping[str, Any]]:
+        """How many times to compile the model, and with which settings.
+
+        With one stream of one thread, the CPU plugin computes on the caller's thread. With more, it
+        wakes a thread of its own, which adds 0.1 ms. So a small model gets a copy for each stream.
+        """
+        streams = int(settings.get("NUM_STREAMS", 1))
+        is_serial = handle == "CPU" and settings.get("INFERENCE_NUM_THREADS") == str(streams)
+        if streams == 1 or not is_serial or self.year < 2025:
+            return 1, settings
+        weights = (op.get_byte_size() for op in model.get_ops() if op.get_type_name() == "Constant")
+        if streams * sum(weights) > MAX_COPIED_BYTES:
+            return 1, settings
+        return streams, {**settings, "NUM_STREAMS": "1", "INFERENCE_NUM_THREADS": "1"}
 
     def _read(self, request: LoadRequest) -> Any:
         _check_front_end(_model_file(request), request.format)
@@ -90,23 +115,55 @@ class CurrentApi(OpenVinoApi):
 
 
 class _CurrentModel(CompiledModel):
-    def __init__(self, model: Any, compiled: Any, sharing: Mapping[str, bool]) -> None:
-        self._compiled, self._sharing = compiled, sharing
+    def __init__(self, model: Any, copies: list[Any], shared_tensor: Any) -> None:
+        """`shared_tensor` is the class Tensor, if this release can use arrays without a copy."""
+        self._copies = itertools.cycle(
+            [(compiled, _Ports.of(model, compiled)) for compiled in copies]
+        )
+        self._shared_tensor = shared_tensor
+        self._sharing = {"share_inputs": True, "share_outputs": True} if shared_tensor else {}
         self._mine = threading.local()
-        self._input_places = _places(model.inputs, compiled.inputs)
-        self._output_places = _places(model.outputs, compiled.outputs)
-        self._output_ports = compiled.outputs
         self.inputs = [
             InputPort(_own_name(port), port.element_type.to_dtype().name, _shape(port))
             for port in model.inputs
         ]
+        self._takes_floats = all(port.dtype == "float32" for port in self.inputs)
 
     def infer(self, inputs: Mapping[str, NDArray[Any]]) -> Mapping[str, NDArray[Any]]:
-        placed = {place: inputs[name] for name, place in self._input_places.items()}
-        if not hasattr(self._mine, "request"):
-            self._mine.request = self._compiled.create_infer_request()
-        found = self._mine.request.infer(placed, **self._sharing)
-        return {name: found[self._output_ports[at]] for name, at in self._output_places.items()}
+        mine = self._mine
+        if not hasattr(mine, "request"):
+            compiled, mine.ports = next(self._copies)
+            mine.request = compiled.create_infer_request()
+        request, ports = mine.request, mine.ports
+        placed = {place: inputs[name] for name, place in ports.inputs.items()}
+        if self._shared_tensor and self._takes_floats and all(map(_is_shareable, placed.values())):
+            # `infer` would do the same, after checks that take 0.1 ms with cold caches.
+            for place, array in placed.items():
+                request.set_input_tensor(place, self._shared_tensor(array, shared_memory=True))
+            mine.arrays = placed  # the request points into them
+            found = request.infer(None, **self._sharing)
+        else:
+            found = request.infer(placed, **self._sharing)
+        by_port = dict(found.items())
+        return {name: by_port[port] for name, port in ports.outputs.items()}
+
+
+class _Ports(NamedTuple):
+    """Of a compiled model, by their names in the model's file."""
+
+    inputs: dict[str, int]
+    outputs: dict[str, Any]
+
+    @classmethod
+    def of(cls, model: Any, compiled: Any) -> _Ports:
+        outputs = compiled.outputs
+        places = _places(model.outputs, outputs)
+        by_name = {name: outputs[place] for name, place in places.items()}
+        return cls(_places(model.inputs, compiled.inputs), by_name)
+
+
+def _is_shareable(array: NDArray[Any]) -> bool:
+    return bool(array.dtype == "float32" and array.flags.carray and array.ndim)
 
 
 def _model_file(request: LoadRequest) -> str:

@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 from numpy.typing import NDArray
 
-from falconet.analytics.motion_model import overlaps
+from falconet.analytics.geometry import overlaps
 from falconet.families.base import Outputs
 from falconet.families.inputs import ModelInput, Roi
 from falconet.preprocess import Frame, Preprocessor
