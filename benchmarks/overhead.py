@@ -17,7 +17,6 @@ It exits with 1 if the machine was not quiet, or if a contender did not keep the
 """
 
 import argparse
-import json
 import subprocess
 import sys
 import tempfile
@@ -161,11 +160,8 @@ def main() -> int:
         for name in arguments.sections:
             measured[name] = [SECTIONS[name](fixture, n) for n in range(arguments.rounds)]
             print(report.figures_table(name, measured[name]), flush=True)
-    if arguments.json:
-        arguments.json.write_text(json.dumps({"baseline": arguments.baseline} | measured, indent=1))
-    problems = [each for name in measured for each in report.problems(name, measured[name])]
-    print(f"\nThe baseline is {arguments.baseline}.", *problems, sep="\n")
-    return bool(problems)
+    note = f"\nThe baseline is {arguments.baseline}."
+    return report.conclude(measured, arguments.baseline, arguments.json, note)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,22 @@
 """Time the core against OpenCV: one YUV frame to a letterboxed float32 NCHW tensor, one thread.
 
+`--cases` times the jobs that the agent runs most, and `--against COMMIT` adds that commit's core.
+
 The contenders take turns within each round and are timed in thread CPU time, so that a busy
 machine slows them alike. A ratio is the median of the rounds' ratios, with their 10th to 90th
 percentile.
 """
 
 import argparse
+import importlib.util
 import itertools
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeAlias
 
 import cv2
@@ -22,6 +29,7 @@ from falconet.preprocess import Frame, Preprocessor, simd_target
 Array: TypeAlias = NDArray[Any]
 Contender: TypeAlias = Callable[[], Array]
 
+ROOT = Path(__file__).resolve().parent.parent
 PAD = 114
 CALLS_IN_A_TURN = 5
 SWEEP_BYTES = 64 << 20  # more than the caches hold
@@ -47,6 +55,28 @@ class Job:
     @property
     def top(self) -> int:
         return (self.side - self.fitted[1]) // 2
+
+
+@dataclass(frozen=True)
+class Case:
+    """An I420 frame, or a crop of it that changes with every call, to one kind of input."""
+
+    frame: tuple[int, int]
+    size: tuple[int, int]
+    fit: str = "stretch"
+    gray: bool = False
+    cropped: bool = False
+
+
+CASES = {
+    "1080p to 640x640, letterbox": Case((1920, 1080), (640, 640), "letterbox"),
+    "1080p to 352x352": Case((1920, 1080), (352, 352)),
+    "640x360 to 352x352": Case((640, 360), (352, 352)),
+    "640x360 to 416x416, letterbox": Case((640, 360), (416, 416), "letterbox"),
+    "crop of 1080p to 416x416": Case((1920, 1080), (416, 416), "letterbox", cropped=True),
+    "640x360 to 256x144 gray": Case((640, 360), (256, 144), gray=True),
+    "1080p to 256x144 gray": Case((1920, 1080), (256, 144), gray=True),
+}
 
 
 def planes_of(buffer: Array, nv12: bool) -> list[Array]:
@@ -139,11 +169,9 @@ def expert(job: Job, scale: Callable[[Array, Array], None], pad_once: bool) -> C
     return run
 
 
-def fill(job: Job) -> Contender:
-    out = np.empty((1, 3, job.side, job.side), np.float32)
-
+def fill(out: Array) -> Contender:
     def run() -> Array:
-        out.fill(0.5)
+        out.fill(1)
         return out
 
     return run
@@ -153,7 +181,12 @@ def milliseconds(contenders: list[Contender], rounds: int, cold: bool = False) -
     """A row for each contender, a column for each round."""
     times = np.empty((len(contenders), rounds))
     sweep, calls = np.zeros(SWEEP_BYTES, np.uint8), 1 if cold else CALLS_IN_A_TURN
-    for turn, (index, run) in itertools.product(range(rounds), enumerate(contenders)):
+    # Shuffled, because a time depends a little on which contender ran before.
+    in_order = np.tile(np.arange(len(contenders)), (rounds, 1))
+    orders = np.random.default_rng(0).permuted(in_order, axis=1)
+    for turn, place in itertools.product(range(rounds), range(len(contenders))):
+        index = orders[turn, place]
+        run = contenders[index]
         if cold:
             sweep += 1
         else:
@@ -191,12 +224,91 @@ def report(job: Job, rounds: int, cold: bool) -> None:
     for name, run in contenders.items():
         check_agreement(name, run(), core(job)())
     contenders["core, no padding"] = core(job, padded=False)
-    contenders["plain fill"] = fill(job)
-    times = milliseconds(list(contenders.values()), rounds, cold)
+    contenders["plain fill"] = fill(np.empty((1, 3, job.side, job.side), np.float32))
     print(f"\n{'NV12' if job.nv12 else 'I420'} (the expert uses {scale.__name__})")
+    print_times(contenders, rounds, cold)
+
+
+def print_times(contenders: dict[str, Contender], rounds: int, cold: bool) -> None:
+    times = milliseconds(list(contenders.values()), rounds, cold)
     for name, row in zip(contenders, times, strict=True):
         low, middle, high = np.percentile(row / times[0], [10, 50, 90])
         print(f"  {name:21}{np.median(row):7.3f} ms {middle:6.2f}x  ({low:.2f} to {high:.2f})")
+
+
+def core_of(commit: str) -> ModuleType:
+    """Builds that commit's extension under build/, once, and loads it beside the installed one."""
+
+    def output(*command: str | Path, stdin: bytes | None = None) -> bytes:
+        return subprocess.run(
+            command, input=stdin, stdout=subprocess.PIPE, check=True, cwd=ROOT
+        ).stdout
+
+    name = output("git", "rev-parse", "--verify", f"{commit}^{{commit}}").decode().strip()
+    folder = ROOT / "build" / f"core-{name}"
+    if not any(folder.glob("_core*.so")):
+        print(f"Building the core of {commit}", flush=True)
+        folder.mkdir(parents=True, exist_ok=True)
+        output("tar", "-xC", folder, stdin=output("git", "archive", name, "csrc"))
+        pybind11 = output(sys.executable, "-m", "pybind11", "--cmakedir").decode().strip()
+        # pybind11 refuses two classes with one C++ name, so this copy gets another namespace.
+        options = ["-DCMAKE_CXX_FLAGS=-Dfalconet=falconet_before", "-DFALCONET_PYTHON=ON"]
+        options += [f"-DPython_EXECUTABLE={sys.executable}", f"-Dpybind11_DIR={pybind11}"]
+        output("cmake", "-S", folder / "csrc", "-B", folder, *options)
+        output("cmake", "--build", folder)
+    spec = importlib.util.spec_from_file_location("before._core", next(folder.glob("_core*.so")))
+    assert spec is not None
+    assert spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def case_on(module: ModuleType, case: Case, planes: list[Array], out: Array) -> Contender:
+    """Calls the extension directly, since `falconet.preprocess` knows only the installed one."""
+    frame = module.Frame("i420", dict(zip("yuv", planes, strict=True)), "bt601", False, 8, 0)
+    prepare = module.Preprocessor(
+        width=case.size[0],
+        height=case.size[1],
+        fit=case.fit,
+        pad=PAD,
+        order="gray" if case.gray else "rgb",
+        layout="nchw",
+        dtype=str(out.dtype),
+        mean=0,
+        std=1 if case.gray else 255,
+        align="center",
+        crop_fraction=1.0,
+    )
+    rng = np.random.default_rng(0)
+    sides = rng.uniform(0.9, 1.3, (100, 1)) * case.size
+    corners = rng.random((100, 2)) * (case.frame - sides)
+    crops = itertools.cycle(np.hstack([corners, corners + sides]) if case.cropped else [None])
+
+    def run() -> Array:
+        prepare.run(frame, out, next(crops))
+        return out
+
+    return run
+
+
+def report_cases(against: str | None, rounds: int, cold: bool) -> None:
+    modules: dict[str, ModuleType] = {"core": _core}
+    if against:
+        before = modules[f"core of {against}"] = core_of(against)
+        before.force_simd_target(simd_target())
+    print(f"{simd_target()}, {'cold' if cold else 'warm'} caches")
+    for title, case in CASES.items():
+        # The buffers are shared: where they lie in memory changes a cold time by up to a quarter.
+        planes = planes_of(make_job(*case.frame, nv12=False, side=0).buffer, nv12=False)
+        channels, dtype = (1, np.uint8) if case.gray else (3, np.float32)
+        out: Array = np.empty((channels, *case.size[::-1]), dtype)
+        contenders = {name: case_on(module, case, planes, out) for name, module in modules.items()}
+        outputs = [run() / (255 if case.gray else 1) for run in contenders.values()]
+        check_agreement(f"{against}, {title},", outputs[-1], outputs[0])
+        contenders["plain fill"] = fill(out)
+        print(f"\n{title}")
+        print_times(contenders, rounds, cold)
 
 
 def main() -> None:
@@ -206,12 +318,21 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=60)
     parser.add_argument("--cold", action="store_true", help="empty the caches before each call")
     parser.add_argument("--target", choices=_core.simd_targets(), default=simd_target())
+    parser.add_argument("--cases", action="store_true", help="time the agent's usual jobs instead")
+    parser.add_argument(
+        "--against", metavar="COMMIT", help="with --cases; needs cmake and pybind11"
+    )
     args = parser.parse_args()
+    _core.force_simd_target(args.target)
+    if args.cases:
+        report_cases(args.against, args.rounds, args.cold)
+        return
+    if args.against:
+        parser.error("--against needs --cases")
     width, height = args.frame
     sizes = (width, height, args.side, round(height * args.side / max(width, 1)))
     if height > width or any(size < 2 or size % 2 for size in sizes):
         parser.error("OpenCV needs even sizes, before and after fitting, and a landscape frame")
-    _core.force_simd_target(args.target)
     cv2.setNumThreads(1)
     print(f"{width}x{height} to {args.side}x{args.side}, {simd_target()}, OpenCV {cv2.__version__}")
     for nv12 in (False, True):

@@ -22,11 +22,10 @@ import numpy as np
 from optional import optional_imports
 from sequences import HEIGHT, RATE, WIDTH, Frames, read, synthetic, table
 
+from falconet import _core
 from falconet.analytics.events import SceneInput
-from falconet.analytics.motion_model import overlaps
+from falconet.analytics.geometry import overlaps
 from falconet.analytics.scene import Scene
-from falconet.analytics.track import DetectedBox
-from falconet.analytics.tracker import Tracker
 from falconet.config.camera import CameraConfig
 from falconet.config.load import from_flags
 from falconet.config.scene import TrackConfig
@@ -68,15 +67,14 @@ def falconet(frames: Frames, fps: float, threshold: float) -> Frames:
 
 def smoothed(frames: Frames, fps: float) -> Frames:
     """With the filter's boxes in place of the detector's, as the authors' ByteTrack gives them."""
-    tracker, tracked = Tracker(TrackConfig(), itertools.count(1)), []
+    config, ids, tracked = TrackConfig(), itertools.count(1), []
+    tracker = _core.Tracker(config.lost_after, config.still_lost_after)
     for number, rows in enumerate(frames):
-        best = sorted(rows.tolist(), key=lambda row: -row[4])
-        tracker.update([DetectedBox("person", s, box, box) for *box, s in best], number / fps)
-        seen = table(
-            [[*t.motion.predict(0)[:4], t.id] for t in tracker.tracks if t.id and not t.misses]
-        )
-        half = np.exp(seen[:, 2:4]) / 2
-        tracked.append(np.c_[seen[:, :2] - half, seen[:, :2] + half, seen[:, 4]])
+        found = [{"label": "person", "score": score, "box": box} for *box, score in rows.tolist()]
+        now = number / fps
+        tracker.update(_core.DetectedBoxes(found, 1, 1), now, ids)  # a height of 1 keeps pixels
+        boxes = tracker.predict(now)
+        tracked.append(table([[*box, n] for box, _, seen, n in boxes if n and seen == now]))
     return tracked
 
 

@@ -1,18 +1,21 @@
 """The README's chart: one panel of bars for each kind of work."""
 
+import math
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from .contenders import CONTENDERS, DEFAULT, TUNED
+from .contenders import CONTENDERS, DEFAULT, NO_SUBSTREAM, TUNED
 from .report import UNITS
 
 PANELS = {
-    "file-fastestdet": "A file, FastestDet: more is better",
-    "live-no-b-frames": "Busy cameras: less is better",
-    "still-no-b-frames": "Mostly still cameras: less is better",
+    "busy": "Busy cameras: less is better",
+    "detail": "With crops and snapshots: less is better",
+    "still": "Mostly still cameras: less is better",
+    "file-fastestdet": "A file: more is better",
 }
-COLOURS = {DEFAULT: "#6aa6e8", TUNED: "#1f6fd0"}
+COLOURS = {DEFAULT: "#1f6fd0", TUNED: "#6aa6e8", NO_SUBSTREAM: "#6aa6e8"}
+COLUMNS = 2
 INK = "#7d8590"  # legible on white and on black
 
 
@@ -22,10 +25,12 @@ def draw(work: dict[str, Any], file: Path) -> None:
 
     style = {"svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9, "text.color": INK}
     with matplotlib.rc_context(style):
-        figure = Figure((10, 2.3), layout="constrained")
         names = [name for name in PANELS if name in work]
         rows = max(len(work[name]["rounds"][0].keys() & CONTENDERS) for name in names)
-        for axes, name in zip(figure.subplots(1, len(names), squeeze=False)[0], names, strict=True):
+        lines = math.ceil(len(names) / COLUMNS)
+        figure = Figure((10, 2.0 * lines), layout="constrained")
+        for place, name in enumerate(names, 1):
+            axes = figure.add_subplot(lines, min(COLUMNS, len(names)), place)
             _panel(axes, PANELS[name], work[name]["measure"], work[name]["rounds"], rows)
         figure.savefig(file, transparent=True, metadata={"Date": None})
 

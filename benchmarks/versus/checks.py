@@ -1,16 +1,19 @@
 """Whether the contenders did the same job. A speed means nothing otherwise."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 from statistics import mean, median
 
-from .clips import FRAMES
+from .clips import FRAMES, RATE
+from .comparison import Figures, Round
+from .peers.job import HEIGHT, WIDTH
 from .trial import Result, Trial
 
 PEOPLE_TOLERANCE = 0.15
 RATE_TOLERANCE = 0.08
-MAX_CORES_OF_OTHERS = 0.3
-MIN_DETECTIONS = 15  # of about 24, while in view for five seconds
+MIN_SEEN_SHARE = 0.05  # of a still camera's frames; somebody is in view in about 9%
+MAX_AT_THE_EDGES = 2  # crops and snapshots whose track or event fell just outside the trial
 MIN_CHANGED_SHARE = 0.9
 MIN_IOU = 0.93
 REORDERED = 16  # at either end of a trial, as several streams finish out of order
@@ -18,12 +21,77 @@ REORDERED = 16  # at either end of a trial, as several streams finish out of ord
 Box = list[float]
 
 
+def judged(trials: dict[str, Trial], fps: int | None) -> Round:
+    """The cost and the problems of each contender in a round on busy video."""
+    figures = {
+        who: _cost(trial) | {"people": people(trial), "problems": list(problems(trial, fps))}
+        for who, trial in trials.items()
+    }
+    for who, problem in disagreements(trials, fps):
+        figures[who]["problems"].append(problem)
+    return figures
+
+
+def judged_still(trial: Trial, fps: int) -> Figures:
+    analysed = [result for result in _all(trial) if not result.get("gated")]
+    offered = trial.camera_seconds * fps
+    seen = sum(bool(_people(result)) for result in analysed) / offered
+    found = list(noise(trial))
+    if seen < MIN_SEEN_SHARE:
+        found.append(f"the person was seen in only {seen:.1%} of the frames")
+    return _cost(trial) | {
+        "gated": 1 - len(analysed) / offered,
+        "delay_ms": max((r["latency_ms"] for r in analysed if "latency_ms" in r), default=None),
+        "problems": found,
+    }
+
+
+def _cost(trial: Trial) -> Figures:
+    held = [
+        sum(camera.get("held_bytes") or 0 for camera in stats["cameras"].values())
+        for stats in trial.stats
+    ]
+    return {
+        "fps": trial.fps,
+        "cpu_ms": trial.cpu_ms,
+        "camera_ms": trial.camera_ms,
+        "cores": trial.cores,
+        "pss_mb": trial.pss_mb,
+        "held_mb": max(held, default=0) / 1e6 / len(trial.results) or None,
+        "main_decoded": main_decoded(trial) if any(held) else None,
+        "cores_of_servers": trial.cores_of_servers,
+        "cores_of_others": trial.cores_of_others,
+    }
+
+
+def main_decoded(trial: Trial) -> float | None:
+    """The share of the main streams' frames that falconet decoded for detail."""
+    rate = trial.rate("cameras", "main_decoded")
+    return rate / RATE / len(trial.results) if rate else rate
+
+
+def event_problems(figures: Figures) -> Iterator[str]:
+    if figures["missed"]:
+        yield f"events were missed: {dict(Counter(figures['missed']))}"
+    if figures["false"]:
+        yield f"{figures['false']} events are not in the reference"
+
+
+def detail_problems(figures: Figures) -> Iterator[str]:
+    yield from event_problems(figures)
+    tracks, snapshots = figures["tracks"], figures["snapshots"]
+    if not tracks or min(figures["crops"], figures["confirmed"]) < tracks - MAX_AT_THE_EDGES:
+        yield f"{tracks} new tracks had {figures['crops']} crops, {figures['confirmed']} confirmed"
+    if not snapshots or abs(snapshots - figures["entries"]) > MAX_AT_THE_EDGES:
+        yield f"{figures['entries']} events had {snapshots} snapshots"
+    if figures["from_main"] < snapshots or figures["main_missed"]:
+        yield "some detail did not come from the main stream"
+    if set(figures["snapshot_sizes"]) - {f"{WIDTH}x{HEIGHT}"}:
+        yield f"the snapshots' sizes are {figures['snapshot_sizes']}"
+
+
 def people(trial: Trial) -> float:
     return mean(len(_people(result)) for result in _all(trial))
-
-
-def gated(trial: Trial) -> float:
-    return mean(bool(result.get("gated")) for result in _all(trial))
 
 
 def delivery_problems(trial: Trial, fps: int | None) -> Iterator[str]:
@@ -51,23 +119,8 @@ def problems(trial: Trial, fps: int | None) -> Iterator[str]:
 
 
 def noise(trial: Trial) -> Iterator[str]:
-    if trial.cores_of_others > MAX_CORES_OF_OTHERS:
+    if not trial.is_quiet:
         yield f"the machine was not quiet: others used {trial.cores_of_others:.2f} cores"
-
-
-def analysed(trial: Trial) -> int:
-    return sum(not result.get("gated") for result in _all(trial))
-
-
-def longest_delay(trial: Trial) -> float | None:
-    return max((r["latency_ms"] for r in _all(trial) if "latency_ms" in r), default=None)
-
-
-def still_problems(trial: Trial) -> Iterator[str]:
-    yield from noise(trial)
-    seen = sum(bool(_people(result)) and not result.get("gated") for result in _all(trial))
-    if seen < MIN_DETECTIONS:
-        yield f"the person was seen in only {seen} frames"
 
 
 def disagreements(trials: dict[str, Trial], fps: int | None) -> Iterator[tuple[str, str]]:

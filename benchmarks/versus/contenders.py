@@ -6,55 +6,52 @@ import sys
 from typing import Any
 
 from .installs import Install
-from .peers.job import HOST, Job
+from .peers.job import HEIGHT, HOST, SECOND_MODEL, SUB_HEIGHT, Job
 
 CORES = len(os.sched_getaffinity(0))
 DEFAULT, TUNED, BASELINE = "falconet", "falconet-tuned", "baseline"
-PEERS = {"script": "script", "openvino-queue": "queued", "frigate-style": "piped"}
-CONTENDERS = (DEFAULT, TUNED, BASELINE, *PEERS)
+NO_SUBSTREAM, FRIGATE = "falconet-no-substream", "frigate-style"
+PEERS = {"script": "script", "openvino-queue": "queued", FRIGATE: "piped"}
+CONTENDERS = (DEFAULT, TUNED, NO_SUBSTREAM, BASELINE, *PEERS)
 """Those that analyse video."""
-GATED_CONTENDERS = (DEFAULT, TUNED, BASELINE, "frigate-style")
 LIMIT, FASTDEPLOY = "limit", "fastdeploy"
 
 Settings = dict[str, Any]
 
-# With these it also tracks and makes events, which no peer does.
-SCENE: Settings = {
-    "zones": {"table": {"points": [[0.4, 0.6], [0.8, 0.6], [0.8, 1], [0.4, 1]], "dwell_after": 3}},
-    "lines": {"near": {"points": [[0.1, 0.96], [0.9, 0.96]]}},
-    "filters": {"labels": ["person"]},
-}
-GATED = SCENE | {"motion": True}
 
-
-def choices(contender: str, live: bool) -> dict[str, list[Any]]:
+def choices(contender: str, job: Job) -> dict[str, list[Any]]:
     """The likeliest value comes first: threads speed a file up, but cost a camera CPU time."""
+    live = bool(job.fps)
     threads = [1, CORES] if live else [CORES, 1]
     decoders = [1] if live else threads
     runtimes = ["openvino", "onnxruntime"]
     queues = ["1x1", f"{CORES}x1"] if live else [f"{CORES}x1", f"1x{CORES}", "1x1"]
+    streams = {"detect_on": ["main", "substream"]} if job.second_model else {}
+    piped = {"height": [SUB_HEIGHT] if live else [SUB_HEIGHT, HEIGHT]}
+    if job.second_model:
+        piped = {"detect_on": ["main"], "height": [HEIGHT]}
     table: dict[str, dict[str, list[Any]]] = {
-        DEFAULT: {},
-        BASELINE: {},
         TUNED: {"backend": runtimes, "streams": [CORES, 1]},
         "script": {
+            **streams,
             "threads": threads,
             "decoders": decoders,
             "spin": [False] if live else [False, True],
         },
         "openvino-queue": {
+            **streams,
             "resize": ["opencv", "openvino"],
             "streams_x_threads": queues,
             "decoders": decoders,
         },
-        "frigate-style": {
-            "height": [360, 1080],
+        FRIGATE: {
+            **piped,
             "runtime": runtimes,
             "threads": threads,
             "decoders": decoders,
         },
     }
-    return {key: list(dict.fromkeys(values)) for key, values in table[contender].items()}
+    return {key: list(dict.fromkeys(values)) for key, values in table.get(contender, {}).items()}
 
 
 def peer(name: str, job: Job) -> list[str]:
@@ -63,12 +60,18 @@ def peer(name: str, job: Job) -> list[str]:
 
 def falconet(install: Install, job: Job, camera: Settings, once: bool) -> list[str]:
     """The job's settings are keys of the model."""
-    config = {
+    config: Settings = {
         "agent": {"id": job.agent, "state_dir": str(install.state_dir)},
         "mqtt": {"url": f"mqtt://{HOST}:{job.port}"},
         "models": {"detector": {"source": job.model, "devices": ["cpu"], **job.settings}},
         "cameras": {f"cam{n}": {"url": url, **camera} for n, url in enumerate(job.sources)},
     }
+    for keys, substream in zip(config["cameras"].values(), job.substreams, strict=False):
+        keys["substream"] = substream
+    if job.second_model:
+        second = {"source": job.second_model, "devices": ["cpu"], "after": "detector"}
+        config["models"][SECOND_MODEL] = second
+        config["agent"]["stats_interval"] = 1  # they count the crops
     file = install.state_dir.with_suffix(".yaml")
     file.write_text(json.dumps(config))
     return [str(install.python), "-m", "falconet", "run", "-c", str(file), *["--once"] * once]

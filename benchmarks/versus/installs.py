@@ -2,11 +2,13 @@
 
 Each gets a new virtual environment that holds nothing but two paths: its own byte-compiled copy of
 falconet, and the libraries of the running interpreter. The checkout is copied too, because an
-editable install adds an import hook to the start of every process.
+editable install adds an import hook to the start of every process. A library that only the earlier
+commit needs is installed beside that commit.
 """
 
 import io
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -53,11 +55,21 @@ def baseline(folder: Path, revision: str) -> Install:
         print(f"Building {revision} into {build}; this takes a minute or two.", file=sys.stderr)
         _build(commit, build)
     install = _install(folder / "baseline", build / "packages", build / "source")
+    unmet = _unmet(install)
+    if missing := re.findall(r"requires (\S+), which is not installed", unmet):
+        print(f"Installing {', '.join(missing)} for {revision}, into {build}.", file=sys.stderr)
+        _pip_install(missing, build / "packages")
+        unmet = _unmet(install)
     # Sharing the libraries is sound only if their versions are within the baseline's bounds.
-    check = subprocess.run([install.python, "-m", "pip", "check"], capture_output=True, text=True)
-    if unmet := [line for line in check.stdout.splitlines() if line.startswith("falconet ")]:
-        raise TrialError("\n".join([f"{revision} needs other libraries than these:", *unmet]))
+    if unmet:
+        raise TrialError(f"{revision} needs other libraries than these:\n{unmet}")
     return install
+
+
+def _unmet(install: Install) -> str:
+    """A line for each of falconet's requirements that is missing, or has a wrong version."""
+    check = subprocess.run([install.python, "-m", "pip", "check"], capture_output=True, text=True)
+    return "\n".join(line for line in check.stdout.splitlines() if line.startswith("falconet "))
 
 
 def _build(commit: str, build: Path) -> None:
@@ -68,11 +80,15 @@ def _build(commit: str, build: Path) -> None:
         with tarfile.open(fileobj=io.BytesIO(_run("git", "archive", commit))) as archive:
             archive.extraction_filter = getattr(tarfile, "data_filter", None)  # from Python 3.11.4
             archive.extractall(source)
-        # The same build tools as scripts/setup uses. pip byte-compiles what it installs.
-        tested = (ROOT / "constraints.txt").as_uri()
-        pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", packages, source]
-        _run(*pip, PIP_CONSTRAINT=tested, PIP_BUILD_CONSTRAINT=tested)
+        _pip_install([str(source)], packages)
         draft.rename(build)
+
+
+def _pip_install(wanted: list[str], packages: Path) -> None:
+    """With the same build tools as scripts/setup uses. pip byte-compiles what it installs."""
+    tested = (ROOT / "constraints.txt").as_uri()
+    pip = [sys.executable, "-m", "pip", "install", "--no-deps", "--target", packages, *wanted]
+    _run(*pip, PIP_CONSTRAINT=tested, PIP_BUILD_CONSTRAINT=tested)
 
 
 def _install(folder: Path, packages: Path, source: Path) -> Install:

@@ -1,6 +1,7 @@
 """Bare decoding and bare inference, each alone: `FAMILY MODEL CLIP COPIES`, answered in JSON.
 
 Each copy is one thread with a decoder or a model of its own, and nothing is converted or sent.
+The models get every change to their graphs that falconet makes.
 """
 
 import json
@@ -9,23 +10,23 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import Literal
 
 import av
 import numpy as np
 import onnx
 
+from falconet_drivers.backends.openvino.shuffles import without_shuffles
+
 from .peers.detectors import DETECTORS, Array
-from .peers.runtimes import Infer, on_onnxruntime, on_openvino
+from .peers.runtimes import Infer, import_openvino, on_onnxruntime, on_openvino
 
-INFERENCES = 30
+INFERENCES = 100
 
 
-def decode(clip: str, skip: Literal["DEFAULT", "NONREF"]) -> int:
+def decode(clip: str) -> int:
     with av.open(clip) as source:
         video = source.streams.video[0]
         video.codec_context.thread_count = 1
-        video.codec_context.skip_frame = skip
         for _ in source.decode(video):
             pass
         return video.frames
@@ -46,23 +47,24 @@ def with_constant_weights(path: str) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def cost(copies: Sequence[Callable[[], int]]) -> dict[str, float]:
-    """Seconds for each frame, with all the copies at work."""
-    wall, cpu = time.monotonic(), time.process_time()
+def cost(copies: Sequence[Callable[[], int]]) -> float:
+    """CPU seconds for each frame, with all the copies at work.
+
+    The wall time would include the wait for the last copy, and a contender could beat that.
+    """
+    cpu = time.process_time()
     with ThreadPoolExecutor(len(copies)) as pool:
         frames = sum(pool.map(lambda work: work(), copies))
-    return {"wall": (time.monotonic() - wall) / frames, "cpu": (time.process_time() - cpu) / frames}
+    return (time.process_time() - cpu) / frames
 
 
 def main(family: str, model: str, clip: str, copies: int) -> None:
     side = DETECTORS[family].side
     tensor = np.random.default_rng(0).random((1, 3, side, side), np.float32)
-    costs = {
-        "decode": cost([partial(decode, clip, "DEFAULT")] * copies),
-        "decode_references": cost([partial(decode, clip, "NONREF")] * copies),
-    }
+    costs = {"decode": cost([partial(decode, clip)] * copies)}
+    graph = import_openvino().Core().read_model(model)
     loaders = {
-        "openvino": partial(on_openvino, model, 1),
+        "openvino": partial(on_openvino, without_shuffles(graph), 1),
         "onnxruntime": partial(on_onnxruntime, with_constant_weights(model), 1),
     }
     for name, load in loaders.items():

@@ -21,11 +21,11 @@ from typing import Any
 
 from . import report
 from .checks import iou
-from .comparison import Figures, rotated
+from .comparison import BenchmarkPlan, Figures
 from .contenders import CORES, FASTDEPLOY, TUNED, Settings
-from .installs import Install
 from .peers.job import HEIGHT, WIDTH
 from .trial import ROOT, TrialError
+from .tuning import rotated
 
 CASES = ("preprocess", "single-pictures")
 PYTHON = ROOT / ".tools/fastdeploy/bin/python"
@@ -44,11 +44,9 @@ MIN_MATCHED_SHARE, MIN_IOU = 0.8, 0.7
 Contender = Callable[[Settings], Figures]
 
 
-def run(
-    name: str, data: Path, rounds: int, chosen: list[str], installs: dict[str, Install]
-) -> dict[str, Any]:
-    """The `settings`, `rounds` and `problems`."""
-    programs = {who: (each.python, "library") for who, each in installs.items()}
+def run(name: str, plan: BenchmarkPlan) -> Figures:
+    data, chosen = plan.data, plan.contenders
+    programs = {who: (each.python, "library") for who, each in plan.installs.items()}
     if name == "preprocess":
         programs.pop(TUNED, None)
     if FASTDEPLOY in chosen and PYTHON.is_file():
@@ -69,7 +67,7 @@ def run(
             settings, compare = {who: {} for who in contenders}, _detections_differ
             settings |= {who: _best(contenders[who]) for who in contenders.keys() & TUNABLE}
         measured = []
-        for round_number in range(rounds):
+        for round_number in range(plan.rounds):
             order = rotated(contenders, round_number)
             figures = {who: contenders[who](settings[who]) for who in order}
             measured.append({who: figures[who] for who in contenders})
@@ -79,7 +77,10 @@ def run(
         for who, sample in samples.items():
             if problem := compare(sample, expected):
                 figures[who]["problems"] = [problem]
-    return {"settings": settings, "rounds": measured, "problems": report.problems(name, measured)}
+    record = report.listed(name, measured)
+    for who in TUNABLE & settings.keys():
+        print(f"{who}: {report.describe(settings[who])}")
+    return record | {"settings": settings}
 
 
 def _best(contender: Contender) -> Settings:

@@ -26,7 +26,7 @@ def cpu_seconds(process: psutil.Process) -> Counter[str]:
     for member in tree(process):
         with suppress(psutil.NoSuchProcess, OSError):
             ended = member.cpu_times()
-            seconds[_role(member, process)] += _cpu_clock(member.pid)
+            seconds[_role(member, process)] += cpu_clock(member.pid)
             seconds["other"] += ended.children_user + ended.children_system
     return seconds
 
@@ -55,7 +55,7 @@ def _role(member: psutil.Process, main: psutil.Process) -> str:
     return next((_ROLES[word] for word in member.cmdline() if word in _ROLES), "other")
 
 
-def _cpu_clock(pid: int) -> float:
+def cpu_clock(pid: int) -> float:
     """psutil counts in ticks of 10 ms, which is too coarse for a process that is mostly idle."""
     clock = ctypes.c_int()
     if error := _LIBC.clock_getcpuclockid(pid, ctypes.byref(clock)):

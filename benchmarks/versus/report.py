@@ -1,6 +1,8 @@
 """Tables of medians and ranges. Ratios are taken within a round, as the machine's speed drifts."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from statistics import median
 
 from .comparison import Figures
@@ -9,10 +11,43 @@ from .contenders import DEFAULT, PEERS, TUNED, Settings
 Rounds = Sequence[dict[str, Figures]]
 UNITS = {
     "fps": "frames a second",
-    "cpu_ms": "CPU ms a frame",
     "camera_ms": "CPU ms a camera-second",
 }
 Ratios = dict[str, dict[str, list[float]]]
+MEDIANS = {
+    "cpu_ms": ("CPU ms a result", ".1f"),
+    "pss_mb": ("PSS MB", ".0f"),
+    "held_mb": ("held MB a camera", ".1f"),
+    "main_decoded": ("main decoded", ".0%"),
+    "cores_of_servers": ("servers' cores", ".2f"),
+    "people": ("people", ".2f"),
+    "gated": ("gated", ".0%"),
+    "delay_ms": ("longest delay, ms", ".0f"),
+    "snapshot_kb": ("snapshot kB", ".0f"),
+}
+TOTALS = ("false", "tracks", "confirmed", "crops", "snapshots")
+"""Summed over the rounds."""
+
+
+def compared(
+    name: str, rounds: Rounds, measure: str, settings: dict[str, Settings], note: str = ""
+) -> Figures:
+    """Prints a section that has a row for each contender, and returns its record."""
+    if not rounds:
+        return {"settings": settings}
+    print(table(name, rounds, measure, settings), flush=True)
+    if note:
+        print(f"\nEach camera sends {note}.")
+    record = {"measure": measure, "settings": settings, "ratios": ratios(rounds, measure)}
+    return record | {"rounds": rounds, "problems": problems(name, rounds)}
+
+
+def listed(name: str, rounds: Rounds) -> Figures:
+    """Prints a section that has a row for each figure, and returns its record."""
+    if not rounds:
+        return {}
+    print(figures_table(name, rounds), flush=True)
+    return {"rounds": rounds, "problems": problems(name, rounds)}
 
 
 def ratios(rounds: Rounds, measure: str) -> Ratios:
@@ -31,26 +66,31 @@ def ratios(rounds: Rounds, measure: str) -> Ratios:
 def table(name: str, rounds: Rounds, measure: str, settings: dict[str, Settings]) -> str:
     over = ratios(rounds, measure)
     heads = ["", UNITS[measure], *(f"{ours} / this" for ours in over)]
-    rows = [[*heads, "PSS MB", "people", "gated", "longest delay, ms", "settings"]]
-    for who, first in rounds[0].items():
-        row = [who, spread([figures[who][measure] for figures in rounds], ".1f")]
+    rows = [[*heads, *(head for head, _ in MEDIANS.values()), "found", *TOTALS, "settings"]]
+    for who in rounds[0]:
+        own = [figures[who] for figures in rounds]
+        row = [who, spread([each[measure] for each in own], ".1f")]
         row += [spread(over[ours].get(who, []), ".2f") for ours in over]
-        for key, form in {
-            "pss_mb": ".0f",
-            "people": ".2f",
-            "gated": ".0%",
-            "delay_ms": ".0f",
-        }.items():
-            known = first.get(key) is not None
-            row.append(format(median(f[who][key] for f in rounds), form) if known else "")
-        row.append(describe(settings.get(who, {})))
-        rows.append(row)
+        for key, (_, form) in MEDIANS.items():
+            values = [each[key] for each in own if each.get(key) is not None]
+            row.append(format(median(values), form) if values else "")
+        row.append(_found(own))
+        row += [str(sum(each[key] for each in own)) if key in own[0] else "" for key in TOTALS]
+        rows.append([*row, describe(settings.get(who, {}))])
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    rows = [list(row) for row in zip(*columns, strict=True)]
     title = f"\n{name}: median (least to most)"
     if peers := PEERS.keys() & rounds[0]:
         best = max if measure == "fps" else min
         peer = best(peers, key=lambda who: median(figures[who][measure] for figures in rounds))
         title += f"; the best peer is {peer}"
     return "\n".join([title, "", *grid(rows)])
+
+
+def _found(rounds: Sequence[Figures]) -> str:
+    """Of the true crossings, or of the reference's events, that fell within the trials."""
+    found, true = (sum(each.get(key, 0) for each in rounds) for key in ("found", "true"))
+    return f"{found} of {true} ({found / true:.0%})" if true else ""
 
 
 def figures_table(name: str, rounds: Rounds) -> str:
@@ -80,6 +120,17 @@ def problems(name: str, rounds: Rounds) -> list[str]:
         for who, figures in everyone.items()
         for problem in figures.get("problems", ())
     ]
+
+
+def conclude(
+    sections: Mapping[str, Rounds], baseline: str | None, file: Path | None, note: str = ""
+) -> int:
+    """Saves the figures, prints the note and the problems, and returns the exit status."""
+    if file:
+        file.write_text(json.dumps({"baseline": baseline, **sections}, indent=1))
+    found = [each for name, rounds in sections.items() for each in problems(name, rounds)]
+    print(note, *found, sep="\n")
+    return bool(found)
 
 
 def spread(values: Sequence[float], form: str) -> str:

@@ -9,12 +9,13 @@ from pathlib import Path
 from statistics import median, quantiles
 from typing import Any
 
-from . import checks, clips
-from .comparison import Figures
-from .contenders import GATED, SCENE, Settings, falconet
+from . import checks, clips, report, servers
+from .comparison import MODELS, BenchmarkPlan, Figures
+from .contenders import TUNED, Settings, falconet
 from .installs import Install
 from .peers.job import Job
-from .trial import Trial, events_of, run_trial
+from .trial import Trial, run_trial
+from .tuning import rotated
 
 ONE_CORE = {"backend": "openvino", "options": {"num_of_threads": 1}}
 FEW, MANY = 8, 80
@@ -80,30 +81,6 @@ def many_cameras(fixture: Fixture) -> Figures:
     }
 
 
-def events(fixture: Fixture) -> Figures:
-    """Whether the motion gate loses any event. The sources are files, so frames can be paired."""
-    cache = fixture.clip.parent
-    files = {"the sample clip": fixture.source}
-    for name, b_frames in ("still, B-frames", True), ("still", False):
-        files[name] = clips.mostly_still(fixture.ffmpeg, fixture.source, cache, b_frames, 4)[1]
-    figures: Figures = {"problems": []}
-    for name, file in files.items():
-        runs = []
-        for camera in SCENE, GATED:
-            job = replace(fixture.job, sources=[str(file)], agent=f"agent{next(_trials)}")
-            command = falconet(fixture.install, job, camera | {"fps": 5}, once=True)
-            runs.append(events_of(command, job))
-        full, gated = ([(e["type"], e.get("direction")) for e in run] for run in runs)
-        figures |= {f"{name}: events": len(full), f"{name}: events with the gate": len(gated)}
-        if not full or sorted(full, key=str) != sorted(gated, key=str):
-            figures["problems"].append(f"{name}: the events differ: {full} and {gated}")
-            continue
-        ordered = (sorted(run, key=lambda e: (e["type"], e["frame"])) for run in runs)
-        shifts = [abs(a["frame"] - b["frame"]) for a, b in zip(*ordered, strict=True)]
-        figures[f"{name}: largest shift, source frames"] = max(shifts)
-    return figures
-
-
 def skipping(fixture: Fixture) -> Figures:
     figures = {}
     for name, b_frames, fps in ("B, all", True, None), ("B, 5 fps", True, 5), ("5 fps", False, 5):
@@ -119,6 +96,23 @@ def skipping(fixture: Fixture) -> Figures:
     return figures
 
 
-EXACT = {"events": events, "shortcuts": skipping}
+EXACT = {"shortcuts": skipping}
 """One round of these is enough."""
 CASES = {"overload": overload, "cameras": many_cameras, **EXACT}
+
+
+def run(name: str, plan: BenchmarkPlan) -> Figures:
+    source, picodet, rounds = plan.data / clips.SOURCE, plan.data / MODELS["picodet"], []
+    clip = clips.encoded(plan.ffmpeg, source, clips.CACHE, b_frames=False)
+    versions = [who for who in plan.installs if who != TUNED]
+    for round_number in range(min(plan.rounds, 1) if name in EXACT else plan.rounds):
+        figures = {}
+        for who in rotated(versions, round_number):
+            with servers.running() as running:
+                job = plan.job(running, sources=[], fps=None)
+                files = running.folder, plan.ffmpeg, source, clip, picodet
+                figures[who] = CASES[name](
+                    Fixture(plan.installs[who], job, *files, running.publish)
+                )
+        rounds.append({who: figures[who] for who in versions})
+    return report.listed(name, rounds)

@@ -32,7 +32,7 @@ def compile_openvino(model: Any, threads: int, streams: int = 1) -> Any:
     return import_openvino().Core().compile_model(model, "CPU", settings)
 
 
-def on_openvino(model: str, threads: int) -> Infer:
+def on_openvino(model: Any, threads: int) -> Infer:
     request = compile_openvino(model, threads).create_infer_request()
     return lambda tensor: request.infer(tensor, share_inputs=True, share_outputs=True).to_tuple()
 

@@ -1,19 +1,19 @@
 """A typical script: cv2.VideoCapture, numpy, onnxruntime and paho."""
 
 from .capture import watch
+from .details import Picture, publishers
 from .detectors import DETECTORS, Array
 from .job import Job
-from .publisher import Publisher
 from .runtimes import on_onnxruntime
 
 
 def main(job: Job) -> None:
-    detector, publisher = DETECTORS[job.family], Publisher(job)
+    detector, cameras = DETECTORS[job.family], publishers(job)
     infer = on_onnxruntime(job.model, job.settings["threads"], job.settings["spin"])
 
-    def analyse(camera: int, frame: int, bgr: Array) -> None:
+    def analyse(camera: int, frame: int, bgr: Array, picture: Picture) -> None:
         outputs = infer(detector.tensor(detector.shrink(bgr)))
-        publisher.send(camera, frame, detector.detections(outputs))
+        cameras[camera].send(frame, detector.detections(outputs), picture)
 
     watch(job, analyse)
 
