@@ -92,6 +92,10 @@ class FlatPictureError(InvalidInputError, OutputsError):
     """A model gave NaN for a picture of one colour. A correct model may do that too."""
 
 
+class PrivacyError(FalconetError):
+    """A picture is withheld, because what must be hidden in it is not known."""
+
+
 class PipelineError(FalconetError):
     """A pipeline process crashed, hung or could not be started."""
 

@@ -22,6 +22,10 @@ def timestamp(seconds: float) -> str:
     return text.replace("+00:00", "Z")
 
 
+def pts_of(meta: FrameMeta) -> float | None:
+    return None if meta.pts is None else round(meta.pts, 6)
+
+
 def result(
     agent: str,
     camera: str,
@@ -41,7 +45,7 @@ def result(
         "backend": identity.backend,
         "revision": revision,
         "frame": meta.number,
-        "pts": None if meta.pts is None else round(meta.pts, 6),
+        "pts": pts_of(meta),
         "time": timestamp(meta.time),
         "latency_ms": round(latency * 1000, 1),
         "width": meta.width,

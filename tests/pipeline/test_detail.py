@@ -182,7 +182,7 @@ def test_only_the_largest_view_has_detail_and_delays_no_other():
     config = from_flags(CameraConfig, {"url": "a.mp4"})
 
     def ask(camera, size, main):
-        preview.add_result((camera, "m"), captured_with(main), config, None, {}, False)
+        preview.add_result((camera, "m"), captured_with(main), config, None, {})
         return preview.take(TakePreview((camera, "m"), size, None))
 
     def shown(reply):

@@ -5,8 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from falconet.errors import ConfigError
-from falconet.payloads import timestamp
-from falconet.pipeline.messages import EventPreview
+from falconet.history.evidence import Evidence
 from falconet.pipeline.trails import Trails
 from falconet.serving.placement import PlacementRole, PlacementState
 from falconet.serving.status import PlacementStatus
@@ -176,8 +175,8 @@ def test_a_box_with_a_domain_also_accepts_its_short_name(read, host):
 def test_an_old_event_gets_no_picture_from_a_camera_that_counts_from_zero_again():
     recent = RecentEvents()
     for time in (100, 200):
-        recent.add_event({"camera": "cam", "model": "m", "frame": 7, "time": timestamp(time)})
-    recent.add_picture(EventPreview(dict(recent.entries[-1].event), b"jpeg"))
+        recent.add_event({"camera": "cam", "model": "m", "frame": 7, "id": str(time)})
+    recent.add_picture(Evidence("cam", "snapshot", {"200": None}, b"jpeg"))
     assert [entry.picture for entry in recent.entries] == [None, b"jpeg"]
 
 

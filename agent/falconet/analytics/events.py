@@ -1,5 +1,6 @@
 """What goes into a scene, and what comes out. The fields of events are a public contract."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,13 +26,23 @@ class SceneInput:
     idle_seconds: float = 0.0
     """The total time so far that the motion gate has skipped because nothing moved."""
     pixel_aspect: float = 1.0
+    pts: float | None = None
 
     @property
     def aspect(self) -> float:
         return self.width * self.pixel_aspect / self.height
 
 
+def new_event_id() -> str:
+    return uuid.uuid4().hex
+
+
 def left_for(entered: Mapping[str, Any], reason: str = "restart") -> Event:
-    """The `left` for an `entered` whose scene no longer exists. The duration is unknown."""
-    fields = {key: value for key, value in entered.items() if key != "seq"}
+    """The `left` for an `entered` whose scene no longer exists. The duration is unknown.
+
+    Its ID follows from the `entered`, so it is the same whoever makes this event.
+    """
+    fields = {key: value for key, value in entered.items() if key not in ("seq", "snapshot")}
+    if "id" in entered:
+        fields["id"] = uuid.uuid5(uuid.UUID(entered["id"]), "left").hex
     return fields | {"type": "left", "reason": reason, "duration": None}

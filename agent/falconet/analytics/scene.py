@@ -6,6 +6,7 @@ later models, and calls `apply_rules`. Any other call may come between those two
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, tzinfo
 from typing import NamedTuple
 
 from falconet import _core
@@ -89,7 +90,7 @@ class Scene:
     def is_active(self) -> bool:
         return bool(self._setup.tracking or self._setup.filter)
 
-    def prepare(self, config: CameraConfig) -> SceneSetup:
+    def prepare(self, config: CameraConfig, time_zone: tzinfo = UTC) -> SceneSetup:
         """Changes nothing, and needs no lock. Raises ConfigError.
 
         It imports the file of each user's rule that is new or has a changed config.
@@ -250,6 +251,7 @@ class Scene:
             idle_seconds=model.idle_seconds,
             tracks=(),
             zones=visits,
+            pts=result.pts,
         )
         tracked = _core.TrackedResult(
             model.tracker, scene.model, scene.aspect, scene.now, scene.interval, scene.idle_seconds

@@ -4,8 +4,10 @@ import hashlib
 import os
 import re
 import socket
+from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo, available_timezones
 
 from pydantic import (
     Field,
@@ -20,6 +22,7 @@ from falconet.config.values import (
     Several,
     number,
 )
+from falconet.errors import ConfigError
 from falconet.spelling import choose
 from falconet_drivers.backends import backend_names
 
@@ -42,6 +45,8 @@ class AgentConfig(Section):
     state_dir: LocalPath = Field(default_factory=default_state_dir)
     """Where models, revisions and the outbox are kept. Default: `$STATE_DIRECTORY`, else `falconet`
     in `$XDG_STATE_HOME` or `~/.local/state`."""
+    timezone: str | None = Field(None, max_length=64)
+    """The time zone of schedules and counts, such as `Europe/Berlin`. Default: the system's."""
     pipelines: Literal["auto"] | Annotated[int, Field(ge=1, le=MAX_PIPELINES)] = "auto"
     """How many processes the cameras are shared among, up to 64. `auto`: one for every four cores,
     or for every 24 cameras at the start if that is more; at most 8, and no more than the cores."""
@@ -59,6 +64,24 @@ class AgentConfig(Section):
         if text not in map(str, range(1, MAX_PIPELINES + 1)):
             raise ValueError(f"must be auto, or a whole number from 1 to {MAX_PIPELINES}")
         return int(text)
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_a_time_zone(cls, name: str) -> str:
+        return choose(name.strip(), sorted(available_timezones()), "time zone")
+
+    def time_zone(self) -> tzinfo:
+        """Raises ConfigError if the system's zone is needed, and cannot be read."""
+        if self.timezone:
+            return ZoneInfo(self.timezone)
+        from tzlocal import get_localzone  # most agents need no time zone
+
+        try:
+            return get_localzone()
+        except (LookupError, ValueError, OSError) as error:
+            raise ConfigError(
+                f"agent.timezone: is needed, as the system's time zone cannot be read: {error}"
+            ) from None
 
     @property
     def own_folder(self) -> Path:

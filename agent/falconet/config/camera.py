@@ -15,7 +15,10 @@ from pydantic import (
 )
 
 from falconet.config import area, scene
+from falconet.config.history import Clips
+from falconet.config.privacy import PrivacyConfig
 from falconet.config.section import Section
+from falconet.config.tamper import Tamper
 from falconet.config.values import (
     Several,
     Size,
@@ -143,6 +146,13 @@ class CameraConfig(Section):
     """Your own rules, which raise alerts. Only the local file can add or change one."""
     snapshots: scene.Snapshots = None
     """`true`, or these keys. Without it no picture goes to the broker."""
+    clips: Clips = None
+    """`true`, or these keys: the history keeps a short video of each event. It needs `history`."""
+    privacy: PrivacyConfig = PrivacyConfig()
+    """What is hidden in every picture and clip. Only the local file can weaken it."""
+    tamper: Tamper = None
+    """`true`, or these keys: a camera that is covered, black, frozen or turned away raises an
+    alert. Default: off."""
 
     @field_validator("size", "format")
     @classmethod

@@ -100,6 +100,9 @@ class ZoneConfig(ShapeConfig):
     """Seconds outside before `left`."""
     dwell_after: float = number(default=30.0, ge=0, le=DAY)
     """Seconds inside before `dwelling`; 0 for never."""
+    grace: float = number(default=0.0, ge=0, le=DAY)
+    """Seconds for which a visit waits while the camera is down or the agent restarts. It continues
+    if the same object is then in the same place. With 0, it ends at once."""
 
 
 class LineConfig(ShapeConfig):

@@ -13,6 +13,7 @@ from falconet.config import scene, stages
 from falconet.config.agent import AgentConfig, DriverConfig
 from falconet.config.broker import MqttConfig
 from falconet.config.camera import CameraConfig
+from falconet.config.history import History, HistoryConfig
 from falconet.config.http import Http, HttpConfig
 from falconet.config.model import ModelConfig
 from falconet.config.outputs import MAX_OUTPUTS, OutputConfig
@@ -57,6 +58,9 @@ class Config(Section):
     """The models, and the devices that run them."""
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)
     """The video sources, and how each is analysed."""
+    history: History = HistoryConfig()
+    """What the box keeps of its events. `history: true` sets only `enabled`. Only the local file
+    sets it."""
     outputs: dict[Name, OutputConfig] = Field({}, max_length=MAX_OUTPUTS)
     """Sinks of your own, which get results, events or state. Only the local file defines them."""
     homeassistant: Annotated[scene.HomeAssistantConfig, BeforeValidator(_enabled)] = Field(

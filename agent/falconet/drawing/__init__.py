@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from falconet.families import masks
 from falconet.preprocess import Frame
+from falconet.video.metadata import Redaction
 
 if TYPE_CHECKING:
     from falconet.drawing.canvas import Canvas, Caption, Colour, Marks
@@ -37,6 +38,7 @@ def draw(
     zones: Shapes | None = None,
     lines: Shapes | None = None,
     quality: int = 85,
+    redaction: Redaction | None = None,
 ) -> bytes:
     """`zones` and `lines` are points by name, in fractions of the frame.
 
@@ -47,7 +49,7 @@ def draw(
 
     if longest is not None and longest < 1:
         raise ValueError(f"longest: found {longest}, expected 1 or more")
-    canvas = Canvas(frame, min(longest or MAX_SIDE, MAX_SIDE))
+    canvas = Canvas(frame, min(longest or MAX_SIDE, MAX_SIDE), redaction)
     for shapes, closed in (zones, True), (lines, False):
         for name, fractions in (shapes or {}).items():
             points = np.multiply(fractions, (frame.width, frame.height))
@@ -58,12 +60,17 @@ def draw(
 
 
 def trace(
-    frame: Frame, result: Fields, trails: Mapping[int, ArrayLike], longest: int, quality: int
+    frame: Frame,
+    result: Fields,
+    trails: Mapping[int, ArrayLike],
+    longest: int,
+    quality: int,
+    redaction: Redaction | None = None,
 ) -> tuple[bytes, "Marks"]:
     """As `draw`, but shapes and captions are returned as data. `trails` are points by track."""
     from falconet.drawing.canvas import OverlayCanvas
 
-    canvas = OverlayCanvas(frame, longest)
+    canvas = OverlayCanvas(frame, longest, redaction)
     for track, points in trails.items():
         canvas.outline(points, _colour({"track_id": track}), closed=False)
     _annotate(canvas, [result])

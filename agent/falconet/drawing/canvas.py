@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from falconet.families.masks import spread
 from falconet.preprocess import Frame, Preprocessor, crop_size
 from falconet.spelling import replace_unprintable
+from falconet.video.metadata import Redaction
 
 Colour = tuple[int, int, int]
 """Blue, green, red."""
@@ -26,7 +27,7 @@ _MAX_COORDINATE = 1 << 15  # OpenCV's fixed-point drawing overflows beyond this
 
 
 class Canvas:
-    def __init__(self, frame: Frame, longest: int) -> None:
+    def __init__(self, frame: Frame, longest: int, redaction: Redaction | None = None) -> None:
         whole = np.array([frame.width, frame.height])
         shape = np.array(crop_size(frame))  # in square pixels
         size = np.maximum(1, np.rint(shape * min(1, longest / shape.max()))).astype(int)
@@ -36,6 +37,8 @@ class Canvas:
         self._picture: NDArray[Any] = cv2.resize(
             picture, size.tolist(), interpolation=cv2.INTER_AREA
         )
+        if redaction:
+            redaction(self._picture)
         self._width, self._height = size.tolist()
         self._scale = size / whole
         self._thickness = max(1, round(int(size.max()) / 500))
@@ -108,8 +111,8 @@ class OverlayCanvas(Canvas):
     Masks and mattes are still drawn into the picture.
     """
 
-    def __init__(self, frame: Frame, longest: int) -> None:
-        super().__init__(frame, longest)
+    def __init__(self, frame: Frame, longest: int, redaction: Redaction | None = None) -> None:
+        super().__init__(frame, longest, redaction)
         self.marks: Marks = []
         self._frame_size = frame.width, frame.height
 

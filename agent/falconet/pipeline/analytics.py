@@ -4,24 +4,28 @@ import math
 import threading
 import time
 
-from falconet.analytics.events import Detection, Event, Occupancy, SceneInput
+from falconet.analytics.events import Detection, Event, SceneInput
 from falconet.analytics.scene import Scene, SceneSetup, SceneUpdate
 from falconet.families.inputs import Box
-from falconet.payloads import SCHEMA, Payload, encode, timestamp
+from falconet.payloads import Payload, encode, pts_of, timestamp
 from falconet.pipeline.context import PipelineContext
-from falconet.pipeline.messages import SceneChanged
+from falconet.pipeline.events import EventPublisher
+from falconet.pipeline.messages import CameraSpec
 from falconet.pipeline.snapshots import Snapshots
 from falconet.video.metadata import FrameMeta
 
 
 class CameraAnalytics:
     def __init__(
-        self, camera: str, context: PipelineContext, snapshots: Snapshots, counts: Occupancy | None
+        self,
+        camera: str,
+        context: PipelineContext,
+        snapshots: Snapshots,
+        events: EventPublisher,
+        spec: CameraSpec,
     ) -> None:
-        self.scene = Scene(camera, context.track_ids, counts)
-        self._camera = camera
-        self._link = context.link
-        self._heading = {"schema": SCHEMA, "agent": context.agent, "camera": camera}
+        self.scene = Scene(camera, context.track_ids, spec.occupancy)
+        self._events = events
         self._snapshots = snapshots
         self._lock = threading.Lock()
         """Also held while events are sent, which keeps them in order."""
@@ -66,15 +70,15 @@ class CameraAnalytics:
 
     def configure(self, setup: SceneSetup) -> None:
         with self._lock:
-            events = self._encode(self.scene.configure(setup).events)
-            self._link.send(SceneChanged(self._camera, events, encode(self.scene.occupancy)))
+            events = self.scene.configure(setup).events
+            self._events.publish(events, self._latest, encode(self.scene.occupancy))
 
     def end_visits(self, reason: str, for_good: bool = False) -> None:
         """Frames that are still in flight may have another clock than the next ones."""
         with self._lock:
             now = math.inf if for_good else time.monotonic()
-            self._valid_from, self._latest = max(self._valid_from, now), None
             self._send(self.scene.close(reason))
+            self._valid_from, self._latest = max(self._valid_from, now), None
 
     def end_stalled_tracks(self) -> None:
         with self._lock:
@@ -84,10 +88,7 @@ class CameraAnalytics:
     def _send(self, update: SceneUpdate) -> None:
         if update.events or update.occupancy is not None:
             occupancy = None if update.occupancy is None else encode(update.occupancy)
-            self._link.send(SceneChanged(self._camera, self._encode(update.events), occupancy))
-
-    def _encode(self, events: list[Event]) -> list[bytes]:
-        return [encode(self._heading | event) for event in events]
+            self._events.publish(update.events, self._latest, occupancy)
 
 
 def _scene_input(model: str, meta: FrameMeta, detections: list[Detection]) -> SceneInput:
@@ -101,4 +102,5 @@ def _scene_input(model: str, meta: FrameMeta, detections: list[Detection]) -> Sc
         detections,
         meta.idle_seconds,
         meta.pixel_aspect,
+        pts_of(meta),
     )

@@ -18,11 +18,16 @@ from falconet.payloads import Payload
 from falconet.pipeline.analytics import CameraAnalytics
 from falconet.pipeline.branch import BranchConfig, FrameJob, InferenceBranch
 from falconet.pipeline.cascade import Cascade
+from falconet.pipeline.clips import ClipRecorder
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.detail import FirstStageDetail, wait_for_model
+from falconet.pipeline.event_pictures import EventPictures
+from falconet.pipeline.events import EventPublisher
 from falconet.pipeline.messages import CameraCounters, CameraSpec, FileFinished, HealthChanged
+from falconet.pipeline.privacy import CameraPrivacy
 from falconet.pipeline.regions import RegionFinder
 from falconet.pipeline.snapshots import Snapshots
+from falconet.pipeline.tamper import TamperMonitor
 from falconet.pipeline.tiling import Tiling
 from falconet.video.metadata import CameraHealth, CameraState, CapturedFrame
 from falconet.video.source import VideoSource
@@ -33,6 +38,8 @@ class CameraSetup:
     """A revision's parts for one camera, built and not yet in use."""
 
     config: CameraConfig
+    whole_config: Config
+    clients: Mapping[str, ModelClient]
     scene: SceneSetup
     gate: MotionGate | None
     branches: Mapping[str, BranchConfig]
@@ -48,8 +55,13 @@ class CameraPipeline:
         self.source: VideoSource | None = None
         self.branches: Mapping[str, InferenceBranch] = {}
         """Replaced and never changed, for the decoding thread."""
+        self.privacy = CameraPrivacy(name, self.once)
         self.snapshots = Snapshots(name, context, self.once)
-        self.analytics = CameraAnalytics(name, context, self.snapshots, spec.occupancy)
+        self.pictures = EventPictures(name, context, self.once)
+        self.clips = ClipRecorder(name, context, self.privacy, self.once)
+        events = EventPublisher(name, context, self.pictures, self.clips)
+        self.analytics = CameraAnalytics(name, context, self.snapshots, events, spec)
+        self.tamper = TamperMonitor(name, context, events)
         self.setup: CameraSetup | None = None
         self._context = context
         self._state = CameraState.CONNECTING
@@ -76,18 +88,23 @@ class CameraPipeline:
             FirstStageDetail(self.name, model, b.client, b.tiling, bool(b.regions))
             for model, b in branches.items()
         ]
-        return CameraSetup(camera, self.analytics.scene.prepare(camera), gate, branches, details)
+        scene = self.analytics.scene.prepare(camera)
+        return CameraSetup(camera, config, clients, scene, gate, branches, details)
 
     def apply(self, setup: CameraSetup, spec: CameraSpec) -> VideoSource | None:
         """It only swaps. Returns the new source if there is one, which needs a decoding thread."""
         before, self.setup, config = self.setup, setup, setup.config
+        self.privacy.configure(setup.whole_config, setup.clients)
         self.snapshots.configure(config)
+        self.pictures.configure(setup.whole_config)
+        self.tamper.configure(setup.whole_config)
         if before and _view(before.config) != _view(config):
             self.analytics.end_visits("changed")
         self.analytics.configure(setup.scene)
         has_new_model = self._swap_branches(setup.branches)
         if (source := self.source) and source.address == spec.address:
             source.configure(config.fps, setup.gate)
+            self.clips.configure(setup.whole_config, source)
             if has_new_model or not before or before.config != config:
                 source.keep_awake()
             return None
@@ -98,10 +115,13 @@ class CameraPipeline:
         on_health(CameraHealth(CameraState.CONNECTING))
         self.source = VideoSource(self.name, spec.address, on_health, self.once, first_frame)
         self.source.configure(config.fps, setup.gate)
+        self.clips.configure(setup.whole_config, self.source)
         return self.source
 
     def stop(self, reason: str) -> None:
         self.analytics.end_visits(reason, for_good=True)
+        self.pictures.finish()
+        self.clips.finish()
         self._stop_source()
         self._swap_branches({})
 
@@ -120,6 +140,9 @@ class CameraPipeline:
         """The branches that are to get a new frame."""
         if source is not self.source:
             return ()
+        captured.redaction = self.privacy.redaction_at(captured.meta.scene_time)
+        self.pictures.add_frame(captured)
+        self.tamper.add_frame(captured)
         self.snapshots.newest_frame = captured if self.snapshots.on_request else None
         if self._context.preview.views and self.setup:
             occupancy = self.analytics.scene.occupancy
@@ -139,7 +162,7 @@ class CameraPipeline:
         if job.has_frame and self.setup:
             captured, occupancy = job.captured, self.analytics.scene.occupancy
             context.preview.add_result(
-                (self.name, model), captured, self.setup.config, occupancy, fields, bool(events)
+                (self.name, model), captured, self.setup.config, occupancy, fields
             )
             self.snapshots.add_result(model, captured, fields, events)
         latency = time.monotonic() - meta.arrived
@@ -152,6 +175,8 @@ class CameraPipeline:
         for branch in self.branches.values():
             branch.wait_until_empty()
         self.analytics.end_visits("ended", for_good=True)
+        self.pictures.finish()
+        self.clips.finish()
         self._context.link.send(FileFinished(self.name, failure))
 
     def counters(self) -> CameraCounters | None:

@@ -43,10 +43,13 @@ def process_frame(camera: CameraPipeline, branch: InferenceBranch) -> None:
             fields = result.fields
             if (regions := done.config.regions) and isinstance(result, RegionsResult):
                 fields = regions.complete(result, partial(camera.analytics.filter, model, meta))
+            camera.privacy.add_result(model, meta, fields)
             fields = camera.analytics.track(model, meta, fields)
             if cascade:
                 frame, main = done.captured.frame, done.captured.main
                 fields = cascade.run(frame, fields, meta.number, meta.scene_time, main)
+            if done.has_frame:
+                camera.pictures.add_result(model, done.captured, fields)
             events = camera.analytics.apply_rules(model, meta, fields, done.has_frame)
             camera.emit(model, done, result.identity, fields, events)
         except Exception as error:

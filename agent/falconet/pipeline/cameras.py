@@ -93,6 +93,7 @@ class CameraSet:
             if camera.analytics.scene.is_active and not camera.once:
                 with self._working_for(name):
                     camera.analytics.end_stalled_tracks()
+            camera.clips.tick()
         self.update_preview()
         self._context.preview.end_waits()
 

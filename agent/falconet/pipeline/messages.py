@@ -195,14 +195,6 @@ class EventSnapshot:
 
 
 @dataclass(frozen=True)
-class EventPreview:
-    """For the web page: the picture of all events that have these fields."""
-
-    fields: Mapping[str, object]
-    jpeg: bytes
-
-
-@dataclass(frozen=True)
 class PreviewEncoded:
     cpu_seconds: float
 

@@ -14,25 +14,21 @@ from typing import TypeVar
 
 from falconet.analytics.events import Occupancy
 from falconet.config.camera import CameraConfig
-from falconet.drawing import draw, trace
+from falconet.drawing import trace
 from falconet.families.inputs import Box
 from falconet.payloads import Payload, encode, shapes_of, timestamp
 from falconet.pipeline.detail import ViewerDetail, is_reduced
 from falconet.pipeline.link import SupervisorLink
 from falconet.pipeline.messages import (
-    EventPreview,
     PreviewEncoded,
     PreviewPicture,
     TakePreview,
     View,
 )
 from falconet.pipeline.trails import Trail, Trails
-from falconet.token_bucket import TokenBucket
 from falconet.video.metadata import CapturedFrame
 
 QUALITY = 80
-EVENT_RATE = (2, 4)  # pictures a second, and in a burst
-EVENT_SIZE = 640
 # After each picture, the encoder pauses for the processor time that the picture took, and so uses
 # at most half a core. The first picture's time includes importing OpenCV.
 LONGEST_PAUSE = 0.25
@@ -75,8 +71,6 @@ class Preview:
         self._detail_encoder = ThreadPoolExecutor(1, "preview with detail")
         """It waits for a main stream, which must not delay the pictures of other cameras."""
         self._paused_until = 0.0
-        self._event_rate = TokenBucket(*EVENT_RATE)
-        self._event_room = threading.Semaphore(EVENT_RATE[1])
 
     def show(self, views: frozenset[View] | None) -> None:
         before, self.is_open = self.views, views is not None
@@ -98,13 +92,7 @@ class Preview:
         config: CameraConfig,
         counts: Occupancy | None,
         fields: Payload,
-        has_events: bool,
     ) -> None:
-        if has_events and self.is_open:
-            with self._lock:
-                is_allowed = self._event_rate.take(time.monotonic())
-            if is_allowed and self._event_room.acquire(blocking=False):
-                self._encoder.submit(self._send_event_picture, view, captured, config, fields)
         if state := self.views.get(view):
             state.expects_results = True
             trails = state.trails.follow(fields.get("detections", ()), captured.meta.scene_time)
@@ -158,20 +146,6 @@ class Preview:
         except Exception as error:
             reply.set_exception(error)
 
-    def _send_event_picture(
-        self, view: View, captured: CapturedFrame, config: CameraConfig, fields: Payload
-    ) -> None:
-        self._pause()
-        self._event_room.release()
-        shapes, meta = shapes_of(config), captured.meta
-        zones, lines = shapes["zones"], shapes["lines"]
-        jpeg = self._timed(
-            partial(draw, captured.frame, fields, longest=EVENT_SIZE, zones=zones, lines=lines)
-        )
-        # With the time, because a camera that is switched off and on starts again at frame 0.
-        key = {"camera": view[0], "model": view[1], "frame": meta.number}
-        self._link.send(EventPreview(key | {"time": timestamp(meta.time)}, jpeg))
-
     def _pause(self) -> None:
         time.sleep(max(0, self._paused_until - time.monotonic()))
 
@@ -190,10 +164,12 @@ def _picture(camera: str, annotated: _AnnotatedFrame, size: int, detailed: bool)
     if low_detail := is_reduced(frame) and size > max(frame.resolution):
         size = max(frame.resolution)  # the browser enlarges it
     try:
-        jpeg, marks = trace(frame, annotated.fields, annotated.trails, size, QUALITY)
+        jpeg, marks = trace(
+            frame, annotated.fields, annotated.trails, size, QUALITY, captured.redaction
+        )
     except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
         # A plugin's fields may have a known name and another form.
-        jpeg, marks = trace(frame, {}, {}, size, QUALITY)
+        jpeg, marks = trace(frame, {}, {}, size, QUALITY, captured.redaction)
     header = {
         "type": "frame",
         "camera": camera,

@@ -82,6 +82,7 @@ class Snapshots:
             longest=longest,
             zones={name: zone.points for name, zone in config.zones.items()},
             lines={name: line.points for name, line in config.lines.items()},
+            redaction=captured.redaction,
         )
         fields: Payload = {"frame": meta.number, "time": timestamp(meta.time)}
         if needs_detail and is_reduced(frame):

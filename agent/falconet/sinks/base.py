@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from falconet.config.schema import Config
+    from falconet.history.evidence import Evidence
 
 FINISH_SECONDS = 1.0
 
@@ -64,6 +65,9 @@ class BuiltinSink(Sink):
 
     def configure(self, config: "Config") -> None:
         """Called with each config that starts to run."""
+
+    def evidence(self, evidence: "Evidence") -> None:
+        """Called with the picture or the clip of earlier events."""
 
     async def drain(self) -> None:
         """Waits until the sink is not full. Raises FalconetError if it cannot deliver."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from falconet.config.schema import Config
+from falconet.history.evidence import Evidence
 from falconet.sinks.base import BuiltinSink, ResultMessage
 from falconet.sinks.homeassistant.sink import HomeAssistantSink
 from falconet.sinks.jsonl import JsonlSink
@@ -38,6 +39,10 @@ class Sinks:
         """`event` is the whole payload, with its `camera`."""
         for sink in self._sinks:
             sink.event(event)
+
+    def evidence(self, evidence: Evidence) -> None:
+        for sink in self._sinks:
+            sink.evidence(evidence)
 
     def state(self, topic: str, payload: object | None) -> None:
         """None removes the topic."""

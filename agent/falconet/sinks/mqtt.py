@@ -101,8 +101,7 @@ class MqttSink(BuiltinSink):
     def event(self, event: dict[str, Any]) -> None:
         topic, visit, crash_event = f"events/{event['camera']}", event.get("visit"), None
         if isinstance(visit, str) and event["type"] == "entered":
-            left = {key: value for key, value in left_for(event).items() if key != "snapshot"}
-            crash_event = CrashEvent(visit, topic, encode(left))
+            crash_event = CrashEvent(visit, topic, encode(left_for(event)))
         elif isinstance(visit, str) and event["type"] == "left":
             crash_event = CrashEvent(visit, topic, None)
         self._outbox.put(Priority.EVENTS, topic, encode(event), crash_event)

@@ -107,8 +107,7 @@ class SupervisedCamera:
     def end_visits(self, reason: str) -> None:
         """For visits that its process can no longer end. Nobody knows how long they lasted."""
         for entered in list(self._open_visits.values()):
-            left = left_for(entered, reason)
-            self._publish_event({key: value for key, value in left.items() if key != "snapshot"})
+            self._publish_event(left_for(entered, reason))
         if self.occupancy:
             zones = {
                 name: {"total": 0, "labels": dict.fromkeys(counts["labels"], 0)}

@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from falconet.history.evidence import Evidence
 from falconet.payloads import Payload
-from falconet.pipeline.messages import EncodedResult, EventPreview, PreviewEncoded
+from falconet.pipeline.messages import EncodedResult, PreviewEncoded
 
 
 @dataclass
 class Observers:
     on_result: Callable[[EncodedResult], None] | None = None
     on_event: Callable[[Payload], None] | None = None
+    on_evidence: Callable[[Evidence], None] | None = None
     on_stats: Callable[[bytes], None] | None = None
-    on_preview: Callable[[EventPreview | PreviewEncoded], None] | None = None
+    on_preview: Callable[[PreviewEncoded], None] | None = None

@@ -14,6 +14,7 @@ import structlog
 
 from falconet import logs
 from falconet.errors import PipelineError
+from falconet.history.evidence import Evidence
 from falconet.pipeline import messages
 from falconet.pipeline.track_ids import BLOCK
 from falconet.retry import Retry
@@ -365,7 +366,11 @@ class Pipelines:
                 self.cameras[name].finish(failure)
             case messages.EventSnapshot(name, jpeg) if self._takes_snapshots(name):
                 self._sinks.picture(name, jpeg)
-            case messages.EventPreview() | messages.PreviewEncoded() if self.observers.on_preview:
+            case Evidence():
+                self._sinks.evidence(message)
+                if self.observers.on_evidence:
+                    self.observers.on_evidence(message)
+            case messages.PreviewEncoded() if self.observers.on_preview:
                 self.observers.on_preview(message)
 
     async def _apply_backpressure(self) -> None:

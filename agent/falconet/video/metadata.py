@@ -1,10 +1,20 @@
 """What a video source reports. This module does not load FFmpeg, so any process may import it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from falconet.preprocess import Frame
+
+Redaction = Callable[[NDArray[np.uint8]], None]
+"""Hides what is private, in place, in a BGR picture of one whole upright frame, of any size.
+
+It may wait for a model's result, and raises PrivacyError if the picture must be withheld.
+"""
 
 
 class CameraState(StrEnum):
@@ -131,6 +141,8 @@ class CapturedFrame:
     """
     main: MainStreamFrame | None = None
     """Only while `frame` comes from the substream."""
+    redaction: Redaction | None = None
+    """The camera's pipeline sets it, before anything else gets the frame."""
 
     def detailed(self) -> Frame:
         """The picture with the most detail that can be had. This may decode many frames."""

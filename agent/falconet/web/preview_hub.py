@@ -7,7 +7,6 @@ from contextlib import contextmanager, suppress
 
 from falconet.errors import PipelineError
 from falconet.pipeline.messages import (
-    EventPreview,
     PreviewEncoded,
     PreviewPicture,
     TakePreview,
@@ -18,7 +17,6 @@ from falconet.supervisor.updates.reconciler import Reconciler
 from falconet.web.overview import Overview
 from falconet.web.recent_events import RecentEvents
 
-LINGER_SECONDS = 3.0  # the pictures of events outlast a reload of the page
 RETRY_SECONDS = 0.1
 
 
@@ -31,10 +29,9 @@ class PreviewHub:
         self.overview = Overview(agent, reconciler)
         self._pipelines = agent.runtime.pipelines
         self._views: Counter[View] = Counter()
-        self._linger: asyncio.TimerHandle | None = None
         observers = self._pipelines.observers
         observers.on_event, observers.on_stats = self.recent.add_event, self.recent.add_stats
-        observers.on_preview = self._receive
+        observers.on_evidence, observers.on_preview = self.recent.add_picture, self._count_picture
 
     @contextmanager
     def viewer(self) -> Iterator[None]:
@@ -67,15 +64,7 @@ class PreviewHub:
 
     def _update(self) -> None:
         self._pipelines.set_previews(frozenset(self._views) if self.viewers else None)
-        if self._linger:
-            self._linger.cancel()
-        if not self.viewers:
-            loop = asyncio.get_running_loop()
-            self._linger = loop.call_later(LINGER_SECONDS, self.recent.drop_pictures)
 
-    def _receive(self, message: EventPreview | PreviewEncoded) -> None:
-        if isinstance(message, PreviewEncoded):
-            self.pictures += 1
-            self.cpu_seconds += message.cpu_seconds
-        elif self.viewers:
-            self.recent.add_picture(message)
+    def _count_picture(self, message: PreviewEncoded) -> None:
+        self.pictures += 1
+        self.cpu_seconds += message.cpu_seconds

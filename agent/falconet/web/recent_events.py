@@ -1,11 +1,11 @@
-"""The latest events and `stats` messages, and the pictures of events while the page is open."""
+"""The latest events and `stats` messages, and the pictures of those events."""
 
 import itertools
 from collections import deque
 from dataclasses import dataclass
 
+from falconet.history.evidence import Evidence
 from falconet.payloads import Payload
-from falconet.pipeline.messages import EventPreview
 
 MAX_EVENTS = 50
 MAX_STATS = 120
@@ -30,11 +30,7 @@ class RecentEvents:
     def add_stats(self, stats: bytes) -> None:
         self.stats.append((next(self._numbers), stats))
 
-    def add_picture(self, preview: EventPreview) -> None:
+    def add_picture(self, evidence: Evidence) -> None:
         for entry in self.entries:
-            if all(entry.event.get(key) == value for key, value in preview.fields.items()):
-                entry.picture = preview.jpeg
-
-    def drop_pictures(self) -> None:
-        for entry in self.entries:
-            entry.picture = None
+            if evidence.kind == "snapshot" and entry.event.get("id") in evidence.events:
+                entry.picture = evidence.content

@@ -86,6 +86,8 @@ class SceneView:
     """The tracks that were detected in this result."""
     zones: Mapping[str, Sequence[Visit]]
     """The open visits of each zone, from all models, oldest first."""
+    pts: float | None = None
+    """The frame's timestamp in its stream, in seconds."""
 
     @property
     def time(self) -> datetime:
@@ -100,6 +102,7 @@ class SceneView:
             **(track.event_fields() if track else {}),
             "time": self.timestamp,
             "frame": self.frame,
+            "pts": self.pts,
         }
 
 

@@ -1,0 +1,1 @@
+"""What the box remembers: events, their pictures and clips, and counts."""

@@ -1,0 +1,34 @@
+"""Sends a camera's events to the supervisor, each with an ID, and starts their evidence."""
+
+from collections.abc import Sequence
+
+from falconet.analytics.events import Event, new_event_id
+from falconet.payloads import SCHEMA, encode
+from falconet.pipeline.clips import ClipRecorder
+from falconet.pipeline.context import PipelineContext
+from falconet.pipeline.event_pictures import EventPictures
+from falconet.pipeline.messages import SceneChanged
+from falconet.video.metadata import FrameMeta
+
+
+class EventPublisher:
+    def __init__(
+        self, camera: str, context: PipelineContext, pictures: EventPictures, clips: ClipRecorder
+    ) -> None:
+        self._camera = camera
+        self._link = context.link
+        self._heading = {"schema": SCHEMA, "agent": context.agent, "camera": camera}
+        self._pictures = pictures
+        self._clips = clips
+
+    def publish(
+        self, events: Sequence[Event], latest: FrameMeta | None, occupancy: bytes | None = None
+    ) -> None:
+        """From any thread. `latest` is the last frame that was analysed, if that is known."""
+        for event in events:
+            event.setdefault("id", new_event_id())
+        encoded = [encode(self._heading | event) for event in events]
+        self._link.send(SceneChanged(self._camera, encoded, occupancy))
+        if shown := [event for event in events if event["type"] != "rule_error"]:
+            self._pictures.add_events(shown)
+            self._clips.add_events(shown, latest)
