@@ -14,6 +14,9 @@ groups:
         expr: sum without (state) (falconet_camera_state{state=~"down|connecting"}) > 0
         for: 2m
         annotations: {summary: "{{ $labels.instance }}: camera {{ $labels.camera }} is down"}
+      - alert: FalconetCameraTampered
+        expr: falconet_camera_tampered == 1 # the agent has already waited for `tamper.after`
+        annotations: {summary: "{{ $labels.instance }}: camera {{ $labels.camera }} is {{ $labels.kind }}"}
       - alert: FalconetStreamDown
         expr: falconet_camera_stream_failing == 1
         for: 5m

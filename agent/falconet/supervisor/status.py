@@ -67,6 +67,7 @@ class StatusSnapshot:
         return [
             *([self.stall] if self.stall else []),
             *(f"camera {n} is {s}" for n, s in cameras.items() if s is not CameraState.STREAMING),
+            *self._tampered_cameras,
             *self._stream_problems,
             *(
                 f"model {n} is not ready ({s})"
@@ -75,6 +76,14 @@ class StatusSnapshot:
             ),
             *self._slower_devices,
             *self.other_problems,
+        ]
+
+    @property
+    def _tampered_cameras(self) -> list[str]:
+        return [
+            f"camera {name} is {camera.health.tamper}"
+            for name, camera in self.cameras.items()
+            if camera.health.tamper
         ]
 
     @property
@@ -110,6 +119,7 @@ class StatusSnapshot:
             _tally("models", [model.status.state for model in self.models.values()]),
             f"broker: {self.broker_failure or 'connected'}",
             f"{waiting} in the outbox" if waiting and self.broker_failure else None,
+            *self._tampered_cameras,
             *self._stream_problems,
             *self._slower_devices,
             *self.other_problems,

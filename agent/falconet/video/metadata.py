@@ -24,6 +24,13 @@ class CameraState(StrEnum):
     DISABLED = "disabled"
 
 
+class TamperKind(StrEnum):
+    COVERED = "covered"
+    BLACK = "black"
+    FROZEN = "frozen"
+    TURNED = "turned"
+
+
 class SubstreamState(StrEnum):
     MATCHING = "matching"
     """Detection uses the substream. The offset in time between the streams is only an estimate."""
@@ -58,6 +65,8 @@ class CameraHealth:
     decoder: str | None = None
     substream: SubstreamHealth | None = None
     """Only while a camera with a substream is streaming. The size above is that of `url`."""
+    tamper: TamperKind | None = None
+    """What is wrong with the picture, from the alert until the view is back."""
 
 
 @dataclass(frozen=True, slots=True)

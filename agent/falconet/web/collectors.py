@@ -7,7 +7,7 @@ from prometheus_client import Metric
 from falconet.serving.placement import PlacementRole, PlacementState
 from falconet.serving.status import ModelState
 from falconet.supervisor.status import StatusSnapshot
-from falconet.video.metadata import CameraState
+from falconet.video.metadata import CameraState, TamperKind
 from falconet_drivers.inventory import READY
 
 Row = tuple[*tuple[str, ...], float]
@@ -62,6 +62,12 @@ def of_cameras(status: StatusSnapshot) -> Iterator[Metric]:
         "Whether a camera with a substream goes on with only one of its two streams.",
         "camera",
         ((name, bool(camera.stream_problem)) for name, camera in cameras.items()),
+    )
+    yield family(
+        "camera_tampered",
+        "1 while a camera's picture is wrong in this way.",
+        "camera kind",
+        ((n, kind, kind is c.health.tamper) for n, c in cameras.items() for kind in TamperKind),
     )
     branches = [(n, m, b) for n, camera in cameras.items() for m, b in camera.branches.items()]
     yield family(
