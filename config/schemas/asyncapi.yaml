@@ -186,7 +186,7 @@ components:
 
     camera:
       type: object
-      required: [state, reason, width, height, decoder, substream]
+      required: [state, reason, width, height, decoder, substream, tamper]
       properties:
         state: {enum: [connecting, streaming, down, disabled]}
         reason: {<<: *maybeText, description: Why the camera is down.}
@@ -203,6 +203,7 @@ components:
             width: &subSide {type: [integer, "null"], description: The substream's own size.}
             height: *subSide
             matched_by: {<<: *maybeText, description: "What matches the two streams in time: `rtcp`, `arrival`, `timestamps` or `content`."}
+        tamper: {enum: [covered, black, frozen, turned, null], description: "With the camera's `tamper` key: what is wrong with the picture, from the alert until the view is back."}
 
     model:
       type: object
