@@ -140,7 +140,7 @@ class CameraPipeline:
         """The branches that are to get a new frame."""
         if source is not self.source:
             return ()
-        captured.redaction = self.privacy.redaction_at(captured.meta.scene_time)
+        captured.redaction = self.privacy.add_frame(captured.meta)
         self.pictures.add_frame(captured)
         self.tamper.add_frame(captured)
         self.snapshots.newest_frame = captured if self.snapshots.on_request else None
@@ -206,6 +206,7 @@ class CameraPipeline:
     def _set_health(self, source_number: int, health: CameraHealth) -> None:
         if source_number != self._source_number:
             return
+        self.privacy.set_substream(health.substream)
         was_streaming, self._state = self._state is CameraState.STREAMING, health.state
         if was_streaming and health.state is not CameraState.STREAMING and not self.once:
             self.snapshots.newest_frame = None

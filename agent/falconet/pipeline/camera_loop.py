@@ -10,6 +10,7 @@ in flight, usually one, and each of them takes one frame at a time through `proc
 import threading
 from collections.abc import Callable
 from functools import partial
+from itertools import chain
 
 from falconet.errors import CameraError
 from falconet.inference.client import SlotLease
@@ -43,7 +44,9 @@ def process_frame(camera: CameraPipeline, branch: InferenceBranch) -> None:
             fields = result.fields
             if (regions := done.config.regions) and isinstance(result, RegionsResult):
                 fields = regions.complete(result, partial(camera.analytics.filter, model, meta))
-            camera.privacy.add_result(model, meta, fields)
+                camera.privacy.add_result(model, meta, fields, [*chain(*result.found)])
+            else:
+                camera.privacy.add_result(model, meta, fields)
             fields = camera.analytics.track(model, meta, fields)
             if cascade:
                 frame, main = done.captured.frame, done.captured.main

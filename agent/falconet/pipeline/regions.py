@@ -90,6 +90,8 @@ class RegionFinder:
         self._keys = _keys_of(camera)
         self._config = camera.regions
         self._tiling = Tiling.of(camera)
+        self._blurs = bool(camera.privacy.blur)
+        """Then no part of a frame may go unseen."""
         self._motion_config = camera.motion or MotionConfig()
         self._grid = LumaGrid(camera.crop, self._motion_config)
         self._lock = threading.Lock()
@@ -207,7 +209,7 @@ class RegionFinder:
         self._in_flight.append((now, new))
         if is_due and len(constant) <= MAX_NEW_MOTION:
             targets += constant
-        with_whole = is_due or not is_motion_known
+        with_whole = is_due or self._blurs or not is_motion_known
         budget = self._config.budget
         if any(now > known.next_check + MAX_CHECK_DELAY for known in still):
             budget -= 1  # or a busy scene would repeat the box of a still object for ever
@@ -271,7 +273,8 @@ class RegionFinder:
 
 
 def _keys_of(camera: CameraConfig) -> object:
-    return camera.regions, camera.url, camera.rotate, camera.motion, Tiling.of(camera)
+    view = camera.url, camera.rotate, Tiling.of(camera)
+    return camera.regions, view, camera.motion, camera.privacy.blur
 
 
 def _roi(captured: CapturedFrame, plan: RegionPlan, region: Box) -> Roi:

@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from falconet.preprocess import Frame
 
-Redaction = Callable[[NDArray[np.uint8]], None]
+Redaction = Callable[[NDArray[np.uint8]], NDArray[np.uint8] | None]
 """Hides what is private, in place, in a BGR picture of one whole upright frame, of any size.
 
-It may wait for a model's result, and raises PrivacyError if the picture must be withheld.
+It may wait for a model's result, and raises PrivacyError if the picture must be withheld. It
+returns what it did to each pixel (see drawing/redaction.py), or None if the camera hides nothing.
 """
 
 
