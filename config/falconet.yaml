@@ -8,6 +8,7 @@ agent:
   # id: gate-1
   # state_dir: /var/lib/falconet
   groups: []
+  # timezone: Europe/Berlin
   pipelines: auto
   stats_interval: 5
   leak_limit_mb: 512
@@ -156,11 +157,16 @@ cameras:
     #     enter_after: 0.3
     #     leave_after: 1
     #     dwell_after: 30
+    #     grace: 0
     # lines:
     #   gate:
     #     points: [[0.2, 0.6], [0.8, 0.6]]
     #     cross_after: 0.2
     # rules:
+    #   loiter: {zone: door, labels: [person], for: 60, when: "Mon-Sun 20:00-06:00", cooldown: 300}
+    #   tailgating: {line: gate, direction: in, count: 2, for: 3}
+    #   delivery: {zone: door, answer: {model: make, is: [van], min_score: 0.7}}
+    #   stranger: {line: gate, answer: {model: make, is_not: [taxi, bus]}}
     #   speeding:
     #     python: speed.py
     #     options: {limit: 20}
@@ -170,6 +176,13 @@ cameras:
     #   events: [entered, crossed, dwelling, alert]
     #   on_request: false
     #   size: 1280x720
+    # clips:  # needs history
+    #   before: 5
+    #   after: 5
+    # privacy:
+    #   blur: [person]
+    #   areas:
+    #     office: {points: [[0, 0], [0.3, 0], [0.3, 0.5], [0, 0.5]]}
   desk:
     url: /dev/video0
     # size: 1280x720
@@ -177,6 +190,11 @@ cameras:
     # track:
     #   lost_after: 2
     #   still_lost_after: 60
+
+history:
+  # enabled: true
+  # days: 14
+  # max_mb: 2000
 
 outputs:
   # visits:

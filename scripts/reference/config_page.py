@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from falconet.config.rules import CODE_KEYS
 from falconet.config.schema import Config
 from falconet.config.section import Section
 from falconet.supervisor.updates.desired import CHANGEABLE, FIXED_HTTP, LIVE, LIVE_AGENT
@@ -21,7 +22,7 @@ def changed_by(place: Place) -> str:
     """Nothing for a section whose keys differ in this."""
     if place in (("agent",), ("http",)):
         return ""
-    if place[0] == "cameras" and place[2:3] == ("rules",):
+    if place[0] == "cameras" and place[2:3] == ("rules",) and place[-1] in CODE_KEYS:
         return "reload"
     if place[0] in CHANGEABLE or place == ("agent", "groups"):
         return "message"

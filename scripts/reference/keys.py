@@ -45,7 +45,8 @@ def _key(section: type[Section], name: str) -> Key:
         raise UndescribedError(f"the docstring of {owner.__name__}.{name} needs 'Default: …'")
     unstated = field.is_required() or field.default_factory or kind.section
     default = None if unstated else to_jsonable_python(field.default)
-    return Key(name, owner, kind, meaning, field.is_required(), default, words.removesuffix("."))
+    key, required = field.alias or name, field.is_required()
+    return Key(key, owner, kind, meaning, required, default, words.removesuffix("."))
 
 
 @cache

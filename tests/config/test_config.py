@@ -214,8 +214,9 @@ def test_examples_load(file):
 def keys_in(section):
     """Each key at any depth, with its value and whether the file sets it."""
     for key in keys_of(type(section)):
-        value = getattr(section, key.name)
-        yield key, value, key.name in section.model_fields_set
+        name = section.field_names()[key.name]
+        value = getattr(section, name)
+        yield key, value, name in section.model_fields_set
         inner = value.values() if isinstance(value, dict) else value
         for one in inner if isinstance(value, dict | tuple) else [value]:
             if key.kind.section and isinstance(one, key.kind.section):
@@ -225,7 +226,9 @@ def keys_in(section):
 def test_the_reference_shows_the_defaults():
     for key, value, is_set in keys_in(load(REFERENCE)):
         if is_set and not (key.required or (key.kind.section and value)):
-            assert value == key.owner.model_fields[key.name].default, key.name
+            assert value == key.owner.model_fields[key.owner.field_names()[key.name]].default, (
+                key.name
+            )
 
 
 def test_the_reference_shows_every_key_with_a_valid_value(read, monkeypatch):

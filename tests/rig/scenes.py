@@ -1,6 +1,7 @@
 """Configs with zones and lines, and a camera's scene that is fed with made-up detections."""
 
 import itertools
+from datetime import UTC
 from types import SimpleNamespace
 
 from falconet.analytics.events import SceneInput
@@ -51,16 +52,18 @@ class SceneSimulator:
         self.frame = 0
         self.events = []
         self.ids = set()
+        self.time = "2026-01-01T10:00:00.000Z"
         self.configure(**keys)
 
-    def configure(self, **keys):
-        update = self.scene.configure(self.scene.prepare(camera_with(**keys)))
+    def configure(self, time_zone=UTC, **keys):
+        update = self.scene.configure(self.scene.prepare(camera_with(**keys), time_zone))
         self.events += update.events
         return update
 
     def show(self, *detections, model="m", size=(WIDTH, HEIGHT)):
-        time = "2026-01-01T10:00:00.000Z"
-        result = SceneInput(model, self.now, time, self.frame, *size, detections, self.idle_seconds)
+        result = SceneInput(
+            model, self.now, self.time, self.frame, *size, detections, self.idle_seconds
+        )
         tracked = self.scene.track(result)
         outcome = SimpleNamespace(
             detections=tracked, **vars(self.scene.apply_rules(model, tracked))

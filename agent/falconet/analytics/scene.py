@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from falconet import _core
 from falconet.analytics.events import Detection, Event, Occupancy, SceneInput
-from falconet.analytics.rules.base import RuleInput, SceneRule, SceneView, Visit
+from falconet.analytics.rules.alert import LineAlertRule, ZoneAlertRule
+from falconet.analytics.rules.base import RuleInput, SceneRule, SceneView
 from falconet.analytics.rules.line import LineRule
 from falconet.analytics.rules.user import UserRule
 from falconet.analytics.rules.zone import ZoneRule
 from falconet.config.camera import CameraConfig
+from falconet.config.rules import RuleConfig
 from falconet.config.scene import TrackConfig
 from falconet.errors import InferenceError
 from falconet.families.inputs import Box
@@ -102,7 +104,7 @@ class Scene:
             rules[_ZONES] = ZoneRule(config.zones)
         for name, entry in config.rules.items():
             key = f"rules.{name}"
-            rules[key] = self._running(key, entry) or UserRule(self._camera, name, entry)
+            rules[key] = self._running(key, entry) or self._new_rule(name, entry, time_zone)
         filters, masks = config.filters, config.masks.values()
         return SceneSetup(
             config.tracking,
@@ -183,6 +185,12 @@ class Scene:
             predicted.append(PredictedTrack(box, is_still, last_seen, track_id is not None))
         return predicted
 
+    def track_ids(self, model: str) -> list[int | None]:
+        """Of the model's tracks that have not ended."""
+        if not (tracked := self._models.get(model)):
+            return []
+        return [track[-1] for track in tracked.tracker.predict(tracked.latest.scene_time)]
+
     def tick(self, now: float) -> SceneUpdate:
         """Ends the tracks of models whose results have stopped. `now` is in scene time."""
         for model in self._models.values():
@@ -194,6 +202,11 @@ class Scene:
         """Ends every track. The scene can be used again, and its line counts continue."""
         self._end_all(reason)
         return self._take_update()
+
+    def _new_rule(self, name: str, config: RuleConfig, time_zone: tzinfo) -> SceneRule:
+        if config.runs_code:
+            return UserRule(self._camera, name, config)
+        return (ZoneAlertRule if config.zone else LineAlertRule)(name, config, time_zone)
 
     def _running(self, key: str, config: object) -> SceneRule | None:
         rule = self._setup.rules.get(key)
@@ -236,8 +249,8 @@ class Scene:
                 self._events += rule.track_ended(track, given, reason)
 
     def _rule_input(self, model: _ModelTracks) -> RuleInput:
-        result, zones = model.latest, self._setup.rules.get(_ZONES)
-        visits: Mapping[str, Sequence[Visit]] = zones.visits if isinstance(zones, ZoneRule) else {}
+        result, rule = model.latest, self._setup.rules.get(_ZONES)
+        zones = rule if isinstance(rule, ZoneRule) else ZoneRule({})
         scene = SceneView(
             camera=self._camera,
             model=result.model,
@@ -250,13 +263,13 @@ class Scene:
             interval=model.interval,
             idle_seconds=model.idle_seconds,
             tracks=(),
-            zones=visits,
+            zones=zones.visits,
             pts=result.pts,
         )
         tracked = _core.TrackedResult(
             model.tracker, scene.model, scene.aspect, scene.now, scene.interval, scene.idle_seconds
         )
-        return RuleInput(scene, tracked)
+        return RuleInput(scene, tracked, zones.open_visits)
 
     def _take_update(self, recount: bool = False) -> SceneUpdate:
         events, self._events = self._events, []

@@ -19,7 +19,11 @@ def main(arguments: Namespace) -> int:
             if isinstance(labels, Path):
                 read_labels(labels)
     check_rules(config.cameras)
+    has_schedule = any(rule.when for c in config.cameras.values() for rule in c.rules.values())
+    time_zone = config.agent.time_zone() if has_schedule or config.history.enabled else None
     print(f"{arguments.config} is valid: agent {config.agent.id} publishes to {broker}")
+    if time_zone:
+        print(f"  schedules and counts use the time zone {time_zone}")
     for name, camera in config.cameras.items():
         models = ", ".join(_with_stages(config, m) for m in config.models_of(name)) or "no model"
         streams = f"{camera.url}" + (f" and {camera.substream}" if camera.substream else "")

@@ -14,9 +14,10 @@ from pydantic import (
     field_validator,
 )
 
-from falconet.config import area, scene
+from falconet.config import area, scene, stages
 from falconet.config.history import Clips
 from falconet.config.privacy import PrivacyConfig
+from falconet.config.rules import MAX_CODE_RULES, MAX_RULES, RuleConfig
 from falconet.config.section import Section
 from falconet.config.tamper import Tamper
 from falconet.config.values import (
@@ -142,8 +143,9 @@ class CameraConfig(Section):
     """Areas whose visits are events, and are counted."""
     lines: scene.Named[scene.LineConfig] = Field({}, max_length=scene.MAX_SHAPES)
     """Lines whose crossings are events, and are counted."""
-    rules: scene.Named[scene.RuleConfig] = Field({}, max_length=scene.MAX_RULES)
-    """Your own rules, which raise alerts. Only the local file can add or change one."""
+    rules: scene.Named[RuleConfig] = Field({}, max_length=MAX_RULES)
+    """Rules that raise alerts. Up to 32 may run code, and only the local file can add or change
+    those."""
     snapshots: scene.Snapshots = None
     """`true`, or these keys. Without it no picture goes to the broker."""
     clips: Clips = None
@@ -174,6 +176,22 @@ class CameraConfig(Section):
             if _is_pictures(value) or _is_pictures(url):
                 raise ValueError("and url must be videos, not pictures or folders")
         return value
+
+    @field_validator("rules")
+    @classmethod
+    def _name_shapes(cls, rules: dict[str, RuleConfig], info: ValidationInfo) -> object:
+        if sum(rule.runs_code for rule in rules.values()) > MAX_CODE_RULES:
+            raise ValueError(f"at most {MAX_CODE_RULES} rules may run code")
+        if not {"zones", "lines"} <= info.data.keys():
+            return rules  # they have errors of their own
+        checked, problems = {}, list[stages.StageProblem]()
+        for name, rule in rules.items():
+            try:
+                checked[name] = rule.for_shapes(info.data["zones"], info.data["lines"])
+            except ValueError as error:
+                problems.append(((name,), str(error)))
+        stages.refuse(problems)
+        return checked
 
     @property
     def address(self) -> Address:

@@ -201,7 +201,7 @@ def _message(detail: ErrorDetails) -> str:
     *where, name = _key(detail)
     if shown_key([name]) != name[:80]:
         return "write a key, a colon and a space before the value"
-    return f"unknown key; {suggest(name, Config.section_at(where).model_fields)}"
+    return f"unknown key; {suggest(name, Config.section_at(where).field_names())}"
 
 
 def _named_files(config: Config) -> Iterator[tuple[Key, Path]]:

@@ -1,13 +1,12 @@
-"""The keys for tracks, zones, lines, masks, rules, motion, snapshots and Home Assistant."""
+"""The keys for tracks, zones, lines, masks, motion, snapshots and Home Assistant."""
 
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, model_validator
 
 from falconet.config.section import Section
 from falconet.config.shapes import Polygon, Segment
 from falconet.config.values import (
-    LocalPath,
     Name,
     Several,
     Size,
@@ -21,7 +20,6 @@ from falconet.spelling import choose
 
 MAX_SHAPES = 256  # each of zones and lines, on one camera: a car park has a zone for each bay
 MAX_MASKS_OR_FILTERS = 32  # each of filters, masks and motion masks
-MAX_RULES = 32
 DAY = 86_400
 
 _T = TypeVar("_T")
@@ -111,21 +109,6 @@ class LineConfig(ShapeConfig):
     `in` is downwards."""
     cross_after: float = number(default=0.2, ge=0, le=60)
     """Seconds on the far side before `crossed`."""
-
-
-class RuleConfig(Section):
-    python: LocalPath | None = None
-    """A Python file that defines one subclass of `falconet.rules.Rule`."""
-    plugin: str | None = Field(None, min_length=1, max_length=256)
-    """Instead of `python`: the name of a rule that an installed package provides."""
-    options: dict[str, Any] = Field({}, max_length=100)
-    """The keyword arguments of the rule's `__init__`."""
-
-    @model_validator(mode="after")
-    def _names_its_code(self) -> "RuleConfig":
-        if (self.python is None) == (self.plugin is None):
-            raise ValueError("needs either python (a file) or plugin (an installed rule), not both")
-        return self
 
 
 class SnapshotsConfig(Section):

@@ -37,6 +37,13 @@ def _enabled(value: object) -> object:
     return value
 
 
+def _runs_after(model: str, camera: CameraConfig, models: dict[str, ModelConfig]) -> bool:
+    first = model
+    while after := models[first].after:
+        first = after.model
+    return first != model and (camera.models is None or first in camera.models)
+
+
 class Config(Section):
     agent: AgentConfig = Field(default_factory=AgentConfig)
     """The agent's ID, groups and general settings."""
@@ -98,6 +105,12 @@ class Config(Section):
                 for key, rule in camera.detection_filters()
                 for model in rule.models or ()
                 if models[model].after or model not in (camera.models or models)
+            ]
+            problems += [
+                ((name, "rules", key, "answer", "model"), "must run after a model of this camera")
+                for name, camera in cameras.items()
+                for key, entry in camera.rules.items()
+                if entry.answer and not _runs_after(entry.answer.model, camera, models)
             ]
             stages.refuse(problems)
         return cameras

@@ -17,9 +17,14 @@ class Section(BaseModel):
         """Keys match in any letter case, and one that is left empty takes its default."""
         if not isinstance(data, dict):
             return {} if data is None else data
-        known = cls.model_fields
+        known = cls.field_names()
         folded = {key.lower() if key.lower() in known else key: v for key, v in data.items()}
         return {key: v for key, v in folded.items() if v is not None or key not in known}
+
+    @classmethod
+    def field_names(cls) -> dict[str, str]:
+        """Each key with the name of its field. They differ for a Python keyword, such as `for`."""
+        return {field.alias or name: name for name, field in cls.model_fields.items()}
 
     @classmethod
     def section_at(cls, key: Sequence[str]) -> type["Section"]:

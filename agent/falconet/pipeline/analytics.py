@@ -38,6 +38,10 @@ class CameraAnalytics:
         with self._lock:
             return [track.box for track in self.scene.predict(model, meta.scene_time)]
 
+    def track_ids(self, model: str) -> list[int | None]:
+        with self._lock:
+            return self.scene.track_ids(model)
+
     def filter(self, model: str, meta: FrameMeta, found: list[Detection]) -> list[Detection]:
         """Without the detections that filters and masks drop."""
         with self._lock:

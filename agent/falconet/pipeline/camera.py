@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC
 from functools import partial
 
 from falconet import payloads
@@ -21,7 +22,7 @@ from falconet.pipeline.cascade import Cascade
 from falconet.pipeline.clips import ClipRecorder
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.detail import FirstStageDetail, wait_for_model
-from falconet.pipeline.event_pictures import EventPictures
+from falconet.pipeline.event_pictures import EventPictures, keeps_event_pictures
 from falconet.pipeline.events import EventPublisher
 from falconet.pipeline.messages import CameraCounters, CameraSpec, FileFinished, HealthChanged
 from falconet.pipeline.privacy import CameraPrivacy
@@ -79,7 +80,8 @@ class CameraPipeline:
             if old and old.cascade.is_like(cascade):
                 cascade = old.cascade
             regions = RegionFinder.of(camera, old.regions if old and old.client is client else None)
-            keeps_frames = bool(cascade or camera.snapshots or (regions and camera.substream))
+            has_pictures = camera.snapshots or keeps_event_pictures(config, camera)
+            keeps_frames = bool(cascade or has_pictures or (regions and camera.substream))
             branches[model] = BranchConfig(
                 revision, client, requester, Tiling.of(camera), cascade, keeps_frames, regions
             )
@@ -88,7 +90,9 @@ class CameraPipeline:
             FirstStageDetail(self.name, model, b.client, b.tiling, bool(b.regions))
             for model, b in branches.items()
         ]
-        scene = self.analytics.scene.prepare(camera)
+        has_schedule = any(rule.when for rule in camera.rules.values())
+        time_zone = config.agent.time_zone() if has_schedule else UTC
+        scene = self.analytics.scene.prepare(camera, time_zone)
         return CameraSetup(camera, config, clients, scene, gate, branches, details)
 
     def apply(self, setup: CameraSetup, spec: CameraSpec) -> VideoSource | None:
@@ -165,6 +169,8 @@ class CameraPipeline:
                 (self.name, model), captured, self.setup.config, occupancy, fields
             )
             self.snapshots.add_result(model, captured, fields, events)
+            if self.pictures.is_wanted:
+                self.pictures.forget_ended_tracks(model, self.analytics.track_ids(model))
         latency = time.monotonic() - meta.arrived
         heading = context.agent, self.name, model, job.config.revision
         payload = payloads.encode(payloads.result(*heading, meta, identity, fields, latency))

@@ -87,10 +87,10 @@ class Snapshots:
         fields: Payload = {"frame": meta.number, "time": timestamp(meta.time)}
         if needs_detail and is_reduced(frame):
             fields["low_detail"] = True
-        return Snapshot(fields, _with_comment(jpeg, encode(fields)))
+        return Snapshot(fields, with_comment(jpeg, encode(fields)))
 
 
-def _with_comment(jpeg: bytes, comment: bytes) -> bytes:
+def with_comment(jpeg: bytes, comment: bytes) -> bytes:
     """After the first segment, because JFIF wants its own header to follow the start."""
     end = 4 + int.from_bytes(jpeg[4:6])
     return jpeg[:end] + struct.pack(">HH", 0xFFFE, len(comment) + 2) + comment + jpeg[end:]

@@ -10,7 +10,7 @@ from functools import partial
 import structlog
 
 from falconet import payloads
-from falconet.analytics.labels import unknown_labels
+from falconet.analytics.labels import unknown_answers, unknown_labels
 from falconet.errors import FalconetError, causes
 from falconet.serving.context import InferenceContext
 from falconet.serving.deployment import Deployment
@@ -145,12 +145,18 @@ class Runtime:
         """Labels are known only when all of a camera's models have loaded."""
         config = self.desired.config
         for name in list(self._labels_unchecked):
-            known = {model: self.models[model].labels for model in config.models_of(name)}
-            if None not in known.values():
-                self._labels_unchecked.remove(name)
-                labels = {model: labels or () for model, labels in known.items()}
-                for reason in unknown_labels(config.cameras[name], labels):
-                    structlog.get_logger().error("unknown label", camera=name, reason=reason)
+            camera = config.cameras[name]
+            first = [self.models[model] for model in config.models_of(name)]
+            later = [self.models[r.answer.model] for r in camera.rules.values() if r.answer]
+            if any(model.labels is None for model in first + later):
+                continue
+            self._labels_unchecked.remove(name)
+            later = [m for m in later if all(s.kind != "text" for s in m.status.serving)]
+            for reason in [
+                *unknown_labels(camera, {model.name: model.labels or () for model in first}),
+                *unknown_answers(camera, {model.name: model.labels or () for model in later}),
+            ]:
+                structlog.get_logger().error("unknown label", camera=name, reason=reason)
 
     def _devices_changed(self) -> None:
         # Until the SDKs have answered, every device would be listed as having none.

@@ -3,7 +3,7 @@
 A rule gets read-only copies, never the tracker's own objects, so it cannot disturb another rule.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from datetime import datetime
@@ -143,6 +143,10 @@ class RuleInput:
     scene: SceneView
     """Without its tracks."""
     result: _core.TrackedResult
+    open_visits: Callable[[str], Mapping[str, Visit]]
+    """Gives a zone's visits, by the `visit` of their events."""
+    crossings: dict[str, list[Event]] = field(default_factory=dict)
+    """By line: the events of the line's latest call, for the rules that run after it."""
 
     def view_of(self, track: _core.TrackState) -> TrackView:
         return TrackView(*track.fields(self.scene.model, self.scene.aspect))

@@ -31,11 +31,11 @@ class LineRule(SceneRule):
                 self._counts[direction] += counted["labels"]
 
     def update(self, given: RuleInput) -> list[Event]:
-        return [self._count(crossing, given) for crossing in self._line.update(given.result)]
+        return self._report(self._line.update(given.result), given)
 
     def track_ended(self, track: _core.TrackState, given: RuleInput, reason: str) -> list[Event]:
         crossing = self._line.track_ended(track, given.scene.model)
-        return [self._count(crossing, given)] if crossing else []
+        return self._report([crossing] if crossing else [], given)
 
     def retire(self, successor: Self | None, models: Sequence[ModelState]) -> list[Event]:
         if successor:
@@ -48,6 +48,10 @@ class LineRule(SceneRule):
             for direction, counts in self._counts.items()
         }
         occupancy["lines"][self._name] = self._tallies
+
+    def _report(self, crossings: list[_core.LineCrossing], given: RuleInput) -> list[Event]:
+        events = given.crossings[self._name] = [self._count(one, given) for one in crossings]
+        return events
 
     def _count(self, crossing: _core.LineCrossing, given: RuleInput) -> Event:
         track, direction = given.view_of(crossing.track), "in" if crossing.is_inwards else "out"

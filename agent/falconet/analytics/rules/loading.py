@@ -17,7 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from falconet.analytics.rules.base import Rule
 from falconet.config.camera import CameraConfig
 from falconet.config.quoting import is_secret
-from falconet.config.scene import RuleConfig
+from falconet.config.rules import RuleConfig
 from falconet.errors import ConfigError
 from falconet.spelling import replace_unprintable, suggest
 from falconet.urls import parse_url, scheme_of
@@ -52,7 +52,8 @@ def check_rules(cameras: Mapping[str, CameraConfig]) -> None:
     for camera, config in cameras.items():
         for name, entry in config.rules.items():
             try:
-                load_rule(camera, name, entry)
+                if entry.runs_code:
+                    load_rule(camera, name, entry)
             except ConfigError as error:
                 errors.append(str(error))
     if errors:

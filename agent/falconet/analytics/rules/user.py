@@ -14,7 +14,7 @@ from falconet import _core
 from falconet.analytics.events import Event
 from falconet.analytics.rules.base import Alert, RuleInput, SceneRule, SceneView, TrackView
 from falconet.analytics.rules.loading import describe_error, load_rule
-from falconet.config.scene import RuleConfig
+from falconet.config.rules import RuleConfig
 from falconet.deadlines import Deadline
 from falconet.spelling import suggest
 from falconet.token_bucket import TokenBucket

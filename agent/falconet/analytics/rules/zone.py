@@ -41,6 +41,9 @@ class ZoneRule(SceneRule):
                     events += zone.leave(track, given, "changed")
         return events
 
+    def open_visits(self, zone: str) -> dict[str, Visit]:
+        return self._zones[zone].visits_by_id()
+
     def add_counts(self, occupancy: Occupancy) -> None:
         for name, zone in self._zones.items():
             occupancy["zones"][name] = zone.count()
@@ -88,6 +91,9 @@ class _NamedZone:
             visits = [Visit(TrackView(*fields), since) for fields, since in in_order]
             self._visits = sorted(visits, key=lambda visit: visit.since)
         return [*self._visits]
+
+    def visits_by_id(self) -> dict[str, Visit]:
+        return {self._open[visit.track.key].id: visit for visit in self.visits()}
 
     def count(self) -> dict[str, Any]:
         if self._tally is None:

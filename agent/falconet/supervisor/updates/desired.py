@@ -126,7 +126,7 @@ class LocalConfig:
         for name, camera in config.cameras.items():
             own = self.config.cameras.get(name)
             for rule, entry in camera.rules.items():
-                if not own or own.rules.get(rule) != entry:
+                if entry.runs_code and (not own or own.rules.get(rule) != entry):
                     raise ConfigError(
                         f"cameras.{name}.rules.{rule}: only the local config file may add or "
                         "change a rule that runs code; it must be the same as in that file"

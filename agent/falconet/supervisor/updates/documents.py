@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from falconet.config.document import Key
 from falconet.config.model import SourceConfig
+from falconet.config.section import Section
 from falconet.config.stages import AfterConfig
 from falconet_drivers import options
 
@@ -80,10 +81,10 @@ def typed(raw: Json, value: object) -> Json:
     """
     if isinstance(raw, str) and "${" in raw:
         return raw
-    if isinstance(value, BaseModel) and isinstance(raw, dict):
-        fields = type(value).model_fields
+    if isinstance(value, Section) and isinstance(raw, dict):
+        names = value.field_names()
         given = {key.lower(): inner for key, inner in raw.items() if inner is not None}
-        return {key: typed(given[key], getattr(value, key)) for key in given if key in fields}
+        return {key: typed(given[key], getattr(value, names[key])) for key in given if key in names}
     if isinstance(value, AfterConfig) and isinstance(raw, str):
         return {"model": raw}
     if isinstance(value, SourceConfig) and isinstance(raw, str):

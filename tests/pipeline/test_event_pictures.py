@@ -1,0 +1,122 @@
+"""The picture of an event shows its subject at the best sighting."""
+
+import json
+import random
+import re
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+
+from falconet.errors import PrivacyError
+from falconet.pipeline.event_pictures import RATE, EventPictures
+from falconet.pipeline.sightings import BestSightings
+from falconet.preprocess import Frame
+from falconet.video.metadata import CapturedFrame, FrameMeta
+from rig.scenes import MIDDLE, detection_at, home_assistant_config
+
+
+def frame(number, size=(1000, 500), pixels=None):
+    meta = FrameMeta(number, number / 10, None, *size, 1.8e9, 0.0, number / 10)
+    return CapturedFrame(pixels, meta)
+
+
+def grey_frame(number):
+    return frame(number, pixels=Frame.from_array(np.full((500, 1000, 3), 50 * number, np.uint8)))
+
+
+def seen(track, x=500, **looks):
+    return detection_at(x, **looks) | {"track_id": track}
+
+
+def test_the_best_sighting_is_large_sure_and_whole():
+    sightings = BestSightings()
+    for number, found in enumerate(
+        [
+            seen(1),
+            seen(1, size=(80, 200)),
+            seen(1, size=(82, 204)),
+            seen(1, size=(100, 250), score=0.4),
+            seen(1, x=75, size=(150, 380)),
+        ]
+    ):
+        sightings.add(frame(number), [found, seen(None, size=(300, 300))])
+    assert {n: best.captured.meta.number for n, best in sightings.by_track.items()} == {1: 1}
+
+
+def test_a_car_park_holds_few_frames_and_each_car_is_in_one():
+    rng, sightings = random.Random(0), BestSightings()
+    for number in range(200):
+        cars = [seen(n, score=rng.uniform(0.3, 1)) | {"frame": number} for n in range(number + 1)]
+        sightings.add(frame(number, (1920, 1080)), cars)
+        held = sightings.by_track.values()
+        assert len({best.captured.meta.number for best in held}) <= 6
+        assert [best.detection["frame"] for best in held] == [b.captured.meta.number for b in held]
+        assert len(held) == number + 1
+
+
+def test_a_hidden_track_keeps_its_frame_while_others_can_move():
+    sightings = BestSightings()
+    sightings.add(frame(0), [seen(0)])
+    for number in range(1, 50):
+        sightings.add(frame(number), [seen(n) for n in range(1, number + 1)])
+    assert sightings.by_track[0].captured.meta.number == 0
+
+
+@pytest.fixture
+def camera():
+    sent = []
+    context = SimpleNamespace(
+        link=SimpleNamespace(send=sent.append), preview=SimpleNamespace(is_open=True)
+    )
+    pictures = EventPictures("cam", context, once=False)
+    pictures.configure(home_assistant_config({"cam": {"zones": {"z": {"points": MIDDLE}}}}))
+
+    def evidence(*events):
+        sent.clear()
+        pictures.add_events([{"model": "m", "visit": "v", "pts": 7.0} | e for e in events])
+        pictures._encoder.submit(int).result()
+        return list(sent)
+
+    return pictures, evidence
+
+
+def test_a_left_shows_the_subject_and_not_the_empty_room(camera):
+    pictures, evidence = camera
+    pictures.add_result("m", grey_frame(1), {"detections": [seen(1)]})
+    evidence({"id": "a", "type": "entered", "track_id": 1})
+    pictures.add_result("m", grey_frame(2), {"detections": [seen(1, size=(80, 200))]})
+    pictures.add_result("m", grey_frame(3), {"detections": []})
+    pictures.forget_ended_tracks("m", [])
+    left, alert = evidence({"id": "b", "type": "left", "track_id": 1}, {"id": "c", "type": "alert"})
+    shown = [cv2.imdecode(np.frombuffer(e.content, np.uint8), 0)[240, 900] for e in (left, alert)]
+    assert shown == pytest.approx([100, 150], abs=2)
+    comment = json.loads(re.search(rb'\{"events".*?Z"\}', left.content)[0])
+    assert (comment["events"], comment["pts"]) == ([{"id": "b", "pts": 7.0}], 0.2)
+    pictures.forget_ended_tracks("m", [])
+    (late,) = evidence({"id": "d", "type": "alert", "track_id": 1})
+    assert (late.content, late.problem) == (None, "no frame with its subject was held")
+
+
+def test_events_of_one_frame_share_a_picture_and_a_flood_spares_alerts(camera, monkeypatch):
+    pictures, evidence = camera
+    monkeypatch.setattr("falconet.pipeline.event_pictures.time", SimpleNamespace(monotonic=int))
+    pictures.add_result("m", grey_frame(1), {"detections": [seen(n) for n in range(200)]})
+    crossings = [{"id": str(n), "type": "crossed", "track_id": n} for n in range(200)]
+    (shared,) = evidence(*crossings)
+    assert len(shared.events) == 200
+    problems = [evidence(crossings[0])[0].problem for _ in range(RATE[1])]
+    assert problems == [None] * (RATE[1] - 1) + ["the camera had too many events at that time"]
+    assert evidence({"id": "a", "type": "alert"})[0].content
+
+
+def test_a_withheld_picture_gives_its_reason(camera):
+    def withhold(_):
+        raise PrivacyError("the model is down")
+
+    (pictures, evidence), captured = camera, grey_frame(1)
+    captured.redaction = withhold
+    pictures.add_result("m", captured, {"detections": []})
+    (withheld,) = evidence({"id": "a", "type": "alert"})
+    assert (withheld.content, withheld.problem) == (None, "the model is down")
