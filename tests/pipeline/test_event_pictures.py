@@ -23,7 +23,7 @@ def frame(number, size=(1000, 500), pixels=None):
 
 
 def grey_frame(number):
-    return frame(number, pixels=Frame.from_array(np.full((500, 1000, 3), 50 * number, np.uint8)))
+    return frame(number, pixels=Frame.bgr(np.full((500, 1000, 3), 50 * number, np.uint8)))
 
 
 def seen(track, x=500, **looks):
