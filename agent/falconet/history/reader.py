@@ -1,0 +1,171 @@
+"""Reads the history, whether or not an agent is writing it. Every call blocks."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from falconet.config.schema import Config
+from falconet.errors import InvalidInputError, StorageError
+from falconet.history import database
+from falconet.history.evidence import EvidenceKind
+from falconet.history.evidence_files import path_of
+from falconet.spelling import choose
+
+DEFAULT_LIMIT = 50
+MAX_LIMIT = 1000
+MAX_FILTER_CHARACTERS = 256
+EVENT_TYPES = ("entered", "left", "dwelling", "crossed", "alert", "rule_error")
+DELETED = "it was deleted to make room"
+
+_CURSOR = re.compile(r"(-?\d{1,16})_(\d{1,18})", re.ASCII)
+_ID = re.compile(r"[0-9a-fA-F]{32}")
+_NO_BOUND = 1 << 62
+_EVIDENCE = """
+    SELECT evidence.kind, file, bytes, offset, problem
+    FROM evidence LEFT JOIN files ON files.number = file WHERE event = ?
+"""
+
+StoredEvent = dict[str, Any]
+
+
+def folder_of(config: Config) -> Path:
+    return config.agent.own_folder / "history"
+
+
+@dataclass(frozen=True)
+class EventQuery:
+    """Raises InvalidInputError. Names match in upper or lower case."""
+
+    since: float | None = None
+    """In seconds since 1970. An event at `since` is included, and one at `until` is not."""
+    until: float | None = None
+    camera: str | None = None
+    type: str | None = None
+    label: str | None = None
+    zone: str | None = None
+    line: str | None = None
+    rule: str | None = None
+    limit: int = DEFAULT_LIMIT
+    cursor: str | None = None
+    """The `next` of the page before."""
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.limit <= MAX_LIMIT:
+            raise InvalidInputError(f"limit: must be from 1 to {MAX_LIMIT}")
+        if self.cursor is not None and not _CURSOR.fullmatch(self.cursor):
+            raise InvalidInputError("cursor: must be the `next` of an earlier answer")
+        if self.since is not None and self.until is not None and self.since > self.until:
+            raise InvalidInputError("since: must not be later than until")
+        for name, value in self.filters.items():
+            if len(value) > MAX_FILTER_CHARACTERS or re.search("[\ud800-\udfff]", value):
+                raise InvalidInputError(
+                    f"{name}: must be text of at most {MAX_FILTER_CHARACTERS} characters"
+                )
+        if self.type is not None:
+            try:
+                choose(self.type.strip(), EVENT_TYPES, "type")
+            except ValueError as error:
+                raise InvalidInputError(str(error)) from None
+
+    @property
+    def filters(self) -> dict[str, str]:
+        given = {name: getattr(self, name) for name in database.FILTERS}
+        return {name: value.strip() for name, value in given.items() if value is not None}
+
+
+class HistoryReader:
+    """For any thread. Its methods raise StorageError if the history cannot be read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._path = folder / database.FILE_NAME
+
+    @contextmanager
+    def connect(self) -> Iterator[sqlite3.Connection]:
+        """A connection that only reads. A history that does not exist yet reads as an empty one."""
+        try:
+            with closing(self._open()) as db:
+                yield db
+        except (sqlite3.Error, orjson.JSONDecodeError) as error:
+            raise StorageError(f"cannot read {self._path}: {error}") from None
+
+    def _open(self) -> sqlite3.Connection:
+        try:
+            self._path.stat()
+        except FileNotFoundError:
+            return database.connect_empty()
+        except OSError as error:
+            raise StorageError(f"cannot read {self._path}: {error.strerror}") from None
+        db = database.connect(self._path, "ro")
+        if database.version_of(db):
+            return db
+        db.close()
+        return database.connect_empty()
+
+    def events(self, query: EventQuery) -> dict[str, Any]:
+        """One page, newest first. `next` is the cursor of the following page, if there is one."""
+        with self.connect() as db:
+            db.execute("BEGIN")  # so that no event is deleted between the queries
+            found = db.execute(*_page_query(query)).fetchall()
+            events = [_stored_event(db, number) for _, number in found[: query.limit]]
+        has_more = len(found) > query.limit
+        return {"events": events, "next": "{}_{}".format(*found[-2]) if has_more else None}
+
+    def event(self, event_id: str) -> StoredEvent | None:
+        with self.connect() as db:
+            db.execute("BEGIN")
+            number = _number_of(db, event_id)
+            return None if number is None else _stored_event(db, number)
+
+    def file(self, event_id: str, kind: EvidenceKind) -> Path | None:
+        """The limits may delete the file before the caller opens it."""
+        with self.connect() as db:
+            db.execute("BEGIN")
+            for its_kind, file, size, _, _ in db.execute(_EVIDENCE, (_number_of(db, event_id),)):
+                if its_kind == kind and size is not None:
+                    return path_of(self.folder, file, kind)
+        return None
+
+
+def _page_query(query: EventQuery) -> tuple[str, list[object]]:
+    """It reads only an index. With filters, SQLite leaves each series at its first row that is too
+    old for the page, so the cost depends on the number of series and not on that of the events."""
+    first = -_NO_BOUND if query.since is None else round(query.since * 1000)
+    end = (_NO_BOUND if query.until is None else round(query.until * 1000), -1)
+    if query.cursor and (place := _CURSOR.fullmatch(query.cursor)):
+        end = min(end, (int(place[1]), int(place[2])))
+    index, where = "events_by_time", "time BETWEEN ? AND ? AND (time < ? OR number < ?)"
+    if filters := query.filters:
+        tests = " AND ".join(f"{name} = ? COLLATE NOCASE" for name in filters)
+        index = "events_by_series"
+        where += f" AND series IN (SELECT id FROM series WHERE {tests})"
+    return (
+        f"SELECT time, number FROM events INDEXED BY {index} WHERE {where} "
+        "ORDER BY time DESC, number DESC LIMIT ?",
+        [first, end[0], *end, *filters.values(), query.limit + 1],
+    )
+
+
+def _number_of(db: sqlite3.Connection, event_id: str) -> int | None:
+    if not _ID.fullmatch(event_id):
+        return None
+    row = db.execute("SELECT number FROM events WHERE id = ?", (bytes.fromhex(event_id),)).fetchone()
+    return row[0] if row else None
+
+
+def _stored_event(db: sqlite3.Connection, number: int) -> StoredEvent:
+    (payload,) = db.execute("SELECT payload FROM events WHERE number = ?", (number,)).fetchone()
+    evidence = {}
+    for kind, _, size, offset, problem in db.execute(_EVIDENCE, (number,)):
+        if size is None:
+            evidence[kind] = {"problem": problem or DELETED}
+        else:
+            evidence[kind] = {"bytes": size} | ({"offset": offset} if kind == "clip" else {})
+    event: StoredEvent = orjson.loads(payload)
+    return event | {"evidence": evidence}

@@ -1,0 +1,204 @@
+"""The sink that stores events, pictures and clips. One thread does all its work on the disk."""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import structlog
+
+from falconet.config.schema import Config
+from falconet.errors import OutputError, StorageError
+from falconet.history.evidence import Evidence
+from falconet.history.limits import MIB, Limits
+from falconet.history.reader import HistoryReader, folder_of
+from falconet.history.store import HistoryStore, Item, size_of
+from falconet.history.tables import NewEvent, Total
+from falconet.payloads import Payload
+from falconet.retry import reason_of
+from falconet.sinks.base import FINISH_SECONDS, BuiltinSink
+from falconet.tasks import background, wait_at_most
+
+BATCH_SECONDS = 2.0
+"""An event after a pause is written at once. Those that follow share a write, to spare SD cards."""
+MAX_WAITING = 20_000
+MAX_WAITING_BYTES = 64 * MIB
+EVENT_BYTES = 16 * MIB
+"""Events may use this much more, so that clips never take their place."""
+STALL_SECONDS = 30.0
+ONCE_SECONDS = 20.0  # how long --once waits for a history that stores nothing
+TOO_SLOW = "the disk was too slow, or failed"
+
+
+class HistorySink(BuiltinSink):
+    """With `history` off, it stores nothing, and only lets what an earlier run stored expire."""
+
+    def __init__(self, config: Config, once: bool) -> None:
+        history, folder = config.history, folder_of(config)
+        self.reader = HistoryReader(folder)
+        self._is_on = history.enabled
+        self._once = once
+        limits = Limits(history.days, int(history.max_mb * MIB)) if history.enabled else None
+        self._store = HistoryStore(folder, limits, int(config.mqtt.outbox_mb * MIB))
+        self._thread = ThreadPoolExecutor(1, "history")
+        self._log = structlog.get_logger()
+        self._waiting: deque[Item] = deque()
+        self._writing: deque[Item] = deque()
+        """The thread's, while it works. It removes what it has stored."""
+        self._bytes = 0
+        self._accepted = self._stored = 0
+        self._dropped = Counter[str]()
+        self._failure: str | None = None
+        self._last_drop = self._last_write = float("-inf")
+        self._busy_since: float | None = None
+        self._wake = asyncio.Event()
+        self._progress = asyncio.Condition()
+
+    def event(self, event: dict[str, Any]) -> None:
+        if self._is_on:
+            self._put(NewEvent.of(event), "event", MAX_WAITING_BYTES + EVENT_BYTES)
+
+    def evidence(self, evidence: Evidence) -> None:
+        if self._is_on and not self._put(evidence, evidence.kind, MAX_WAITING_BYTES):
+            if len(self._waiting) < MAX_WAITING // 2:
+                self._append(replace(evidence, content=None, problem=TOO_SLOW))
+
+    def _put(self, item: Item, kind: str, max_bytes: int) -> bool:
+        count = self._accepted - self._stored
+        if self._once or (count < MAX_WAITING and self._bytes + size_of(item) <= max_bytes):
+            self._append(item)
+            return True
+        if time.monotonic() > self._last_drop + STALL_SECONDS:
+            self._log.error("the history cannot keep up, and drops what is new", kind=kind)
+        self._dropped[kind] += 1
+        self._last_drop = time.monotonic()
+        return False
+
+    def _append(self, item: Item) -> None:
+        self._waiting.append(item)
+        self._accepted += 1
+        self._bytes += size_of(item)
+        is_due = time.monotonic() >= self._last_write + BATCH_SECONDS
+        if (is_due or self._is_half_full) and not self._failure:
+            self._wake.set()
+
+    @property
+    def _is_half_full(self) -> bool:
+        count = self._accepted - self._stored
+        return count > MAX_WAITING // 2 or self._bytes > MAX_WAITING_BYTES // 2
+
+    @property
+    def is_full(self) -> bool:
+        return self._is_half_full
+
+    @property
+    def problems(self) -> list[str]:
+        now, found = time.monotonic(), list(self._store.problems)
+        if self._failure:
+            found.append(f"the history is not written: {self._failure}")
+        elif self._busy_since is not None and now > self._busy_since + STALL_SECONDS:
+            found.append("the history is not written: the disk does not answer")
+        elif now < self._last_drop + STALL_SECONDS:
+            found.append("the history cannot keep up, and drops what is new")
+        return found
+
+    def counters(self) -> Payload:
+        store, kinds = self._store, ("event", "snapshot", "clip")
+        return {
+            **{f"{kind}s": store.totals.get(kind, Total(0, 0)).number for kind in kinds},
+            "bytes": store.bytes,
+            "waiting": self._accepted - self._stored,
+            "dropped": {f"{kind}s": self._dropped[kind] for kind in kinds},
+            "evicted": {f"{kind}s": store.evicted[kind] for kind in kinds},
+            "damaged": store.damaged,
+            "problem": "; ".join(self.problems) or None,
+        }
+
+    async def catch_up(self, seconds: float = BATCH_SECONDS) -> bool:
+        """Stores what has come so far without delay, so that `reader` finds it.
+
+        Returns False if that takes longer than `seconds`.
+        """
+        wanted = self._accepted
+        if self._stored < wanted:
+            self._wake.set()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds), self._progress:
+                    await self._progress.wait_for(lambda: self._stored >= wanted)
+        return self._stored >= wanted
+
+    async def drain(self) -> None:
+        await self.flush()
+
+    async def flush(self) -> None:
+        while True:
+            left = len(self._waiting) + len(self._writing)
+            if await self.catch_up(ONCE_SECONDS):
+                return
+            if len(self._waiting) + len(self._writing) >= left:
+                reason = self._failure or "the disk does not answer"
+                raise OutputError(f"the history is not written: {reason}")
+
+    async def finish(self) -> None:
+        # A run with --once that fails, as when the broker is away, still keeps its events.
+        patient = self._once and not self._failure
+        if not await self.catch_up(ONCE_SECONDS if patient else FINISH_SECONDS):
+            lost = len(self._waiting) + len(self._writing)
+            self._log.error("the agent stops before the history is written", lost=lost)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        if not self._is_on:
+            self._log.warning(
+                "history is off. What is stored expires as before; delete the folder to remove it now",
+                folder=str(self.reader.folder),
+            )
+        try:
+            async with background(self._keep_writing()):
+                yield
+        finally:
+            closed = asyncio.wrap_future(self._thread.submit(self._store.close))
+            await asyncio.wait([closed], timeout=FINISH_SECONDS)
+            self._thread.shutdown(wait=False)
+
+    async def _keep_writing(self) -> None:
+        while True:
+            self._wake.clear()
+            if self._waiting:
+                self._last_write = time.monotonic()
+            self._writing.extend(self._waiting)
+            self._waiting.clear()
+            self._busy_since = time.monotonic()
+            has_more, failure = False, None
+            try:
+                has_more = await asyncio.wrap_future(self._thread.submit(self._write))
+            except Exception as error:  # not even a bug may stop the cameras
+                failure = reason_of(error)
+                if failure != self._failure:
+                    trace = None if isinstance(error, StorageError) else error
+                    self._log.error("the history is not written", reason=failure, exc_info=trace)
+            if self._failure and not failure:
+                self._log.info("the history is written again")
+            self._failure, self._busy_since = failure, None
+            left = [*self._writing, *self._waiting]
+            self._stored, self._bytes = self._accepted - len(left), sum(map(size_of, left))
+            async with self._progress:
+                self._progress.notify_all()
+            if not has_more:
+                await wait_at_most(self._wake, BATCH_SECONDS)
+
+    def _write(self) -> bool:
+        """On the thread. Returns whether there is more to do."""
+        if not (self._is_on or self.reader.folder.exists()):
+            return False
+        if self._writing:
+            self._store.write(self._writing)
+        before = self._store.problems
+        has_more = self._store.maintain()
+        for problem in set(self._store.problems) - set(before):
+            self._log.warning("the history has a problem", reason=problem)
+        return has_more
