@@ -1,4 +1,4 @@
-"""The outbox's interface for the event loop. It takes messages at once, and sends them when it can.
+"""The MQTT outbox. It takes messages at once, and sends them to the broker when it can.
 
 Its sender runs beside the one for live messages, and keeps only a `SendWindow` in flight. So a
 day's backlog hardly delays a live result. Events and answers pass a backlog of results and
@@ -16,20 +16,16 @@ import asyncio
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
 
 from falconet.mqtt.backlog import Message
 from falconet.mqtt.connection import MAX_IN_FLIGHT
 from falconet.mqtt.limits import TOO_LARGE, TOPIC_REFUSALS
 from falconet.mqtt.publisher import PublishBatch
-from falconet.sinks.outbox.crash_events import CrashEvent
 from falconet.sinks.outbox.send_cursor import SendCursor
-from falconet.sinks.outbox.spool import MEMORY_BYTES, RETRY_SECONDS, NewMessage, Spool
+from falconet.sinks.outbox.store import OutboxStore
 from falconet.sinks.outbox.table import Priority, StoredMessage
 from falconet.sinks.outbox.window import SendWindow
 from falconet.tasks import wait_at_most
@@ -38,10 +34,6 @@ REFUSED_SECONDS = 5.0
 SKIPPED_SECONDS = 300.0
 MAX_INTERRUPTIONS = 3
 POSTPONED_SECONDS = (5.0, 20.0, 80.0, 300.0)  # after that many interruptions, and after each more
-STUCK_SECONDS = 30.0
-DELETE_AT_ONCE = 200
-
-_T = TypeVar("_T")
 
 
 @dataclass
@@ -57,18 +49,11 @@ class _SendPass:
     ends: float = math.inf
 
 
-class Outbox:
+class Outbox(OutboxStore):
+    """A payload that is not a picture must be a JSON object. It gets a `seq` when it is sent."""
+
     def __init__(self, folder: Path, limit: int) -> None:
-        self._spool = Spool(folder, limit)
-        self._disk = ThreadPoolExecutor(1, "outbox")
-        self._busy_since: float | None = None
-        self._new_messages: list[tuple[NewMessage, asyncio.Future[None]]] = []
-        self._crash_events: list[CrashEvent] = []
-        self._last_put: asyncio.Future[None] | None = None
-        self._new_bytes = 0
-        self._unwritten = 0
-        self._overflow = dict.fromkeys(Priority, 0)
-        self._delivered: list[int] = []
+        super().__init__(folder, limit)
         self._refusals = Counter[int]()
         self._interruptions = Counter[int]()
         self._postponed_until = 0.0
@@ -76,18 +61,6 @@ class Outbox:
         self._skipped_until = math.inf
         self._newest_picture: dict[str, int] = {}
         self._room = asyncio.Event()
-        self._to_write = asyncio.Event()
-        self._written = asyncio.Event()
-        self._progress = asyncio.Event()
-
-    def __len__(self) -> int:
-        return max(0, self._unwritten + self._spool.count - len(self._delivered))
-
-    @property
-    def problem(self) -> str | None:
-        if self._busy_since and time.monotonic() - self._busy_since > STUCK_SECONDS:
-            return "the disk does not answer"
-        return self._spool.problem
 
     @property
     def skipped(self) -> int:
@@ -99,94 +72,12 @@ class Outbox:
         """How many messages wait, without the skipped ones."""
         return len(self) - self.skipped
 
-    @property
-    def losses(self) -> int:
-        return self._spool.dropped.total() + sum(self._overflow.values())
-
-    def stats(self) -> dict[str, Any]:
-        dropped = self._spool.dropped
-        return {
-            "waiting": len(self),
-            "bytes": self._spool.bytes,
-            "dropped": {r.name.lower(): dropped[r] + self._overflow[r] for r in Priority},
-            "damaged": self._spool.damaged,
-            "problem": self.problem,
-        }
-
-    def put(
-        self, priority: Priority, topic: str, payload: bytes, crash_event: CrashEvent | None = None
-    ) -> "asyncio.Future[None]":
-        """Returns a future that is done when the message is stored. Awaiting it is optional.
-
-        Unless the payload is a picture, it must be a JSON object. It gets a `seq` when it is sent.
-        """
-        stored: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        # This happens only while the disk hangs. Half of the room is kept for events and answers.
-        if self._new_bytes > (MEMORY_BYTES // 2 if priority <= Priority.RESULTS else MEMORY_BYTES):
-            self._overflow[priority] += 1
-            stored.set_result(None)
-            return stored
-        self._new_messages.append(((priority, topic, payload), stored))
-        self._last_put = stored
-        self._crash_events += [crash_event] if crash_event else []
-        self._new_bytes += len(payload)
-        self._unwritten += 1
-        self._to_write.set()
-        return stored
-
-    def call_when_stored(self, callback: Callable[[], None]) -> None:
-        """Calls it when all messages so far are stored. Callbacks keep their order."""
-        if self._last_put:
-            self._last_put.add_done_callback(lambda _: callback())
-        else:
-            callback()
-
     async def until_fewer_than(self, count: int, stall_seconds: float) -> None:
         """Waits on `undelivered`. Raises TimeoutError after `stall_seconds` without progress."""
         while self.undelivered >= count:
             self._progress.clear()
             async with asyncio.timeout(stall_seconds):
                 await self._progress.wait()
-
-    async def run(self) -> None:
-        """Runs until cancelled. Messages that come during a write are stored together."""
-        try:
-            while True:
-                await self._write()
-                # Deleting can wait for the next write, which halves the wear of a flash disk.
-                # With nothing to write, the spool only checks that its file is still there.
-                await wait_at_most(self._to_write, RETRY_SECONDS)
-        finally:
-            await self._write()
-            await self._on_disk(self._spool.close)
-            self._disk.shutdown(wait=False)
-
-    async def _write(self) -> None:
-        self._to_write.clear()
-        batch, self._new_messages, self._new_bytes = self._new_messages, [], 0
-        delivered, self._delivered = self._delivered, []
-        crash_events, self._crash_events = self._crash_events, []
-        new_messages = [new_message for new_message, _ in batch]
-        await asyncio.shield(
-            self._on_disk(lambda: self._spool.write(new_messages, delivered, crash_events))
-        )
-        self._unwritten -= len(batch)
-        for _, stored in batch:
-            if not stored.done():
-                stored.set_result(None)
-        self._written.set()
-        if delivered:
-            self._progress.set()
-
-    async def _on_disk(self, job: Callable[[], _T]) -> _T:
-        def timed() -> _T:
-            self._busy_since = time.monotonic()
-            try:
-                return job()
-            finally:
-                self._busy_since = None
-
-        return await asyncio.get_running_loop().run_in_executor(self._disk, timed)
 
     async def send(self, publish_batch: PublishBatch, max_in_flight: int = MAX_IN_FLIGHT) -> None:
         """Runs for as long as one connection."""
@@ -266,16 +157,13 @@ class Outbox:
         if accepted:
             window.accepted(len(accepted), _size(accepted), sent_at, time.monotonic())
         self._room.set()
-        if len(self._delivered) >= DELETE_AT_ONCE:
-            self._to_write.set()
 
     def _note_delivery(self, message: StoredMessage) -> None:
-        self._delivered.append(message.seq)
+        self.delete(message.seq)
         self._refusals.pop(message.seq, None)
         self._interruptions.pop(message.seq, None)
         if message.priority == Priority.PICTURES and not self._is_outdated(message):
             self._newest_picture[message.topic] = message.seq
-        self._progress.set()
 
     def _note_interruption(self, pictures: list[int]) -> None:
         self._interruptions.update(pictures)
