@@ -155,7 +155,9 @@ def _page_query(query: EventQuery) -> tuple[str, list[object]]:
 def _number_of(db: sqlite3.Connection, event_id: str) -> int | None:
     if not _ID.fullmatch(event_id):
         return None
-    row = db.execute("SELECT number FROM events WHERE id = ?", (bytes.fromhex(event_id),)).fetchone()
+    row = db.execute(
+        "SELECT number FROM events WHERE id = ?", (bytes.fromhex(event_id),)
+    ).fetchone()
     return row[0] if row else None
 
 

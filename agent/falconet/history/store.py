@@ -125,7 +125,9 @@ class HistoryStore:
 
     def _rows_at_once(self) -> int:
         disk = os.statvfs(self._folder)
-        return max(1, min(self.limits.log_bytes, disk.f_bavail * disk.f_frsize) // LOG_BYTES_PER_ROW)
+        return max(
+            1, min(self.limits.log_bytes, disk.f_bavail * disk.f_frsize) // LOG_BYTES_PER_ROW
+        )
 
     def _room(self) -> int:
         disk = os.statvfs(self._folder)

@@ -96,7 +96,9 @@ class HistoryTables:
         columns = "days, max_bytes, elapsed, expected, shown, doubted"
         self.db.execute(f"UPDATE state SET ({columns}) = (?, ?, ?, ?, ?, ?)", (*limits, *clock))
 
-    def add(self, batch: Sequence[NewEvent | Evidence], limits: Limits, clock: HistoryClock) -> None:
+    def add(
+        self, batch: Sequence[NewEvent | Evidence], limits: Limits, clock: HistoryClock
+    ) -> None:
         """One transaction, with at most MAX_FILES_IN_BATCH files. What is there already is kept."""
         with database.transaction(self.db):
             events = [item for item in batch if isinstance(item, NewEvent)]
