@@ -1,6 +1,7 @@
 """Gives each result, event and state to every sink. This is all that the supervisor calls."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Awaitable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any
 
 from falconet.config.schema import Config
 from falconet.history.evidence import Evidence
+from falconet.history.reader import folder_of
 from falconet.sinks.base import BuiltinSink, ResultMessage
+from falconet.sinks.history import HistorySink
 from falconet.sinks.homeassistant.sink import HomeAssistantSink
 from falconet.sinks.jsonl import JsonlSink
 from falconet.sinks.mqtt import MqttSink
@@ -23,6 +26,11 @@ class Sinks:
         self.mqtt = MqttService(config)
         self._once = once
         self._sinks: list[BuiltinSink] = [MqttSink(self.mqtt)]
+        self.history = HistorySink(config, once) if config.history.enabled else None
+        if self.history:
+            self._sinks.append(self.history)
+        elif not once and os.path.isdir(folder_of(config)):  # noqa: PTH112 (it never raises)
+            self._sinks.append(HistorySink(config, once))  # an earlier run's must still expire
         if jsonl:
             self._sinks.append(JsonlSink(jsonl, self.mqtt.outbox, once))
         # Also for `enabled: false`, which removes what an earlier run has announced.
@@ -63,7 +71,9 @@ class Sinks:
 
     def counters(self) -> dict[str, Any]:
         """The sinks' sections of the `stats` message."""
-        return self.mqtt.stats() | {"outputs": {p.name: p.counters() for p in self._plugins}}
+        history = {"history": self.history.counters()} if self.history else {}
+        outputs = {"outputs": {p.name: p.counters() for p in self._plugins}}
+        return self.mqtt.stats() | outputs | history
 
     @property
     def problems(self) -> list[str]:
