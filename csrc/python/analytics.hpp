@@ -83,20 +83,22 @@ inline DetectionFilter make_filter(const py::iterable& filters, const py::iterab
   return made;
 }
 
-inline Zone make_zone(const py::object& config) {
-  return Zone({as_filter(config), as_polygon(config.attr("points").cast<Points>()),
-               as_anchor(config.attr("anchor")), config.attr("enter_after").cast<double>(),
-               config.attr("leave_after").cast<double>(),
-               config.attr("dwell_after").cast<double>()});
+inline ZoneOptions zone_options(const py::object& config) {
+  return {as_filter(config),
+          as_polygon(config.attr("points").cast<Points>()),
+          as_anchor(config.attr("anchor")),
+          config.attr("enter_after").cast<double>(),
+          config.attr("leave_after").cast<double>(),
+          config.attr("dwell_after").cast<double>()};
 }
 
-inline Line make_line(const py::object& config) {
+inline LineOptions line_options(const py::object& config) {
   const auto [start, end] = config.attr("points").cast<std::array<std::array<double, 2>, 2>>();
-  return Line({as_filter(config),
-               {start[0], start[1]},
-               {end[0], end[1]},
-               as_anchor(config.attr("anchor")),
-               config.attr("cross_after").cast<double>()});
+  return {as_filter(config),
+          {start[0], start[1]},
+          {end[0], end[1]},
+          as_anchor(config.attr("anchor")),
+          config.attr("cross_after").cast<double>()};
 }
 
 // A result's detections, as Python's objects and as C++'s. The `source` of each box is a tuple of
@@ -163,6 +165,13 @@ inline void set_answers(Tracker& tracker, const py::dict& answers_by_id) {
   }
 }
 
+inline void set_still_since(Tracker& tracker, const std::map<TrackKey, double>& by_key) {
+  for (Track& track : tracker.tracks()) {
+    const auto found = by_key.find(track.state().key);
+    if (found != by_key.end()) track.set_still_since(found->second);
+  }
+}
+
 inline py::list predict(Tracker& tracker, double now) {
   py::list rows;
   for (const Track& track : tracker.tracks()) {
@@ -193,8 +202,8 @@ inline py::list update_zone(Zone& zone, const TrackedResult& result) {
 inline py::dict visits_of(const Zone& zone) {
   py::dict visits;
   for (const auto& [key, visit] : zone.visits()) {
-    visits[py::int_(key)] =
-        py::make_tuple(fields_of(visit.track, visit.model, visit.aspect), visit.since);
+    visits[py::int_(key)] = py::make_tuple(fields_of(visit.track, visit.model, visit.aspect),
+                                           visit.since, visit.last_inside);
   }
   return visits;
 }
@@ -232,8 +241,13 @@ inline void define_tracking(py::module_& module) {
       .def(py::init([](double lost_after, double still_lost_after) {
         return std::make_unique<Tracker>(TrackLimits{lost_after, still_lost_after});
       }))
+      .def("set_limits",
+           [](Tracker& tracker, double lost_after, double still_lost_after) {
+             tracker.set_limits({lost_after, still_lost_after});
+           })
       .def("update", &update_tracker)
       .def("set_answers", &set_answers)
+      .def("set_still_since", &set_still_since)
       .def("skip_idle_time", &Tracker::skip_idle_time)
       .def("clear", &Tracker::clear)
       .def("states", &Tracker::states)
@@ -242,7 +256,10 @@ inline void define_tracking(py::module_& module) {
 
 inline void define_rules(py::module_& module) {
   py::class_<Zone>(module, "Zone")
-      .def(py::init(&make_zone))
+      .def(py::init([](const py::object& config) { return Zone(zone_options(config)); }))
+      .def("configure",
+           [](Zone& zone, const py::object& config) { zone.configure(zone_options(config)); })
+      .def("resume", &Zone::resume)
       .def("update", &update_zone)
       .def("leave", &Zone::leave)
       .def("visits", &visits_of);
@@ -252,7 +269,9 @@ inline void define_rules(py::module_& module) {
       .def_readonly("is_inwards", &LineCrossing::is_inwards);
 
   py::class_<Line>(module, "Line")
-      .def(py::init(&make_line))
+      .def(py::init([](const py::object& config) { return Line(line_options(config)); }))
+      .def("configure",
+           [](Line& line, const py::object& config) { line.configure(line_options(config)); })
       .def("update", &Line::update)
       .def("track_ended", &Line::track_ended);
 

@@ -11,12 +11,21 @@ namespace {
 
 constexpr double kSureMargins = 3;  // Jitter never goes this far, so one detection there is enough.
 
+bool is_same(const Point& a, const Point& b) { return a.x == b.x && a.y == b.y; }
+
 }  // namespace
 
-Line::Line(LineOptions options) : options_(std::move(options)) {
-  if (options_.start.x == options_.end.x && options_.start.y == options_.end.y) {
+Line::Line(LineOptions options) { configure(std::move(options)); }
+
+void Line::configure(LineOptions options) {
+  if (is_same(options.start, options.end)) {
     refuse("line: found the same point twice, expected two different ends");
   }
+  if (!is_same(options.start, options_.start) || !is_same(options.end, options_.end) ||
+      options.anchor != options_.anchor) {
+    trajectories_.clear();
+  }
+  options_ = std::move(options);
 }
 
 std::vector<LineCrossing> Line::update(const TrackedResult& result) {

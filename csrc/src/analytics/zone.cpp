@@ -27,6 +27,16 @@ std::vector<ZoneEvent> Zone::update(const TrackedResult& result) {
   return events;
 }
 
+bool Zone::resume(const TrackedResult& result, TrackKey key, double since, bool is_dwelling) {
+  for (const TrackState& track : result.tracks) {
+    if (track.key != key || visits_.count(key) > 0) continue;
+    visits_[key] = {track, result.model, result.aspect, since, result.now, is_dwelling};
+    changing_.erase(key);
+    return true;
+  }
+  return false;
+}
+
 std::optional<double> Zone::leave(TrackKey key) {
   changing_.erase(key);
   const auto visit = visits_.extract(key);

@@ -30,6 +30,10 @@ class Line {
   // Throws std::invalid_argument if the ends are the same point.
   explicit Line(LineOptions options);
 
+  // Throws as the constructor does. Crossings that have begun go on, unless the ends or the anchor
+  // have changed: a track would then seem to jump.
+  void configure(LineOptions options);
+
   std::vector<LineCrossing> update(const TrackedResult& result);
 
   // Forgets a track. It may cross now: a slow camera may show an object only once beyond the line,

@@ -64,6 +64,7 @@ class Track {
   void confirm(std::int64_t id) { state_.id = id; }
   void set_answers(std::any answers) { state_.answers = std::move(answers); }
   void skip_idle_time(double seconds) { state_.last_seen += seconds; }
+  void set_still_since(double time) { still_since_ = time; }
   void inherit_still_time(const Track& earlier);
 
   [[nodiscard]] const TrackState& state() const { return state_; }

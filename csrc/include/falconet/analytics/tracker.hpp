@@ -32,6 +32,8 @@ class Tracker {
   Tracker(const Tracker&) = delete;  // `detected_` points into `tracks_`.
   Tracker& operator=(const Tracker&) = delete;
 
+  void set_limits(const TrackLimits& limits) { limits_ = limits; }
+
   // Only the best kMaxDetections are tracked. `now` never goes back. Throws std::invalid_argument,
   // and changes nothing, unless all numbers are finite and each box has an area.
   Update update(const std::vector<DetectedBox>& detections, double now, const NextId& next_id);

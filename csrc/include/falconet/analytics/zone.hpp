@@ -39,7 +39,14 @@ class Zone {
 
   explicit Zone(ZoneOptions options) : options_(std::move(options)) {}
 
+  // Keeps the visits, and the tracks that are entering or leaving.
+  void configure(ZoneOptions options) { options_ = std::move(options); }
+
   std::vector<ZoneEvent> update(const TrackedResult& result);
+
+  // Gives a track a visit that began earlier, with no event. Call it before `update`. Does nothing,
+  // and returns false, if the track is not in the result or has a visit already.
+  bool resume(const TrackedResult& result, TrackKey key, double since, bool is_dwelling);
 
   // Forgets a track. Returns the duration of its visit, if it had one.
   std::optional<double> leave(TrackKey key);
