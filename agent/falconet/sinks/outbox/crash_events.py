@@ -16,6 +16,8 @@ class CrashEvents:
     def __init__(self) -> None:
         self.unrecorded: dict[str, CrashEvent] = {}
         """Additions and deletions that are not on the disk yet."""
+        self.inherited: list[CrashEvent] | None = None
+        """Those that the last run left. None until a database has been opened."""
         self._active: dict[str, CrashEvent] = {}
         self._has_read_last_run = False
 
