@@ -137,6 +137,8 @@ class FrameMeta:
     idle_seconds: float = 0.0
     """The total scene time so far that was not analysed because nothing moved."""
     pixel_aspect: float = 1.0
+    keyframes: int = 0
+    """How many keyframes the source has decoded so far. A live snapshot counts as one."""
 
 
 @dataclass(slots=True)
