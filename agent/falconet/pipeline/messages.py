@@ -25,6 +25,8 @@ class CameraSpec:
     first_frame: int = 0
     occupancy: dict[str, Any] | None = None
     """With `first_frame`: where the camera goes on, if an earlier process has run it."""
+    visits: bytes = b"[]"
+    """The visits that an earlier process has left waiting, as in `VisitsSaved`."""
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,22 @@ class SceneChanged:
     events: list[bytes]
     occupancy: bytes | None
     """None if it is as before. JSON's `null` if the camera has no zones or lines."""
+
+
+@dataclass(frozen=True)
+class VisitsSaved:
+    """It comes before the `entered` of a new visit."""
+
+    camera: str
+    visits: bytes
+    """The new or changed `SavedVisit` objects, as a JSON list."""
+
+
+@dataclass(frozen=True)
+class DetectorsChanged:
+    camera: str
+    detectors: Mapping[str, bool]
+    """For each model that has given detections: whether its results are coming now."""
 
 
 @dataclass(frozen=True)

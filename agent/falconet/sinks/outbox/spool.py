@@ -77,6 +77,11 @@ class Spool:
             self._disk.count - len(self._delivered) if self._disk else 0
         )
 
+    def inherited_crash_events(self) -> list[CrashEvent] | None:
+        self.write((), ())  # this opens the database
+        inherited = self._crash_events.inherited
+        return None if inherited is None and self.problem else inherited or []
+
     def _write(
         self,
         new_messages: list[NewMessage],

@@ -84,6 +84,15 @@ class OutboxStore:
         self._to_write.set()
         return stored
 
+    def note_crash_event(self, crash_event: CrashEvent) -> None:
+        """It is stored together with the messages that were just put."""
+        self._crash_events.append(crash_event)
+        self._to_write.set()
+
+    async def inherited_crash_events(self) -> list[CrashEvent] | None:
+        """Those that the last run left. None while the disk cannot be read."""
+        return await self._on_disk(self._spool.inherited_crash_events)
+
     def call_when_stored(self, callback: Callable[[], None]) -> None:
         """Calls it when all messages so far are stored. Callbacks keep their order."""
         if self._last_put:
