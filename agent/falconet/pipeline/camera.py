@@ -24,7 +24,7 @@ from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.detail import FirstStageDetail, wait_for_model
 from falconet.pipeline.event_pictures import EventPictures, keeps_event_pictures
 from falconet.pipeline.events import EventPublisher
-from falconet.pipeline.messages import CameraCounters, CameraSpec, FileFinished, HealthChanged
+from falconet.pipeline.messages import CameraCounters, CameraSpec, FileFinished
 from falconet.pipeline.privacy import CameraPrivacy
 from falconet.pipeline.regions import RegionFinder
 from falconet.pipeline.snapshots import Snapshots
@@ -146,7 +146,8 @@ class CameraPipeline:
             return ()
         captured.redaction = self.privacy.add_frame(captured.meta)
         self.pictures.add_frame(captured)
-        self.tamper.add_frame(captured)
+        if self.tamper.add_frame(captured) and not self.once:
+            source.keep_awake()
         self.snapshots.newest_frame = captured if self.snapshots.on_request else None
         if self._context.preview.views and self.setup:
             occupancy = self.analytics.scene.occupancy
@@ -217,7 +218,7 @@ class CameraPipeline:
         if was_streaming and health.state is not CameraState.STREAMING and not self.once:
             self.snapshots.newest_frame = None
             self.analytics.end_visits("camera_lost")
-        self._context.link.send(HealthChanged(self.name, health))
+        self.tamper.set_health(health)
 
 
 def _view(config: CameraConfig) -> tuple[object, ...]:

@@ -34,6 +34,7 @@ class FrameTiming:
     """Live only: the frame's time on the monotonic clock. It rises in presentation order."""
     gop: Gop | None = None
     """Keyframes only: the GOP that this frame ends."""
+    is_keyframe: bool = False
 
 
 @dataclass(slots=True)

@@ -136,7 +136,7 @@ def _picture(data: bytes, address: Address, asked: float) -> DecodedFrame:
         frame = address.corrected(uploads.decode_picture(data))
     except InvalidInputError as error:
         raise CameraError(f"{address} serves a bad snapshot: {error}") from None
-    timing = FrameTiming(None, SNAPSHOT_SECONDS, arrival_time=asked)
+    timing = FrameTiming(None, SNAPSHOT_SECONDS, arrival_time=asked, is_keyframe=True)
     return DecodedFrame(
         frame, "opencv", timing, arrived=arrived, seconds=time.monotonic() - arrived
     )

@@ -104,6 +104,7 @@ class SelectiveDecoder:
         decoder, selector = self._decoder, self._selector
         self._dropped += dropped
         timing = FrameTiming(decoder.seconds(packet.pts), decoder.interval, arrived)
+        timing.is_keyframe = packet.is_keyframe
         if decoder.codec == "mjpeg" and self._skips_mjpeg(timing):
             yield SkippedFrame(timing)
             return

@@ -58,7 +58,7 @@ class VideoSource:
         self._pacer = None if once or address.is_live else Pacer()
         self._health: CameraHealth | None = None
         self._format: _Format | None = None  # only while streaming
-        self._damaged = self._failures = 0
+        self._damaged = self._failures = self._keyframes = 0
         self._damage_window = (0.0, 0)
         self._last_activity = time.monotonic()
         # Other threads write only these.
@@ -163,6 +163,7 @@ class VideoSource:
             self._log.warning(
                 "decoding cannot keep up, so frames are dropped; try a smaller stream"
             )
+        self._keyframes += decoded.timing.is_keyframe
         scene_time = selector.advance(decoded)
         if self._pacer:
             self._sleep(self._pacer.wait(scene_time, time.monotonic()))
@@ -184,6 +185,7 @@ class VideoSource:
             decoded.seconds,
             selector.idle_seconds,
             frame.pixel_aspect,
+            self._keyframes,
         )
         max_wait = selector.interval(decoded.timing) * CATCH_UP_PACE if decoded.late else 0
         return CapturedFrame(frame, meta, max_wait, main)
