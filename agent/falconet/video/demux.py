@@ -1,7 +1,7 @@
 """Demuxes a video file or a live stream, and passes its packets to the selective decoder."""
 
 import time
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -27,10 +27,16 @@ SHORTFALL_SECONDS = 0.5  # the last packets' durations are often unknown
 Packets = Generator["av.Packet[Any]", None, None]
 Arrivals = Iterable[tuple["av.Packet[Any]", float | None, int]]
 """Each packet with its time of arrival, and the number of packets dropped before it."""
+Tap = Callable[[VideoStream, Packets], Packets]
+"""Passes a live stream's packets on, and may hold them. It sees those that are dropped later."""
 
 
 def read_video(
-    address: Address, selector: FrameSelector, camera: str, data: ByteStream | None = None
+    address: Address,
+    selector: FrameSelector,
+    camera: str,
+    data: ByteStream | None = None,
+    tap: Tap | None = None,
 ) -> Items:
     """A file's frames to its end. A live stream has no end: it raises CameraError instead.
 
@@ -45,6 +51,8 @@ def read_video(
         decoder = selective_decoder(stream, address, selector)
         if address.is_live:
             packets = live_packets(container, stream.index, address, data, opened.pop_all())
+            if tap:
+                packets = tap(stream, packets)
             with closing(PacketQueue(packets, f"camera {camera}: demux")) as queue:
                 queue.can_wait = selector.can_wait
                 yield from decode_live(queue, decoder, address)

@@ -51,7 +51,7 @@ class FilePair(StreamPair):
                 yield KeepAlive()
                 continue
             if isinstance(item, DecodedFrame):
-                self._note_main(item.frame, failure)
+                self._note_main(item.frame, moment, failure)
             yield item
 
     @property

@@ -24,7 +24,7 @@ from falconet.video import content, diagnosis, login, uploads
 from falconet.video.address import PORTS, Address
 from falconet.video.bytestream import ByteStream
 from falconet.video.decoded import Damage, DecodedFrame, FrameTiming, Items, KeepAlive
-from falconet.video.demux import read_video
+from falconet.video.demux import Tap, read_video
 from falconet.video.frame_selector import FrameSelector
 from falconet.video.http_response import Response
 
@@ -52,7 +52,7 @@ class _Body(NamedTuple):
     has_length: bool
 
 
-def read_http(address: Address, selector: FrameSelector, camera: str) -> Items:
+def read_http(address: Address, selector: FrameSelector, camera: str, tap: Tap | None) -> Items:
     """This never returns: it ends by raising CameraError."""
     client, asked = _Client(address), time.monotonic()
     answer = client.get()
@@ -61,7 +61,7 @@ def read_http(address: Address, selector: FrameSelector, camera: str) -> Items:
         if (data := _snapshot_in(answer, address)) is None:
             cleanup.pop_all()  # the thread that reads the stream closes it
     if data is None:
-        yield from read_video(address, selector, camera, answer.body)
+        yield from read_video(address, selector, camera, answer.body, tap)
     else:
         yield _picture(data, address, asked)
         yield from _poll(client, address, selector, asked)

@@ -284,7 +284,7 @@ class LivePair(StreamPair):
                 if isinstance(item, DecodedFrame):
                     assert self._failure
                     item.late |= self._is_catching_up
-                    self._note_main(item.frame, self._failure)
+                    self._note_main(item.frame, moment, self._failure)
                 yield item
         finally:
             main.is_followed = False

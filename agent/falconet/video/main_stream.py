@@ -1,15 +1,16 @@
-"""The main stream of a camera with a substream: its packets are held, and not decoded."""
+"""A camera's main stream as held packets: for the detail that a substream lacks, and for clips."""
 
 import math
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 
 import av
 import structlog
+from av.video.codeccontext import VideoCodecContext
 
 from falconet.errors import CameraError
 from falconet.retry import Retry
@@ -32,12 +33,27 @@ FILE_BATCH_PACKETS = 4
 class MainStream(ABC):
     """One connection, or one file."""
 
-    def __init__(self, address: Address, clock: StreamClock) -> None:
+    def __init__(self, address: Address, clock: StreamClock, codec: VideoCodecContext) -> None:
         self.address = address
         self.clock = clock
         self.buffer = PacketBuffer()
         self.format_changed = -math.inf
         """The time of the last keyframe that brought other parameters, such as a new size."""
+        self.codec: str = codec.name
+        self.nal_parser = NalParser(codec.name, codec.extradata)
+        self._parameter_sets = self.nal_parser.stated_parameter_sets()
+        self._has_keyframe = False
+
+    def hold(self, packets: Sequence[TimedPacket]) -> None:
+        for one in packets:
+            if one.is_keyframe:
+                before = self._parameter_sets
+                found = self.nal_parser.parameter_sets(memoryview(one.packet), before)
+                if self._has_keyframe and found.sps != before.sps:
+                    self.format_changed = one.time
+                self._parameter_sets = one.parameter_sets = found
+                self._has_keyframe = True
+        self.buffer.extend(packets)
 
     @abstractmethod
     def new_stream(self) -> DetachedStream:
@@ -57,8 +73,8 @@ class MainFile(MainStream):
         self._first = 0
         """The buffer's number for the file's first packet."""
         self._packets: Iterator[TimedPacket] = iter(())
-        self._open()
-        super().__init__(address, self.clock)
+        codec = self._open()
+        super().__init__(address, self.clock, codec)
 
     def new_stream(self) -> DetachedStream:
         """From the file again, because only that gives a decoder the rotation flag."""
@@ -75,14 +91,15 @@ class MainFile(MainStream):
             self._container.close()
             self._open()
             buffer.clear()
-            self._first = buffer.end
+            self._first, self._parameter_sets = buffer.end, self.nal_parser.stated_parameter_sets()
+            self._has_keyframe = False
         while not is_enough():
             if not (batch := list(islice(self._packets, FILE_BATCH_PACKETS))):
                 return False
-            buffer.extend(batch)
+            self.hold(batch)
         return True
 
-    def _open(self) -> None:
+    def _open(self) -> VideoCodecContext:
         self.address.check_allowlist()
         self._container = container = open_container(self.address)
         try:
@@ -105,11 +122,12 @@ class MainFile(MainStream):
                         yield TimedPacket(packet, shown, 0.0, packet.size, packet.is_keyframe)
 
         self._packets = read()
+        return stream.codec_context
 
 
 class MainConnection(MainStream):
     def __init__(self, address: Address, stream: LiveStream) -> None:
-        super().__init__(address, stream.clock)
+        super().__init__(address, stream.clock, stream.parameters.codec_context)
         self.stream = stream
         self.last_packet = time.monotonic()
         self.has_ended = False
@@ -140,20 +158,13 @@ class MainConnection(MainStream):
 
     def read(self, on_first_packet: Callable[[], None]) -> None:
         """Returns after `end`, or raises CameraError."""
-        codec, sps = self.stream.parameters.codec_context, b""
-        nal_parser = NalParser(codec.name, codec.extradata)
         with closing(self.stream.batches(self._needed_at, self._pause)) as batches:
             for batch in batches:
                 if self.has_ended:
                     return
-                for one in batch:
-                    if one.is_keyframe and (found := nal_parser.sps(memoryview(one.packet))):
-                        if sps and found != sps:
-                            self.format_changed = one.time
-                        sps = found
                 is_first = not self.buffer.end
                 with self._grown:
-                    self.buffer.extend(batch)
+                    self.hold(batch)
                     self._grown.notify_all()
                 self.last_packet = time.monotonic()
                 if is_first:

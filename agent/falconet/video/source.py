@@ -12,6 +12,7 @@ from falconet.video.address import Address
 from falconet.video.decoded import Damage, DecodedFrame, SkippedFrame
 from falconet.video.file_pair import FilePair
 from falconet.video.frame_selector import FrameSelector, Gate
+from falconet.video.held_video import HeldVideo
 from falconet.video.live_pair import LivePair
 from falconet.video.metadata import (
     CameraHealth,
@@ -55,6 +56,7 @@ class VideoSource:
         self._selector = FrameSelector(address.is_live, first_frame)
         kind = LivePair if address.is_live else FilePair
         self._pair = kind(address, self._selector, name) if address.substream else None
+        self.held = HeldVideo(address, self._pair, once)
         self._pacer = None if once or address.is_live else Pacer()
         self._health: CameraHealth | None = None
         self._format: _Format | None = None  # only while streaming
@@ -122,7 +124,7 @@ class VideoSource:
             damaged=self._damaged,
             failures=self._failures,
             still=gate.is_still if gate else None,
-            held_bytes=pair.held_bytes if pair else 0,
+            held_bytes=pair.held_bytes if pair else self.held.bytes,
             main_decoded=pair.counters.decoded if pair else 0,
             main_missed=pair.counters.missed if pair else 0,
         )
@@ -133,16 +135,18 @@ class VideoSource:
         if self._pair:
             items = self._pair.read()
         else:
-            items = read_selectively(self.address, self._selector, self.name)
-        with closing(items):
+            items = read_selectively(self.address, self._selector, self.name, self.held.tap)
+        with closing(items), self.held.one_pass():
             for item in items:
                 if self._is_stopped:
                     return
                 self._last_activity = time.monotonic()
                 if isinstance(item, DecodedFrame):
+                    self.held.advance(item)
                     if captured := self._select(item):
                         yield captured
                 elif isinstance(item, SkippedFrame):
+                    self.held.advance(item)
                     self._selector.skip(item)
                 elif isinstance(item, Damage):
                     self._note_damage(item)
@@ -187,6 +191,7 @@ class VideoSource:
             frame.pixel_aspect,
             self._keyframes,
         )
+        self.held.add_frame(decoded, meta, main)
         max_wait = selector.interval(decoded.timing) * CATCH_UP_PACE if decoded.late else 0
         return CapturedFrame(frame, meta, max_wait, main)
 

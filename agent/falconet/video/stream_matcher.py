@@ -100,6 +100,10 @@ class MatchedFrame:
             self.is_decoding = False
         return self._answer[0]
 
+    def confirm(self) -> bool:
+        """Corrects the offset by this picture. False if no frame of the main stream agrees."""
+        return self._matcher.confirm(self._frame, self._moment)
+
 
 class StreamMatcher:
     """For one connection to each stream, or for two files. Times are the substream's."""
@@ -181,6 +185,14 @@ class StreamMatcher:
         else:
             self._counters.missed += 1
         return found
+
+    def confirm(self, frame: Frame, moment: float) -> bool:
+        """Searches at once, even if earlier searches found nothing."""
+        with self.lock, suppress(CameraError):
+            self._searches.reset()
+            self._confirmations.reset()
+            return self._find(Thumbnail(frame), moment) is not None
+        return False
 
     def locate(self, frame: Frame, moment: float) -> float:
         """The frame's time in the main stream, by its picture if that is possible."""

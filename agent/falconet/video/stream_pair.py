@@ -16,7 +16,7 @@ from falconet.video.address import Address
 from falconet.video.decoded import DecodedFrame, Items
 from falconet.video.frame_selector import FrameSelector
 from falconet.video.main_stream import MAX_DELAY_SECONDS, MainStream
-from falconet.video.metadata import MainStreamFrame, SubstreamHealth, SubstreamState
+from falconet.video.metadata import SubstreamHealth, SubstreamState
 from falconet.video.on_demand_decoder import DetailCounters
 from falconet.video.stream_matcher import MatchedFrame, PictureFormat, StreamMatcher
 
@@ -34,6 +34,8 @@ class StreamPair(ABC):
         """Of the last frame that `read` gave, once it is captured."""
         self.health: SubstreamHealth | None = None
         """At the last frame that `read` gave."""
+        self.moment = 0.0
+        """Of the last frame that `read` gave, on the clock of the stream that it is from."""
         self._main_address, self._sub_address = address.streams
         self._selector = selector
         self._camera = camera
@@ -42,26 +44,36 @@ class StreamPair(ABC):
         self._main: MainStream | None = None
         self._matcher: StreamMatcher | None = None
         self._format: PictureFormat | None = None  # of the main stream, as last known
-        self._moment: float | None = None  # of the last frame, if that is from the substream
+        self._is_from_substream = False
 
     @property
     def held_bytes(self) -> int:
         main = self._main
         return main.buffer.bytes if main else 0
 
+    @property
+    def main(self) -> MainStream | None:
+        """None if the last frame has no known place in the main stream."""
+        return None if self._is_from_substream and not self._matcher else self._main
+
+    @property
+    def matcher(self) -> StreamMatcher | None:
+        """None if the last frame is from the main stream."""
+        return self._matcher if self._is_from_substream else None
+
     @abstractmethod
     def read(self) -> Items:
         """One play of the files. Live, it raises CameraError when neither stream works."""
 
-    def capture(self, decoded: DecodedFrame) -> tuple[Frame, MainStreamFrame | None]:
+    def capture(self, decoded: DecodedFrame) -> tuple[Frame, MatchedFrame | None]:
         """For the last frame that `read` gave."""
         frame, matcher = decoded.frame, self._matcher
-        if self._moment is None or not self._format:
+        if not self._is_from_substream or not self._format:
             return frame, None
         frame = frame.with_size(*self.size)
         if self._format.pixel_aspect != 1:
             frame = frame.with_pixel_aspect(self._format.pixel_aspect)
-        return frame, MatchedFrame(matcher, frame, self._moment) if matcher else None
+        return frame, MatchedFrame(matcher, frame, self.moment) if matcher else None
 
     def _compare(self, frame: Frame, moment: float) -> None:
         """Raises OtherViewError."""
@@ -78,7 +90,8 @@ class StreamPair(ABC):
     def _note_substream(self, frame: Frame, moment: float, failure: Exception | None) -> None:
         """`failure` is the main stream's."""
         matcher, own = self._matcher, (frame.width, frame.height)
-        self._moment, self.size = moment, self._format[:2] if self._format else own
+        self.moment, self._is_from_substream = moment, True
+        self.size = self._format[:2] if self._format else own
         state, reason, matched_by = SubstreamState.MATCHING, None, None
         if failure := failure or (matcher.failure if matcher else None):
             state, reason = (
@@ -105,9 +118,10 @@ class StreamPair(ABC):
             )
         self._set_health(SubstreamHealth(state, reason, *own, matched_by))
 
-    def _note_main(self, frame: Frame, failure: Exception) -> None:
+    def _note_main(self, frame: Frame, moment: float, failure: Exception) -> None:
         """`failure` is the substream's."""
-        self._moment, self.size = None, (frame.width, frame.height)
+        self.moment, self._is_from_substream = moment, False
+        self.size = frame.width, frame.height
         self._format = PictureFormat.of(frame)
         is_other = isinstance(failure, OtherViewError)
         state = SubstreamState.DIFFERENT if is_other else SubstreamState.DOWN
