@@ -43,7 +43,9 @@ class _Job:
 class ClipWriter:
     """Each event that it is given gets exactly one Evidence."""
 
-    def __init__(self, camera: str, link: SupervisorLink, privacy: CameraPrivacy, once: bool) -> None:
+    def __init__(
+        self, camera: str, link: SupervisorLink, privacy: CameraPrivacy, once: bool
+    ) -> None:
         self.privacy_config = PrivacyConfig()
         self._camera = camera
         self._link = link

@@ -95,7 +95,9 @@ def scene_times(clip: Cut, frames: Sequence[FramePosition]) -> list[float]:
     analysed = sorted(known)
     # Outside the analysed frames, both clocks are taken to run at the same speed.
     outside = np.subtract(times, np.clip(times, analysed[0], analysed[-1]))
-    found: list[float] = (np.interp(times, analysed, [known[t] for t in analysed]) + outside).tolist()
+    found: list[float] = (
+        np.interp(times, analysed, [known[t] for t in analysed]) + outside
+    ).tolist()
     return found
 
 

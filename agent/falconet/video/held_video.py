@@ -263,7 +263,11 @@ class HeldVideo:
             stream.fill(math.inf, lambda: stream.buffer.newest >= played)
 
     def _follow_matcher(
-        self, segment: Segment, matcher: StreamMatcher | None, number: int, main: MatchedFrame | None
+        self,
+        segment: Segment,
+        matcher: StreamMatcher | None,
+        number: int,
+        main: MatchedFrame | None,
     ) -> None:
         if matcher is not segment.offset.matcher:
             segment.offset.detach()

@@ -21,7 +21,9 @@ def read(address: Address) -> Generator[DecodedFrame | Damage, None, None]:
         yield from (item for item in items if isinstance(item, DecodedFrame | Damage))
 
 
-def read_selectively(address: Address, selector: FrameSelector, camera: str, tap: Tap | None = None) -> Items:
+def read_selectively(
+    address: Address, selector: FrameSelector, camera: str, tap: Tap | None = None
+) -> Items:
     """Yields at least one frame, or raises CameraError. `camera` goes into the names of threads."""
     address.check_allowlist()
     cause = ""

@@ -89,7 +89,7 @@ def _frames(
     last = -1.0
     decoded = (output for output in outputs() if isinstance(output, DecoderOutput))
     for count, output in enumerate(decoded):
-        # Without timestamps, the times rise in decoding order, and the decoder puts frames in order.
+        # Without timestamps, the n-th frame that the decoder gives has the n-th time.
         index = output.frame.pts if has_timestamps else count
         if index is not None and index in wanted and clip.times[index] > last:
             last = clip.times[index]
