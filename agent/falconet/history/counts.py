@@ -17,8 +17,12 @@ from datetime import datetime, tzinfo
 from itertools import groupby
 from typing import Any, Literal
 
+from falconet.errors import InvalidInputError
+from falconet.spelling import repair_unicode
+
 KEPT_DAYS = 400
 SPARE_DAYS = 30  # how long the clock may be wrong before that shortens the 400 days
+MAX_NAME_CHARACTERS = 256
 
 DAY = 86_400
 QUARTER = 900
@@ -40,12 +44,16 @@ SCHEMA = (
 
 Period = Literal["hour", "day"]
 CountRow = dict[str, Any]
-COLUMNS = ("start", "camera", "kind", "name", "label", "in", "out", "visits")
+NAMES = ("camera", "kind", "name", "label")
+COUNTERS = ("in", "out", "visits")
 
 
 @dataclass(frozen=True)
 class CountQuery:
-    """Selects whole hours or days: each one that has a part from `since` up to `until`."""
+    """Selects whole hours or days: each one that has a part from `since` up to `until`.
+
+    Names match in upper or lower case. Raises InvalidInputError.
+    """
 
     by: Period = "hour"
     since: float | None = None
@@ -54,6 +62,16 @@ class CountQuery:
     zone: str | None = None
     line: str | None = None
     label: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.since is not None and self.until is not None and self.since > self.until:
+            raise InvalidInputError("since: must not be later than until")
+        for key in "camera", "zone", "line", "label":
+            name = getattr(self, key) or ""
+            if len(name) > MAX_NAME_CHARACTERS or repair_unicode(name)[1]:
+                raise InvalidInputError(
+                    f"{key}: must be text of at most {MAX_NAME_CHARACTERS} characters"
+                )
 
 
 def counter_of(event: Mapping[str, Any]) -> tuple[str, str, str] | None:
@@ -80,7 +98,7 @@ def add(connection: sqlite3.Connection, events: Iterable[Mapping[str, Any]]) -> 
             "WHERE (day, camera, kind, name, label, counter) = (?, ?, ?, ?, ?, ?)",
             key,
         ).fetchone()
-        quarters = list(_QUARTERS.unpack(stored[0])) if stored else [0] * QUARTERS_IN_DAY
+        quarters = list(_unpack(stored[0])) if stored else [0] * QUARTERS_IN_DAY
         for index, amount in amounts.items():
             quarters[index] += amount
         row = (*key, _QUARTERS.pack(*quarters))
@@ -109,13 +127,12 @@ def read(connection: sqlite3.Connection, query: CountQuery, zone: tzinfo) -> Ite
     parts = _parts(connection, query, zone, first, last)
     for start, of_period in groupby(parts, key=lambda part: part[0]):
         sums: defaultdict[tuple[str, ...], dict[str, int]]
-        sums = defaultdict(lambda: {"in": 0, "out": 0, "visits": 0})
+        sums = defaultdict(lambda: dict.fromkeys(COUNTERS, 0))
         for _, series, counter, amount in of_period:
             sums[series][counter] += amount
         text = _local(start, zone).isoformat()
-        for (camera, kind, name, label), counters in sorted(sums.items()):
-            row = {"start": text, "camera": camera, "kind": kind, "name": name, "label": label}
-            yield row | counters
+        for series, counters in sorted(sums.items()):
+            yield {"start": text, **dict(zip(NAMES, series, strict=True)), **counters}
 
 
 def start_of_day(now: float, zone: tzinfo) -> datetime:
@@ -135,7 +152,7 @@ def _parts(
     select = f"SELECT camera, kind, name, label, counter, quarters FROM counts WHERE {where}"
     for day in _days(connection, first, last):
         rows = [
-            ((camera, kind, name, label), counter, _QUARTERS.unpack(quarters))
+            ((camera, kind, name, label), counter, _unpack(quarters))
             for camera, kind, name, label, counter, quarters in connection.execute(
                 select, (day, *values)
             )
@@ -153,10 +170,23 @@ def _parts(
                     yield start, series, counter, amount
 
 
+def _unpack(quarters: bytes) -> tuple[int, ...]:
+    try:
+        return _QUARTERS.unpack(quarters)
+    except (struct.error, TypeError):
+        error = sqlite3.DatabaseError("a row of the counts is malformed")
+        error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT  # so that the store sets it aside
+        raise error from None
+
+
 def _filters(query: CountQuery) -> tuple[str, list[str]]:
     """With both a zone and a line, the rows of each are selected."""
-    same = {"camera = ?": query.camera, "label = ?": query.label}
-    shapes = {"kind = 'zone' AND name = ?": query.zone, "kind = 'line' AND name = ?": query.line}
+    equals = "= trim(?) COLLATE NOCASE"
+    same = {f"camera {equals}": query.camera, f"label {equals}": query.label}
+    shapes = {
+        f"kind = 'zone' AND name {equals}": query.zone,
+        f"kind = 'line' AND name {equals}": query.line,
+    }
     tests = ["day = ?", *(test for test, value in same.items() if value is not None)]
     if either := " OR ".join(test for test, value in shapes.items() if value is not None):
         tests.append(f"({either})")

@@ -41,9 +41,13 @@ def opens_page(given: str, rules: HttpConfig) -> bool:
     return rules.token is None or _matches(given, rules.token)
 
 
-def opens_metrics(headers: Mapping[str, str], rules: HttpConfig) -> bool:
+def bearer_token(headers: Mapping[str, str]) -> str:
     scheme, _, given = headers.get("Authorization", "").partition(" ")
-    given = given.strip() if scheme.lower() == "bearer" else ""
+    return given.strip() if scheme.lower() == "bearer" else ""
+
+
+def opens_metrics(headers: Mapping[str, str], rules: HttpConfig) -> bool:
+    given = bearer_token(headers)
     return opens_page(given, rules) or _matches(given, rules.metrics_token)
 
 

@@ -16,6 +16,7 @@ from falconet.payloads import encode
 from falconet.supervisor.agent import Agent
 from falconet.tasks import background
 from falconet.web import access
+from falconet.web.api import HistoryApi, errors_as_json
 from falconet.web.listener import Listener
 from falconet.web.metrics import Metrics
 from falconet.web.preview_hub import PreviewHub
@@ -29,8 +30,8 @@ _HEADERS = {
     # Trusted types with no policy: the browser itself refuses to parse any text as markup.
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
-        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'; trusted-types 'none'"
+        "media-src blob:; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
     ),
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -50,6 +51,7 @@ class Server:
         self.listener = Listener(self._rules.listen, self._rules.tls, any_port)
         self._hub = PreviewHub(agent, agent.reconciler)
         self._metrics = Metrics(agent, agent.reconciler, self._hub)
+        self._api = HistoryApi(agent, agent.reconciler)
 
     @property
     def _rules(self) -> HttpConfig:
@@ -71,14 +73,16 @@ class Server:
                 yield
         finally:
             await runner.cleanup()
+            self._api.close()
 
     def _application(self) -> web.Application:
-        application = web.Application(middlewares=[self._guard])
+        application = web.Application(middlewares=[errors_as_json, self._guard])
         application.on_response_prepare.append(_add_headers)
         routes = application.router
         routes.add_get("/healthz", self._health)
         routes.add_get("/metrics", self._scrape)
         routes.add_get("/live", self._live, allow_head=False)
+        self._api.add_routes(routes)
         # Read now, so that an upgrade on the disk cannot pair a new page with this agent.
         for file in (resources.files(__package__) / "static").iterdir():
             if kind := _TYPES.get(file.name.rpartition(".")[2]):
