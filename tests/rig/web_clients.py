@@ -78,7 +78,8 @@ class PageClient:
             return
         end = 4 + int.from_bytes(data[:4])
         header = strict_json(data[4:end])
-        header["picture"] = cv2.imdecode(np.frombuffer(data[end:], np.uint8), cv2.IMREAD_COLOR_RGB)
+        jpeg = np.frombuffer(data[end:], np.uint8)
+        header["picture"] = cv2.imdecode(jpeg, cv2.IMREAD_COLOR_RGB) if jpeg.size else None
         self.received[header["type"]].append(header)
         if header["type"] == "frame" and confirm:
             self.send("shown", camera=header["camera"])
