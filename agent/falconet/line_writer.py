@@ -9,7 +9,9 @@ import select
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 
 class LineWriter:
@@ -64,6 +66,30 @@ class LineWriter:
                 self.waiting_bytes -= len(self._lines.popleft())
                 self._written += 1
                 self._changed.notify_all()
+
+
+def open_for_lines(path: Path, flags: int = 0) -> int:
+    """A descriptor for appending. Raises OSError.
+
+    A power cut may have left half a line. That line is ended, so that it cannot spoil the next.
+    """
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | flags, 0o666)
+    try:
+        if _ends_in_half_a_line(path):
+            write_line(descriptor, b"\n")
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _ends_in_half_a_line(path: Path) -> bool:
+    with suppress(OSError):  # it is empty, or may only be written
+        if path.is_file():
+            with path.open("rb", buffering=0) as file:
+                file.seek(-1, os.SEEK_END)
+                return file.read(1) not in (b"\n", b"")
+    return False
 
 
 def write_line(descriptor: int, line: bytes) -> None:

@@ -11,7 +11,6 @@ import pytest
 import yaml
 from structlog.testing import capture_logs
 
-from falconet import retry
 from falconet.config.load import load
 from falconet.errors import ConfigError, OutputError, causes
 from falconet.sinks import ResultMessage, plugin
@@ -23,13 +22,7 @@ from rig import ROOT, eventually, graphs, media
 from rig.agents import falconet, json_lines, write_config
 from rig.pages import blocks
 
-pytestmark = pytest.mark.usefixtures("scripted_sink")
-
-
-@pytest.fixture(autouse=True)
-def _short_pauses(monkeypatch):
-    monkeypatch.setattr(retry, "FIRST_DELAY", 0.01)
-    monkeypatch.setattr(retry, "LONGEST_DELAY", 0.01)
+pytestmark = pytest.mark.usefixtures("scripted_sink", "short_pauses")
 
 
 @pytest.fixture

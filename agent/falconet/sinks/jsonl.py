@@ -1,7 +1,6 @@
 """The sink for `--jsonl`: every result as one line of a file."""
 
 import asyncio
-import os
 import sys
 import time
 from pathlib import Path
@@ -10,7 +9,7 @@ import structlog
 
 from falconet.config.schema import Config
 from falconet.errors import OutputError
-from falconet.line_writer import LineWriter, write_line
+from falconet.line_writer import LineWriter, open_for_lines, write_line
 from falconet.sinks.base import FINISH_SECONDS, BuiltinSink, ResultMessage
 from falconet.sinks.outbox.outbox import Outbox
 from falconet.tasks import in_thread
@@ -38,7 +37,7 @@ class JsonlSink(BuiltinSink):
             if str(path) == "-":
                 self._file = sys.stdout.fileno()
             else:
-                self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
+                self._file = open_for_lines(path)
         except OSError as error:
             raise OutputError(self._describe(error.strerror)) from None
         self._writer = LineWriter("jsonl", self._write)

@@ -1,40 +1,33 @@
 """A user's sink, as the supervisor sees it: a bounded queue in front of a child process.
 
 The user's code may block, hang or crash, so it never runs in the supervisor. A message leaves the
-queue only when the sink's method has returned. The queue is in memory: the outbox has one reader.
+queue only when the sink's method has returned. The queue is in memory.
 """
 
 import asyncio
 import json
 import pickle
-import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, get_args
-
-import structlog
+from typing import Any
 
 from falconet.children import Child, child_process
 from falconet.config.outputs import MessageKind, OutputConfig, installed_sinks
 from falconet.encoding import encode
 from falconet.errors import OutputError
-from falconet.retry import Retry
-from falconet.sinks.base import FINISH_SECONDS, BuiltinSink, ResultMessage
+from falconet.sinks.base import FINISH_SECONDS, ResultMessage
+from falconet.sinks.output import OutputSink
 from falconet.sinks.plugin_process import SinkFailure, mask_options
 from falconet.spelling import replace_unprintable
 from falconet.tasks import background, wait_at_most
 
 MAX_MESSAGES = {"events": 10_000, "results": 1000}
 MAX_BYTES = 16 << 20  # of each kind
-MAX_UNDELIVERED = 100  # under --once
 MAX_CRASHES = 3  # for one message
 CALL_SECONDS = 30.0
-DELIVERY_SECONDS = 60.0  # how long --once waits for a sink that delivers nothing
 IDLE_CHECK_SECONDS = 1.0
-LOG_SECONDS = 60.0  # between two warnings about dropped messages
-PROBLEM_SECONDS = 600.0  # how long a drop shows in the agent's health
 
 
 @dataclass(slots=True)
@@ -82,39 +75,24 @@ class _CallQueue:
         return call
 
 
-class PluginSink(BuiltinSink):
+class PluginSink(OutputSink):
     def __init__(self, name: str, config: OutputConfig, once: bool) -> None:
-        self.name = name
-        self._config = config
-        self._once = once
-        self._log = structlog.get_logger().bind(output=name)
-        self._retry = Retry(self._log, "output is down")
+        super().__init__(name, config, once)
         self._queue = _CallQueue()
         self._current: _QueuedCall | None = None
         self._states: dict[str, _QueuedCall] = {}
         """The latest of each topic, for a new process."""
-        self._delivered = 0
-        self._restarts = 0
-        self._dropped = dict.fromkeys(get_args(MessageKind), 0)
-        self._drop_reason = ""
-        self._dropped_at: float | None = None
-        self._next_log = 0.0
-        self._failure: str | None = None
-        self._fatal: str | None = None
-        """Why a run with `--once` cannot succeed."""
         self._is_open = False
         self._is_flushed = False
         self._is_closing = False
         self._is_closed = False
-        self._work = asyncio.Event()
-        self._progress = asyncio.Event()
 
     def result(self, message: ResultMessage) -> None:
         if "results" in self._config.send:
             self._add(_QueuedCall("results", pickle.dumps(("result", message))))
 
     def event(self, event: dict[str, Any]) -> None:
-        if "events" in self._config.send:
+        if self._config.takes(event):
             self._add(_QueuedCall("events", pickle.dumps(("event", encode(event)))))
 
     def state(self, topic: str, payload: Any) -> None:
@@ -139,34 +117,6 @@ class PluginSink(BuiltinSink):
     def _waiting(self) -> int:
         return len(self._queue) + (self._current is not None)
 
-    @property
-    def _problem(self) -> str | None:
-        if self._failure:
-            return f"output {self.name} is down: {self._failure}"
-        if self._dropped_at is not None and time.monotonic() < self._dropped_at + PROBLEM_SECONDS:
-            return f"output {self.name} has dropped messages: {self._drop_reason}"
-        return None
-
-    @property
-    def problems(self) -> list[str]:
-        return [problem] if (problem := self._problem) else []
-
-    def counters(self) -> dict[str, Any]:
-        return {
-            "delivered": self._delivered,
-            "waiting": self._waiting,
-            "dropped": dict(self._dropped),
-            "restarts": self._restarts,
-            "problem": self._problem,
-        }
-
-    @property
-    def is_full(self) -> bool:
-        return self._waiting >= MAX_UNDELIVERED or self._fatal is not None
-
-    async def drain(self) -> None:
-        await self._wait_until(lambda: self._waiting < MAX_UNDELIVERED)
-
     async def flush(self) -> None:
         await self._wait_until(lambda: self._is_open and not self._waiting)
         self._is_flushed = True
@@ -185,17 +135,6 @@ class PluginSink(BuiltinSink):
             self._log.warning("output has not delivered all messages", dropped=dropped)
         elif not self._is_closed:
             self._log.warning("output is stopped before its sink has closed")
-
-    async def _wait_until(self, is_done: Callable[[], bool]) -> None:
-        while not (self._fatal or is_done()):
-            self._progress.clear()
-            try:
-                async with asyncio.timeout(DELIVERY_SECONDS):
-                    await self._progress.wait()
-            except TimeoutError:
-                self._fatal = self._failure or "the sink does not answer"
-        if self._fatal:
-            raise OutputError(f"cannot deliver to output {self.name}: {self._fatal}")
 
     def running(self) -> AbstractAsyncContextManager[None]:
         return background(self._run())
@@ -221,6 +160,7 @@ class PluginSink(BuiltinSink):
     @asynccontextmanager
     async def _process(self) -> AsyncIterator[Child]:
         """Raises OutputError if the sink cannot be started."""
+        assert self._config.sink
         entry_point = installed_sinks()[self._config.sink]
         async with child_process("falconet.sinks.plugin_process", piped=True) as child:
             opening = pickle.dumps(("open", entry_point, self._config.send, self._config.options))
@@ -314,17 +254,3 @@ class PluginSink(BuiltinSink):
             del self._states[call.topic]  # or each new process would get it again
             self._queue.states.pop(call.topic, None)
         self._count_drop(call.kind, reason, 1, **details)
-
-    def _count_drop(self, kind: MessageKind, reason: str, count: int, **details: str) -> None:
-        self._dropped[kind] += count
-        self._drop_reason, self._dropped_at = reason, time.monotonic()
-        self._fail_the_run(reason)
-        if self._dropped_at >= self._next_log:
-            self._next_log = self._dropped_at + LOG_SECONDS
-            total = sum(self._dropped.values())
-            self._log.warning("output drops messages", reason=reason, dropped=total, **details)
-
-    def _fail_the_run(self, reason: str) -> None:
-        if self._once:
-            self._fatal = self._fatal or reason
-            self._progress.set()

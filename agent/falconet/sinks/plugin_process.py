@@ -23,7 +23,7 @@ MAX_REASON_CHARACTERS = 300
 MAX_TRACEBACK_CHARACTERS = 4000
 MIN_MASKED_CHARACTERS = 4  # masking `1` or `on` would make every text unreadable
 
-_METHODS = {"events": "event", "results": "result", "state": "state"}
+_METHODS = {"events": "event", "alerts": "event", "results": "result", "state": "state"}
 
 
 class SinkFailure(NamedTuple):

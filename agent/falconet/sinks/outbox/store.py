@@ -100,6 +100,11 @@ class OutboxStore:
         else:
             callback()
 
+    async def count_at_start(self) -> int:
+        """How many messages an earlier run has left. Call it before the first `put`."""
+        await self._written.wait()
+        return self._spool.count
+
     async def first_after(self, seq: int) -> StoredMessage | None:
         """The oldest waiting message with a higher number."""
         while batch := await self._on_disk(partial(self._spool.read, seq, (), 1, 1)):

@@ -1,0 +1,1 @@
+"""The `webhook` output: signed HTTP requests from an outbox of its own."""
