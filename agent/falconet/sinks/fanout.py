@@ -16,7 +16,8 @@ from falconet.sinks.homeassistant.sink import HomeAssistantSink
 from falconet.sinks.jsonl import JsonlSink
 from falconet.sinks.mqtt import MqttSink
 from falconet.sinks.mqtt_service import MqttService
-from falconet.sinks.plugin import PluginSink
+from falconet.sinks.output_kinds import output_sink
+from falconet.sinks.webhook.folders import AbandonedOutboxes
 
 
 class Sinks:
@@ -36,8 +37,8 @@ class Sinks:
         # Also for `enabled: false`, which removes what an earlier run has announced.
         if "homeassistant" in config.model_fields_set:
             self._sinks.append(HomeAssistantSink(config, self.mqtt))
-        self._plugins = [PluginSink(name, output, once) for name, output in config.outputs.items()]
-        self._sinks += self._plugins
+        self._outputs = [output_sink(config, name, once) for name in config.outputs]
+        self._sinks += [*self._outputs, AbandonedOutboxes(config)]
 
     def result(self, message: ResultMessage) -> None:
         for sink in self._sinks:
@@ -71,9 +72,13 @@ class Sinks:
 
     def counters(self) -> dict[str, Any]:
         """The sinks' sections of the `stats` message."""
+<<<<<<< Updated upstream
         history = {"history": self.history.counters()} if self.history else {}
         outputs = {"outputs": {p.name: p.counters() for p in self._plugins}}
         return self.mqtt.stats() | outputs | history
+=======
+        return self.mqtt.stats() | {"outputs": {p.name: p.counters() for p in self._outputs}}
+>>>>>>> Stashed changes
 
     @property
     def problems(self) -> list[str]:
