@@ -72,13 +72,9 @@ class Sinks:
 
     def counters(self) -> dict[str, Any]:
         """The sinks' sections of the `stats` message."""
-<<<<<<< Updated upstream
         history = {"history": self.history.counters()} if self.history else {}
-        outputs = {"outputs": {p.name: p.counters() for p in self._plugins}}
+        outputs = {"outputs": {p.name: p.counters() for p in self._outputs}}
         return self.mqtt.stats() | outputs | history
-=======
-        return self.mqtt.stats() | {"outputs": {p.name: p.counters() for p in self._outputs}}
->>>>>>> Stashed changes
 
     @property
     def problems(self) -> list[str]:
