@@ -27,6 +27,7 @@ _SCHEMA = (
         series INTEGER NOT NULL,
         stored_elapsed INTEGER NOT NULL,  -- this and the next are from the HistoryClock
         stored_date INTEGER,
+        for_broker INTEGER NOT NULL,  -- whether its camera's pictures could go to the broker
         payload BLOB NOT NULL
     )""",
     "CREATE INDEX events_by_time ON events (time)",

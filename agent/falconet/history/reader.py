@@ -1,5 +1,6 @@
 """Reads the history, whether or not an agent is writing it. Every call blocks."""
 
+import os
 import re
 import sqlite3
 from collections.abc import Iterator
@@ -21,10 +22,11 @@ DEFAULT_LIMIT = 50
 MAX_LIMIT = 1000
 MAX_FILTER_CHARACTERS = 256
 EVENT_TYPES = ("entered", "left", "dwelling", "crossed", "alert", "rule_error")
+UNKNOWN_EVENT = "the history has no event with this ID; it may have expired"
 DELETED = "it was deleted to make room"
 
 _CURSOR = re.compile(r"(-?\d{1,16})_(\d{1,18})", re.ASCII)
-_ID = re.compile(r"[0-9a-fA-F]{32}")
+EVENT_ID = re.compile(r"[0-9a-fA-F]{32}")
 _NO_BOUND = 1 << 62
 _EVIDENCE = """
     SELECT evidence.kind, file, bytes, offset, problem
@@ -132,6 +134,34 @@ class HistoryReader:
                     return path_of(self.folder, file, kind)
         return None
 
+    def part(
+        self, event_id: str, kind: EvidenceKind, offset: int = 0, length: int = -1
+    ) -> tuple[bytes, int]:
+        """Bytes of a picture or clip, and its whole size. InvalidInputError says why not."""
+        path, event = self.file(event_id, kind), self.event(event_id)
+        if event is None:
+            raise InvalidInputError(UNKNOWN_EVENT)
+        about = event["evidence"].get(kind, {})
+        if path is None or "bytes" not in about:
+            reason = about.get("problem", "none was made, or it is not finished yet")
+            raise InvalidInputError(f"the event has no {kind}: {reason}")
+        if offset >= about["bytes"]:
+            raise InvalidInputError(f"offset: the {kind} has only {about['bytes']} bytes")
+        try:
+            with path.open("rb") as file:
+                if file.seek(0, os.SEEK_END) != about["bytes"]:
+                    raise StorageError(f"{path} is damaged: its size has changed")
+                file.seek(offset)
+                return file.read(length), about["bytes"]
+        except OSError as error:
+            raise StorageError(f"cannot read {path}: {error.strerror}") from None
+
+    def was_for_broker(self, event_id: str) -> bool:
+        """Whether the event's pictures were allowed to go to the broker when it happened."""
+        with self.connect() as db:
+            query = "SELECT 1 FROM events WHERE number = ? AND for_broker"
+            return bool(db.execute(query, (_number_of(db, event_id),)).fetchone())
+
 
 def _page_query(query: EventQuery) -> tuple[str, list[object]]:
     """It reads only an index. With filters, SQLite leaves each series at its first row that is too
@@ -153,7 +183,7 @@ def _page_query(query: EventQuery) -> tuple[str, list[object]]:
 
 
 def _number_of(db: sqlite3.Connection, event_id: str) -> int | None:
-    if not _ID.fullmatch(event_id):
+    if not EVENT_ID.fullmatch(event_id):
         return None
     row = db.execute(
         "SELECT number FROM events WHERE id = ?", (bytes.fromhex(event_id),)

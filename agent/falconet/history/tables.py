@@ -41,12 +41,15 @@ class NewEvent(NamedTuple):
     series: tuple[str | None, ...]
     payload: bytes
     fields: Mapping[str, Any]
+    for_broker: bool
 
     @classmethod
-    def of(cls, event: Mapping[str, Any]) -> "NewEvent":
+    def of(cls, event: Mapping[str, Any], for_broker: bool = False) -> "NewEvent":
         moment = round(datetime.fromisoformat(event["time"]).timestamp() * 1000)
         series = tuple(event.get(name) for name in database.FILTERS)
-        return cls(bytes.fromhex(event["id"]), moment, series, encode(event), dict(event))
+        return cls(
+            bytes.fromhex(event["id"]), moment, series, encode(event), dict(event), for_broker
+        )
 
 
 class Total(NamedTuple):
@@ -114,8 +117,8 @@ class HistoryTables:
         known = self.db.execute(_FIND_SERIES, event.series).fetchone()
         series = known[0] if known else self.db.execute(_ADD_SERIES, event.series).lastrowid
         stored = round(clock.elapsed), clock.latest and round(clock.latest)
-        row = (event.id, event.milliseconds, series, *stored, event.payload)
-        self.db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?)", row)
+        row = (event.id, event.milliseconds, series, *stored, event.for_broker, event.payload)
+        self.db.execute("INSERT INTO events VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
         return True
 
     def _add_evidence(self, evidence: Evidence) -> Path | None:

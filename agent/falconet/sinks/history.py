@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter, deque
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
@@ -34,6 +34,13 @@ ONCE_SECONDS = 20.0  # how long --once waits for a history that stores nothing
 TOO_SLOW = "the disk was too slow, or failed"
 
 
+def allows_broker(config: Config, event: Mapping[str, Any]) -> bool:
+    """Whether the event's picture and clip may be requested over MQTT."""
+    camera = config.cameras.get(event["camera"])
+    snapshots = camera and camera.snapshots
+    return bool(snapshots and (snapshots.on_request or event["type"] in snapshots.events))
+
+
 class HistorySink(BuiltinSink):
     """With `history` off, it stores nothing, and only lets what an earlier run stored expire."""
 
@@ -42,6 +49,7 @@ class HistorySink(BuiltinSink):
         self.reader = HistoryReader(folder)
         self._is_on = history.enabled
         self._once = once
+        self._config = self._previous_config = config
         limits = Limits(history.days, int(history.max_mb * MIB)) if history.enabled else None
         self._store = HistoryStore(folder, limits, int(config.mqtt.outbox_mb * MIB))
         self._thread = ThreadPoolExecutor(1, "history")
@@ -58,14 +66,21 @@ class HistorySink(BuiltinSink):
         self._wake = asyncio.Event()
         self._progress = asyncio.Condition()
 
+    def configure(self, config: Config) -> None:
+        self._previous_config, self._config = self._config, config
+
     def event(self, event: dict[str, Any]) -> None:
         if self._is_on:
-            self._put(NewEvent.of(event), "event", MAX_WAITING_BYTES + EVENT_BYTES)
+            for_broker = allows_broker(self._config, event)
+            if event.get("reason") == "changed":  # its picture is from before the change
+                for_broker &= allows_broker(self._previous_config, event)
+            self._put(NewEvent.of(event, for_broker), "event", MAX_WAITING_BYTES + EVENT_BYTES)
 
     def evidence(self, evidence: Evidence) -> None:
-        if self._is_on and not self._put(evidence, evidence.kind, MAX_WAITING_BYTES):
-            if len(self._waiting) < MAX_WAITING // 2:
-                self._append(replace(evidence, content=None, problem=TOO_SLOW))
+        if not self._is_on or self._put(evidence, evidence.kind, MAX_WAITING_BYTES):
+            return
+        if self._accepted - self._stored < MAX_WAITING:
+            self._append(replace(evidence, content=None, problem=TOO_SLOW))
 
     def _put(self, item: Item, kind: str, max_bytes: int) -> bool:
         count = self._accepted - self._stored
@@ -154,7 +169,8 @@ class HistorySink(BuiltinSink):
     async def running(self) -> AsyncIterator[None]:
         if not self._is_on:
             self._log.warning(
-                "history is off. What is stored expires as before; delete the folder to remove it now",
+                "history is off, and what is stored expires as before; to remove it now, delete "
+                "its folder",
                 folder=str(self.reader.folder),
             )
         try:

@@ -1,4 +1,4 @@
-"""Answers requests for an inference or a snapshot.
+"""Answers requests for an inference, a snapshot or a stored event.
 
 The supervisor checks their size and rate, and lets each model work on one at a time. A pipeline
 process does the work on the pixels.
@@ -11,6 +11,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from functools import partial
+from typing import TypeVar
 
 import orjson
 import structlog
@@ -23,7 +24,14 @@ from falconet.pipeline.messages import Infer, TakeSnapshot
 from falconet.retry import reason_of
 from falconet.sinks.fanout import Sinks
 from falconet.spelling import suggest
-from falconet.supervisor.requests import InferRequest, Sender, read_request
+from falconet.supervisor.history_requests import HistoryRequests
+from falconet.supervisor.requests import (
+    HistoryRequest,
+    InferRequest,
+    Sender,
+    read_history_request,
+    read_request,
+)
 from falconet.supervisor.runtime import Runtime
 from falconet.token_bucket import TokenBucket
 from falconet.video.metadata import CameraState
@@ -33,8 +41,10 @@ MAX_WAITING_BYTES = 64 << 20
 ANSWER_SECONDS = 120.0
 REFUSALS = (50, 200)  # a second, and in a burst; more are only counted
 SNAPSHOTS = (2, 5)
+HISTORY_REQUESTS = (20, 50)
 
-_Job = Callable[[InferRequest, Sender], Awaitable[Payload | bytes]]
+_R = TypeVar("_R", InferRequest, HistoryRequest)
+_Job = Callable[[_R, Sender], Awaitable[Payload | bytes]]
 
 
 class RequestHandler:
@@ -56,6 +66,18 @@ class RequestHandler:
         sinks.mqtt.publisher.request_handlers["snapshots/+/get"] = self._receive_snapshot
         if self._config.enabled:
             sinks.mqtt.publisher.request_handlers["infer/+"] = self._receive_inference
+        self._history_requests = TokenBucket(*HISTORY_REQUESTS)
+        if sinks.history:
+            publisher = sinks.mqtt.publisher
+            history = HistoryRequests(sinks.history, publisher, lambda: runtime.desired.config)
+            jobs: dict[str, _Job[HistoryRequest]] = {
+                "event": history.event,
+                "snapshot": partial(history.evidence, "snapshot"),
+                "clip": partial(history.evidence, "clip"),
+            }
+            for what, job in jobs.items():
+                receive = partial(self._receive_history, f"history/{what}/result", job)
+                publisher.request_handlers[f"history/{what}/get"] = receive
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
@@ -70,17 +92,27 @@ class RequestHandler:
     def _receive_inference(self, message: Incoming) -> None:
         model = message.topic.removeprefix("infer/")
         if message.payload:  # an empty one clears what somebody retained
-            self._accept(
-                message, f"infer/{model}/result", self._inferences, partial(self._infer, model)
-            )
+            job = partial(self._infer, model)
+            self._accept(message, f"infer/{model}/result", self._inferences, read_request, job)
 
     def _receive_snapshot(self, message: Incoming) -> None:
         camera = message.topic.split("/")[1]
         if message.payload or not message.retained:
             job = partial(self._snapshot, camera)
-            self._accept(message, f"snapshots/{camera}/result", self._snapshots, job)
+            self._accept(message, f"snapshots/{camera}/result", self._snapshots, read_request, job)
 
-    def _accept(self, message: Incoming, usual: str, rate_limit: TokenBucket, job: _Job) -> None:
+    def _receive_history(self, usual: str, job: _Job[HistoryRequest], message: Incoming) -> None:
+        if message.payload:
+            self._accept(message, usual, self._history_requests, read_history_request, job)
+
+    def _accept(
+        self,
+        message: Incoming,
+        usual: str,
+        rate_limit: TokenBucket,
+        read: Callable[[bytes], _R],
+        job: _Job[_R],
+    ) -> None:
         sender, size = (
             Sender.of(message, usual, self._mqtt.root, self._reserved),
             len(message.payload),
@@ -93,7 +125,7 @@ class RequestHandler:
         elif not (refusal or rate_limit.take(time.monotonic())):
             refusal = "too many requests a second"
         if refusal is None and self._tasks:
-            task = self._tasks.create_task(self._serve(message.payload, sender, job))
+            task = self._tasks.create_task(self._serve(message.payload, sender, read, job))
             self._waiting[task] = size
             task.add_done_callback(self._waiting.pop)
             return
@@ -101,12 +133,14 @@ class RequestHandler:
         if self._refusals.take(time.monotonic()):
             self._reply(sender, {"id": sender.guessed_id, "error": refusal or "it is stopping"})
 
-    async def _serve(self, payload: bytes, sender: Sender, job: _Job) -> None:
+    async def _serve(
+        self, payload: bytes, sender: Sender, read: Callable[[bytes], _R], job: _Job[_R]
+    ) -> None:
         request_id = sender.guessed_id
         try:
             async with asyncio.timeout(ANSWER_SECONDS):
                 loop = asyncio.get_running_loop()
-                request = await loop.run_in_executor(self._reader, read_request, payload)
+                request = await loop.run_in_executor(self._reader, read, payload)
                 request_id = request.id
                 answer = await job(request, sender)
             self.answered += 1

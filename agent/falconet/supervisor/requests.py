@@ -1,21 +1,24 @@
-"""A message on `infer/<model>` or `snapshots/<camera>/get`, and the way back to its sender."""
+"""A request for an inference, a snapshot or a stored event, and the way back to its sender."""
 
 import base64
 import binascii
+import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from falconet.errors import InvalidInputError
+from falconet.history.reader import EVENT_ID
 from falconet.mqtt.backlog import Message
 from falconet.mqtt.connection import Incoming
 from falconet.supervisor.updates.request import MAX_ID_CHARACTERS, RequestId, guess_id
 from falconet.validation import explain_field
 
 MAX_TOPIC_CHARACTERS = 1024
+MAX_HISTORY_REQUEST_BYTES = 4096
 
 
 class _Form(BaseModel):
@@ -26,8 +29,20 @@ class _Form(BaseModel):
         | Annotated[int, Field(ge=0, lt=1 << 53)]
         | None
     ) = None
+
+
+class _InferForm(_Form):
     text: str | None = None
     image: str | None = None
+
+
+class _HistoryForm(_Form):
+    event: str | None = None
+    offset: int = Field(0, ge=0, lt=1 << 53)
+    length: int | None = Field(None, ge=1, lt=1 << 53)
+
+
+_F = TypeVar("_F", bound=_Form)
 
 
 @dataclass(frozen=True)
@@ -36,23 +51,50 @@ class InferRequest:
     given: str | bytes | None
 
 
-def read_request(payload: bytes) -> InferRequest:
-    """JSON, a picture's own bytes, or plain text. Raises InvalidInputError."""
-    body = payload.removeprefix(b"\xef\xbb\xbf")
-    if not body.lstrip().startswith(b"{"):
-        try:
-            return InferRequest(None, body if b"\0" in body else body.decode() or None)
-        except UnicodeDecodeError:
-            return InferRequest(None, body)
+@dataclass(frozen=True)
+class HistoryRequest:
+    id: RequestId | None
+    event: str
+    offset: int = 0
+    length: int | None = None
+
+
+def _read_form(kind: type[_F], body: bytes) -> _F:
     try:
-        form = _Form.model_validate(orjson.loads(body))
+        return kind.model_validate(orjson.loads(body))
     except orjson.JSONDecodeError as error:
         raise InvalidInputError(f"the request begins like JSON, but is not: {error}") from None
     except ValidationError as error:
         if error.errors()[0]["loc"][:1] == ("id",):
             limits = f"text of up to {MAX_ID_CHARACTERS} characters, or a whole number from 0"
             raise InvalidInputError(f"id: must be {limits}") from None
-        raise InvalidInputError(explain_field(error, _Form.model_fields)) from None
+        raise InvalidInputError(explain_field(error, kind.model_fields)) from None
+
+
+def read_history_request(payload: bytes) -> HistoryRequest:
+    """JSON, or only the event's ID. Raises InvalidInputError."""
+    if len(payload) > MAX_HISTORY_REQUEST_BYTES:
+        raise InvalidInputError(f"the request is over {MAX_HISTORY_REQUEST_BYTES} bytes")
+    body = payload.removeprefix(codecs.BOM_UTF8).strip()
+    if body.startswith(b"{"):
+        form = _read_form(_HistoryForm, body)
+    else:
+        form = _HistoryForm(event=body.decode(errors="replace"))
+    event = str(form.id if form.event is None else form.event).strip()
+    if not EVENT_ID.fullmatch(event):
+        raise InvalidInputError("event: must be the id of an event, which is 32 hexadecimal digits")
+    return HistoryRequest(form.id, event, form.offset, form.length)
+
+
+def read_request(payload: bytes) -> InferRequest:
+    """JSON, a picture's own bytes, or plain text. Raises InvalidInputError."""
+    body = payload.removeprefix(codecs.BOM_UTF8)
+    if not body.lstrip().startswith(b"{"):
+        try:
+            return InferRequest(None, body if b"\0" in body else body.decode() or None)
+        except UnicodeDecodeError:
+            return InferRequest(None, body)
+    form = _read_form(_InferForm, body)
     if form.image is None:
         return InferRequest(form.id, form.text)
     if form.text is not None:
