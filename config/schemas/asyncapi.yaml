@@ -85,6 +85,18 @@ channels:
     parameters: *ofCamera
     description: The answer to a snapshot request.
     messages: {answer: {payload: {$ref: "#/components/schemas/snapshotAnswer"}}}
+  historyRequest:
+    address: falconet/{agent}/history/{what}/get
+    parameters: &ofHistory {agent: *agent, what: {enum: [event, snapshot, clip]}}
+    description: Asks the history for an `event`, or for its `snapshot` or `clip`. The payload may also be only the event's ID.
+    messages:
+      json: {payload: {$ref: "#/components/schemas/historyRequest"}}
+      bare: {contentType: text/plain}
+  historyAnswer:
+    address: falconet/{agent}/history/{what}/result
+    parameters: *ofHistory
+    description: The answer to a history request.
+    messages: {answer: {payload: {$ref: "#/components/schemas/historyAnswer"}}}
   inferRequest:
     address: falconet/{agent}/infer/{model}
     parameters: *ofModel
@@ -137,6 +149,8 @@ operations:
   takeSnapshot:
     {action: receive, channel: {$ref: "#/channels/snapshotRequest"}, bindings: &asked {mqtt: {qos: 1}}}
   answerSnapshot: {action: send, channel: {$ref: "#/channels/snapshotAnswer"}, bindings: *live}
+  readHistory: {action: receive, channel: {$ref: "#/channels/historyRequest"}, bindings: *asked}
+  answerHistory: {action: send, channel: {$ref: "#/channels/historyAnswer"}, bindings: *live}
   infer: {action: receive, channel: {$ref: "#/channels/inferRequest"}, bindings: *asked}
   answerInference: {action: send, channel: {$ref: "#/channels/inferAnswer"}, bindings: *live}
   changeConfig: {action: receive, channel: {$ref: "#/channels/configRequest"}, bindings: *asked}
@@ -351,6 +365,25 @@ components:
                 description: The numbers of `events`, `state` and `results` that it never got, or failed on.
               restarts: {<<: *count, description: How often its process was started again.}
               problem: {<<: *maybeText, description: "Why it is down, or why it has dropped a message in the last 10 minutes."}
+        history:
+          type: object
+          required: [events, snapshots, clips, bytes, waiting, dropped, evicted, damaged, problem]
+          properties:
+            events: &stored {<<: *count, description: How many the history holds. This section is present only with `history`.}
+            snapshots: *stored
+            clips: *stored
+            bytes: {<<: *count, description: "Its size on the disk, without the database's log."}
+            waiting: {<<: *count, description: "Events, pictures and clips that are not written yet."}
+            dropped:
+              type: object
+              additionalProperties: *count
+              description: How many `events`, `snapshots` and `clips` were lost because the disk was too slow, or failed.
+            evicted:
+              type: object
+              additionalProperties: *count
+              description: How many of each were deleted early, or not stored, for lack of room.
+            damaged: {<<: *count, description: How often the database was found damaged.}
+            problem: {<<: *maybeText, description: What is wrong with the history now.}
         config:
           type: object
           properties:
@@ -358,7 +391,7 @@ components:
         requests:
           type: object
           properties:
-            answered: &requested {<<: *count, description: Inferences and snapshots on demand.}
+            answered: &requested {<<: *count, description: "Inferences, snapshots and stored events on demand."}
             refused: *requested
 
     findings:
@@ -411,6 +444,26 @@ components:
         time: {<<: *time, description: When the picture's frame reached the agent.}
         low_detail: {type: boolean, description: "Present, and true, if the picture was enlarged from the substream."}
         error: &error {type: string, description: "Why the request failed. The answer then has only this field and `id`."}
+
+    historyRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        id: {$ref: "#/components/schemas/echo"}
+        event: {type: string, description: "The event's `id`. Default: this request's `id`."}
+        offset: {<<: *count, description: "The first byte of the file to send. Default: 0."}
+        length: {type: integer, minimum: 1, description: "How many bytes to send at most. Default and limit: 1 MiB."}
+
+    historyAnswer:
+      type: object
+      required: [id]
+      properties:
+        id: {$ref: "#/components/schemas/echo"}
+        event: {type: object, description: "The stored event, with its `evidence`."}
+        offset: {<<: *count, description: Where `data` starts in the picture or clip.}
+        data: {type: string, description: "A part of the JPEG or MP4 file, in base64."}
+        next: {type: [integer, "null"], description: The `offset` of the next part. Null after the last.}
+        error: *error
 
     inferRequest:
       type: object

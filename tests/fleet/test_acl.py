@@ -18,8 +18,10 @@ REPORTS = [
     "infer/m/result",
     "infer/m/result/mine",
     "snapshots/c/result",
+    "history/clip/result",
 ]
 REQUESTS = ["config/set", "config/patch", "config/rollback", "infer/m", "snapshots/c/get"]
+REQUESTS += ["history/clip/get"]
 
 
 def discovery(agent):

@@ -122,12 +122,15 @@ def talk(agent, heard, key):
     eventually(lambda: {event["type"] for event in heard.all("events/cam")} == kinds, 90)
     heard.wait("results/album/blobs")
     image = b'{"id": 1, "image": "%b"}' % base64.b64encode(PICTURE)
+    first = heard.all("events/cam")[0]["id"]
     for topic, answers, payload in [
         ("infer/blobs", "infer/blobs/result", image),
         ("infer/paint", "infer/paint/result", PICTURE),
         ("infer/unplugged", "infer/unplugged/result", '{"text": "words"}'),
         ("snapshots/cam/get", "snapshots/cam/result", '{"id": "s"}'),
         ("snapshots/off/get", "snapshots/off/result", "please"),
+        ("history/event/get", "history/event/result", first),
+        ("history/snapshot/get", "history/snapshot/result", f'{{"event": "{first}"}}'),
     ]:
         heard.client.publish(f"{ROOT_TOPIC}/{topic}", payload, qos=1)
         heard.wait(answers)
@@ -165,6 +168,7 @@ def traffic(tmp_path_factory, colours):
         broker = own(Mosquitto(folder))
         heard = own(Subscriber(broker.port))
         sections = site(folder, colours, key) | {"agent": {"state_dir": folder / "state"}}
+        sections["history"] = "true"
         agent = own(RunningAgent(write_config(folder, broker=broker, **sections)))
         talk(agent, heard, key)
         agent.process.terminate()

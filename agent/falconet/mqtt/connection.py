@@ -316,6 +316,10 @@ class Connection(aiomqtt.Client):
             Incoming(message.topic, bytes(message.payload), bool(message.retain), *reply_properties)
         )
 
+    @property
+    def max_message_bytes(self) -> int:
+        return min(self._max_packet_size - _HEADER_BYTES, self.limits.max_size)
+
     def _on_connect(
         self, client: Any, userdata: Any, flags: Any, code: Any, properties: Any = None
     ) -> None:

@@ -101,6 +101,11 @@ class Publisher:
         return len(self.backlog) + self._sending
 
     @property
+    def max_message_bytes(self) -> int:
+        """The largest `Message.size` that the broker takes, as far as that is known."""
+        return self._connection.max_message_bytes if self._connection else self.limits.max_size
+
+    @property
     def possible_losses(self) -> int:
         """Grows whenever a message that was sent at most once may have been lost."""
         return max(0, self.connections - 1) + self.backlog.dropped
