@@ -196,6 +196,22 @@ def of_outputs(status: StatusSnapshot) -> Iterator[Metric]:
     )
 
 
+def of_history(status: StatusSnapshot) -> Iterator[Metric]:
+    """With `history` off, these have no samples."""
+    found = [status.counters["history"]] if "history" in status.counters else []
+    held = ((kind, h[kind]) for h in found for kind in ("events", "snapshots", "clips"))
+    yield family("history_stored", "What the history holds.", "kind", held)
+    yield family("history_bytes", "Its size on the disk.", "", ((h["bytes"],) for h in found))
+    failing = ((bool(h["problem"]),) for h in found)
+    yield family("history_failing", "Whether the history has a problem.", "", failing)
+    for name, meaning in (
+        ("dropped", "What was not stored because the disk was too slow, or failed."),
+        ("evicted", "What was deleted early, or not stored, for lack of room."),
+    ):
+        rows = (row for h in found for row in h[name].items())
+        yield family(f"history_{name}_total", meaning, "kind", rows)
+
+
 def of_control(status: StatusSnapshot) -> Iterator[Metric]:
     yield single("stalled", "Whether the agent is stuck, and needs a restart.", bool(status.stall))
     yield single("config_revision", "The revision that runs.", status.revision)

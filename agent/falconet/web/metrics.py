@@ -55,6 +55,7 @@ class Metrics:
         yield from collectors.of_models(status)
         yield from collectors.of_delivery(status)
         yield from collectors.of_outputs(status)
+        yield from collectors.of_history(status)
         yield from collectors.of_control(status)
         yield family("config_changes_total", "Answers given.", "status", self._changes.items())
         yield single("page_viewers", "Open pages.", hub.viewers)
