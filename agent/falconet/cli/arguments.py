@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from falconet.cli import flags
+from falconet.cli.events_arguments import add_events_flags
 from falconet.cli.operator_arguments import add_config_actions, add_fleet_actions, add_watch_flags
 
 DEMO_SECONDS = 20.0
@@ -72,6 +73,7 @@ def parser() -> argparse.ArgumentParser:
         command("fleet", "list the agents on a broker, or roll a config out to them", "warning")
     )
     add_watch_flags(command("watch", "show an agent's results and events", "warning"))
+    add_events_flags(command("events", "list the events in the history, newest first", "warning"))
 
     devices = command("devices", "list the devices, and the backends that can use each")
     devices.add_argument("--json", action="store_true", help="print JSON")
