@@ -26,7 +26,7 @@ class Sinks:
     def __init__(self, config: Config, jsonl: Path | None, once: bool) -> None:
         self.mqtt = MqttService(config)
         self._once = once
-        self._sinks: list[BuiltinSink] = [MqttSink(self.mqtt)]
+        self._sinks: list[BuiltinSink] = [MqttSink(self.mqtt, config.history.enabled)]
         self.history = HistorySink(config, once) if config.history.enabled else None
         if self.history:
             self._sinks.append(self.history)

@@ -15,6 +15,7 @@ from falconet.analytics.events import left_for
 from falconet.config.camera import Publish
 from falconet.config.schema import Config
 from falconet.encoding import encode
+from falconet.errors import BrokerError
 from falconet.sinks.base import BuiltinSink, ResultMessage
 from falconet.sinks.mqtt_service import DELIVERY_SECONDS, MqttService
 from falconet.sinks.outbox.crash_events import CrashEvent
@@ -61,7 +62,10 @@ class _ResultTopic:
 
 
 class MqttSink(BuiltinSink):
-    def __init__(self, mqtt: MqttService) -> None:
+    def __init__(self, mqtt: MqttService, is_optional: bool = False) -> None:
+        """If it `is_optional`, `--once` goes on without a broker, and fails at its end."""
+        self._is_optional = is_optional
+        self._failure: BrokerError | None = None
         self._mqtt = mqtt
         self._publisher = mqtt.publisher
         self._outbox = mqtt.outbox
@@ -93,7 +97,7 @@ class MqttSink(BuiltinSink):
                 return
         if topic.durable:
             self._outbox.put(Priority.RESULTS, topic.name, payload)
-        elif once:
+        elif once and not self._failure:
             self._publisher.send_reliably(topic.name, payload)
         else:
             self._publisher.send(topic.name, payload)
@@ -124,13 +128,21 @@ class MqttSink(BuiltinSink):
 
     @property
     def is_full(self) -> bool:
-        return max(self._publisher.undelivered, self._outbox.undelivered) >= MAX_UNDELIVERED
+        undelivered = max(self._publisher.undelivered, self._outbox.undelivered)
+        return undelivered >= MAX_UNDELIVERED and not self._failure
 
     async def drain(self) -> None:
-        await self._publisher.until_fewer_than(MAX_UNDELIVERED, DELIVERY_SECONDS)
-        await self._mqtt.drain_outbox(MAX_UNDELIVERED)
+        try:
+            await self._publisher.until_fewer_than(MAX_UNDELIVERED, DELIVERY_SECONDS)
+            await self._mqtt.drain_outbox(MAX_UNDELIVERED)
+        except BrokerError as error:
+            if not self._is_optional:
+                raise
+            self._failure = error
 
     async def flush(self) -> None:
+        if self._failure:
+            raise self._failure
         await self._mqtt.flush()
         if lost := self._outbox.losses:
             reason = "the outbox was full; increase mqtt.outbox_mb"
