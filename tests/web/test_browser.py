@@ -73,10 +73,8 @@ def test_signing_in_watching_and_drawing(start, operator, browse, blobs, walk):
     expect(page.locator("#devices")).to_contain_text(HOSTILE)
     expect(page.locator("#devices")).to_contain_text("% busy")
     expect(page.locator("#charts path.series-1").first).to_have_attribute("d", re.compile("L"))
-    page.locator("#events button").first.click()
-    assert (
-        eventually(lambda: page.locator("#snapshot img").evaluate("img => img.naturalWidth")) == 128
-    )
+    page.locator("#events a:has(img[src])").first.click()
+    assert eventually(lambda: page.locator("#event img").evaluate("img => img.naturalWidth")) == 128
     page.keyboard.press("Escape")
     assert not page.locator("img[src=x]").count()
     assert not is_dark(page)

@@ -15,6 +15,7 @@ import yaml
 from websockets.exceptions import InvalidStatus
 
 from falconet.web.listener import MAX_CONNECTIONS
+from falconet.web.preview_hub import NO_VIEWER
 from rig import ROOT, eventually, graphs, media, need
 from rig.servers import HOST, Program, free_port, listening
 
@@ -86,16 +87,11 @@ def test_a_slow_viewer_misses_frames_and_holds_nobody_up(web, visit):
     assert slow.next("frame")[0]["frame"] >= latest
 
 
-def test_pictures_are_made_and_kept_only_while_somebody_looks(web, visit):
+def test_pictures_are_made_only_while_somebody_looks(web, visit):
     visitor = visit(web)
-    (snapshot, *_) = visitor.next("snapshot")
-    assert snapshot["picture"][72, :, 0].max() > 120
-    eventually(
-        lambda: (
-            visitor.receive()
-            or snapshot["number"] in [e["number"] for e in visitor.received["event"]]
-        )
-    )
+    (event, *_) = visitor.next("event", that=lambda e: "bytes" in e["evidence"].get("snapshot", ()))
+    visitor.send("snapshot", id=event["id"])
+    assert visitor.next("snapshot")[0]["picture"][72, :, 0].max() > 120
     visitor.watch("walk", "blobs")
     visitor.next("frame")
     visitor.stop()
@@ -114,8 +110,12 @@ def test_pictures_are_made_and_kept_only_while_somebody_looks(web, visit):
     later = visit(web)
     (first, _) = later.next("news", 2)
     assert first["stats"]
-    assert snapshot["number"] in [event["number"] for event in first["events"]]
-    assert snapshot["number"] not in [other["number"] for other in later.received["snapshot"]]
+    evidence = {listed["id"]: listed["evidence"] for listed in first["events"]}
+    assert evidence[event["id"]] == event["evidence"]
+    assert {"snapshot": {"problem": NO_VIEWER}} in evidence.values()
+    for event_id in (event["id"], "unknown"):
+        later.send("snapshot", id=event_id)
+    assert [reply["picture"] is None for reply in later.next("snapshot", 2)] == [False, True]
     assert "admin:***@" in later.everything
     assert "Hunter2" not in later.everything
 

@@ -3,7 +3,10 @@
 Most of it is what the broker retains, so it is at hand, and its secrets are masked.
 """
 
+from datetime import UTC, datetime, tzinfo
+
 from falconet.config.schema import Config
+from falconet.errors import ConfigError
 from falconet.payloads import Payload, encode, shapes_of
 from falconet.supervisor.agent import Agent
 from falconet.supervisor.updates.documents import differences
@@ -12,13 +15,14 @@ from falconet.supervisor.updates.reconciler import Reconciler
 from falconet.supervisor.updates.storage import StoredState
 
 MAX_KEYS = 12
-_MIRRORED = ("info", "devices", "cameras/", "models/", "config/state")
+_MIRRORED = ("info", "devices", "cameras/", "occupancy/", "models/", "config/state")
 
 
 class Overview:
     def __init__(self, agent: Agent, reconciler: Reconciler) -> None:
         self._agent = agent
         self._reconciler = reconciler
+        self._zone = _time_zone(agent.runtime.desired.config)
         self._made_from: tuple[Config, StoredState] | None = None
         self._derived: dict[str, bytes] = {}
 
@@ -39,12 +43,34 @@ class Overview:
             **self._derived,
             "health": encode({"status": status.health, "problems": status.problems}),
             "editing": encode({"objection": rejection_reason}),
+            "box": encode(
+                {
+                    "history": config.history.enabled,
+                    "needs_token": file.http.token is not None,
+                    "timezone": str(self._zone),
+                    "utc_offset": f"{datetime.now(self._zone):%z}",
+                }
+            ),
         }
+
+
+def _time_zone(config: Config) -> tzinfo:
+    """The page names the zone that it uses. Where a wrong zone matters, the agent does not start."""
+    try:
+        return config.agent.time_zone()
+    except ConfigError:
+        return UTC
 
 
 def _layout(config: Config, revision: int) -> Payload:
     cameras = [
-        {"name": name, "models": config.models_of(name), "shapes": shapes_of(camera)}
+        {
+            "name": name,
+            "models": config.models_of(name),
+            "shapes": shapes_of(camera),
+            "rules": [*camera.rules, *(["tamper"] if camera.tamper else [])],
+            "clips": camera.clips is not None,
+        }
         for name, camera in config.cameras.items()
     ]
     return {"revision": revision, "cameras": cameras, "models": list(config.models)}

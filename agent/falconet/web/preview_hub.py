@@ -1,11 +1,16 @@
 """All viewers of the page. The pipelines make pictures only of the views that somebody watches."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import orjson
+
 from falconet.errors import PipelineError
+from falconet.payloads import Payload, encode
+from falconet.pipeline.event_pictures import keeps_event_pictures
 from falconet.pipeline.messages import (
     PreviewEncoded,
     PreviewPicture,
@@ -14,10 +19,13 @@ from falconet.pipeline.messages import (
 )
 from falconet.supervisor.agent import Agent
 from falconet.supervisor.updates.reconciler import Reconciler
+from falconet.web.latency import PooledLatency
 from falconet.web.overview import Overview
 from falconet.web.recent_events import RecentEvents
 
 RETRY_SECONDS = 0.1
+DAY = 86_400
+NO_VIEWER = "no page was open. With history, or the camera's snapshots, every event gets a picture"
 
 
 class PreviewHub:
@@ -27,11 +35,13 @@ class PreviewHub:
         self.cpu_seconds = 0.0
         self.recent = RecentEvents()
         self.overview = Overview(agent, reconciler)
+        self._runtime = agent.runtime
         self._pipelines = agent.runtime.pipelines
+        self._latency = PooledLatency()
         self._views: Counter[View] = Counter()
         observers = self._pipelines.observers
-        observers.on_event, observers.on_stats = self.recent.add_event, self.recent.add_stats
-        observers.on_evidence, observers.on_preview = self.recent.add_picture, self._count_picture
+        observers.on_event, observers.on_stats = self._add_event, self._add_stats
+        observers.on_evidence, observers.on_preview = self.recent.add_evidence, self._count_picture
 
     @contextmanager
     def viewer(self) -> Iterator[None]:
@@ -64,6 +74,20 @@ class PreviewHub:
 
     def _update(self) -> None:
         self._pipelines.set_previews(frozenset(self._views) if self.viewers else None)
+
+    def _add_event(self, event: Payload) -> None:
+        config = self._runtime.desired.config
+        camera = config.cameras.get(event["camera"])
+        gets_picture = self.viewers or not camera or keeps_event_pictures(config, camera)
+        self.recent.add_event(event, time.monotonic(), None if gets_picture else NO_VIEWER)
+
+    def _add_stats(self, stats: bytes) -> None:
+        cameras = {name: camera.branches for name, camera in self._pipelines.cameras.items()}
+        latency = self._latency.take(cameras)
+        self.recent.add_stats(encode({"message": orjson.Fragment(stats), "latency_ms": latency}))
+        # On a quiet camera, newer events would not replace a picture for weeks.
+        days = min(1, self._runtime.desired.config.history.days)
+        self.recent.expire_pictures(time.monotonic() - days * DAY)
 
     def _count_picture(self, message: PreviewEncoded) -> None:
         self.pictures += 1

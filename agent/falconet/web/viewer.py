@@ -10,7 +10,7 @@ from aiohttp import WSMessage, WSMsgType, web
 from pydantic import ValidationError
 
 from falconet.errors import ConfigError
-from falconet.payloads import Payload, encode
+from falconet.payloads import Payload, encode, timestamp
 from falconet.supervisor.updates.reconciler import Reconciler
 from falconet.supervisor.updates.request import ConfigAnswer, ConfigMessage
 from falconet.tasks import wait_at_most
@@ -79,7 +79,7 @@ class Viewer:
             async with asyncio.TaskGroup() as self._tasks:
                 self._tasks.create_task(self._keep_informed())
                 while True:
-                    self._obey(_read(await self._socket.receive()))
+                    await self._obey(_read(await self._socket.receive()))
                     # Each new view brings a picture, also to one who has read none so far.
                     line = request.transport
                     if line and line.get_write_buffer_size() > MAX_UNSENT_BYTES:
@@ -95,12 +95,16 @@ class Viewer:
         if viewers > (most := self._reconciler.file.http.max_viewers):
             raise _DismissalError(wire.FULL, f"http.max_viewers allows {most} at one time")
 
-    def _obey(self, said: wire.Said) -> None:
+    async def _obey(self, said: wire.Said) -> None:
         self._check_token()
         if isinstance(said, wire.Watch):
             self._watch(said.views)
         elif isinstance(said, wire.Shown) and said.camera in self._shown:
             self._shown[said.camera].set()
+        elif isinstance(said, wire.GetSnapshot):
+            header = encode({"type": "snapshot", "id": said.id})
+            picture = self._hub.recent.picture_of(said.id) or b""
+            await self._socket.send_bytes(wire.with_picture(header, picture))
         elif isinstance(said, wire.Draw):
             self._draw(said)
 
@@ -145,31 +149,22 @@ class Viewer:
 
     async def _keep_informed(self) -> None:
         recent, told, newest = self._hub.recent, dict[str, bytes](), 0
-        pictured: set[int] = set()
         while True:
             self._check_token()
             self._check_room(self._hub.viewers)
             self._answered.clear()
             topics, answer, self._answer = self._hub.overview.topics(), self._answer, None
-            entries = [entry for entry in recent.entries if entry.number > newest]
-            stats = [(number, text) for number, text in recent.stats if number > newest]
-            newest = max([newest, *(e.number for e in entries), *(number for number, _ in stats)])
             news: Payload = {
                 "topics": {t: orjson.Fragment(text) for t, text in topics.items() - told.items()},
                 "gone": list(told.keys() - topics.keys()),
-                "events": [entry.event | {"number": entry.number} for entry in entries],
-                "stats": [orjson.Fragment(text) for _, text in stats],
+                "events": recent.changed_after(newest),
+                "stats": [orjson.Fragment(text) for n, text in recent.stats if n > newest],
+                "time": timestamp(time.time()),
                 "answer": answer,
             }
-            told = topics
-            fresh = [(e.number, e.picture) for e in recent.entries if e.picture]
+            told, newest = topics, recent.last_change
             # Also when it is empty, as the page's sign that the box is still there.
             await self._socket.send_frame(encode({"type": "news", **news}), WSMsgType.TEXT)
-            for number, picture in fresh:
-                if number not in pictured:
-                    header = encode({"type": "snapshot", "number": number})
-                    await self._socket.send_bytes(wire.with_picture(header, picture))
-            pictured = {number for number, _ in fresh}
             await wait_at_most(self._answered, TICK_SECONDS)
 
 

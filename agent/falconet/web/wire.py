@@ -49,6 +49,13 @@ class Shown(_Said):
     camera: Name
 
 
+class GetSnapshot(_Said):
+    """Asks for the picture of a recent event. The reply's JPEG is empty if the agent has none."""
+
+    type: Literal["snapshot"]
+    id: str = Field(max_length=32)
+
+
 class Draw(_Said):
     """Only points can be said here, so the page can change nothing else. Null removes a shape."""
 
@@ -70,7 +77,7 @@ class Draw(_Said):
         return {"cameras": {self.camera: changes}}
 
 
-Said = Hello | Watch | Shown | Draw
+Said = Hello | Watch | Shown | GetSnapshot | Draw
 read = TypeAdapter[Said](Annotated[Said, Field(discriminator="type")]).validate_json
 
 

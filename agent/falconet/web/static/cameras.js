@@ -1,11 +1,13 @@
 // The cameras' tiles. Pictures are requested only for visible tiles, at about the tile's size.
 
 import { Editor } from "./editor.js";
-import { button, byId, formatTime, formatNumber, make, own, pill, renderIfChanged } from "./elements.js";
+import { button, byId, formatNumber, make, own, pill, renderIfChanged } from "./elements.js";
 import { paint, shapesIn } from "./paint.js";
+import { formatTime } from "./time.js";
 
 const SIZES = [640, 960, 1280, 1920];
 const MAX_VIEWS = 32;
+const MASK_NOTE = "A mask only ignores objects. It hides nothing in pictures or clips.";
 
 export class Cameras {
   #tiles = new Map();
@@ -19,6 +21,21 @@ export class Cameras {
   resume() {
     this.#requested = null;
     for (const tile of this.#tiles.values()) tile.editor?.interrupt();
+  }
+
+  /** Without a connection, the last state of a camera may no longer be true. */
+  showUnknown() {
+    for (const tile of this.#tiles.values()) tile.showUnknown();
+  }
+
+  clear() {
+    for (const tile of this.#tiles.values()) tile.remove();
+    this.#tiles.clear();
+    renderIfChanged(byId("cameras"), null, () => []);
+  }
+
+  elementOf(name) {
+    return this.#tiles.get(name).element;
   }
 
   update(topics, stats, answer) {
@@ -55,17 +72,27 @@ export class Cameras {
 
   async show(frame) {
     try {
-      const bitmap = await createImageBitmap(frame.picture);
+      const bitmap = frame.withheld ? null : await createImageBitmap(frame.picture);
       this.#tiles.get(frame.camera)?.show(frame, bitmap);
+      this.#shareAspect();
     } finally {
       this.connection.send({ type: "shown", camera: frame.camera });
     }
+  }
+
+  /** Tiles side by side get the shape of the widest picture, so a portrait camera stretches no row. */
+  #shareAspect() {
+    const widest = Math.max(...[...this.#tiles.values()].map((tile) => tile.aspect ?? 0));
+    if (widest) byId("cameras").style.setProperty("--widest", widest);
   }
 }
 
 class Tile {
   editor = null;
   isVisible = false;
+  aspect = null;
+  #health = {};
+  #occupancy = null;
   #chosen = undefined; // a model's name, or null for none
   #showsRegions = false;
   #frame = null;
@@ -86,10 +113,14 @@ class Tile {
       this.repaint();
     });
     this.regionsButton.hidden = true;
+    this.stage = make("div.stage", this.canvas, this.overlay);
+    this.notes = make("div.notes.quiet");
     this.element = make(
       "article.card.camera",
-      make("header", make("h2", name), this.state, this.choices),
-      make("div.stage", this.canvas, this.overlay),
+      { tabIndex: -1 },
+      make("header", make("h2", { title: name }, name), this.state, this.choices),
+      this.stage,
+      this.notes,
       make("footer.row", make("p.quiet.wide", this.rates, this.frameInfo), this.regionsButton, this.editButton),
     );
     this.observers = [
@@ -116,11 +147,10 @@ class Tile {
 
   update(camera, topics, stats) {
     this.camera = camera;
-    const { state = "connecting", reason, width, height } = topics.get(`cameras/${camera.name}`) ?? {};
-    const streaming = state === "streaming";
-    renderIfChanged(this.state, state, () => [pill(state)]);
-    this.overlay.hidden = streaming && this.#frame !== null;
-    this.overlay.textContent = streaming ? "Waiting for a frame…" : (reason ?? state);
+    this.#setState(topics.get(`cameras/${camera.name}`) ?? { state: "connecting" }, topics.get(`occupancy/${camera.name}`));
+    const { width, height } = this.#health;
+    // A tile that got its shape only with its first picture would move the page during scrolling.
+    if (width && !this.aspect) this.#setAspect(this.#health);
     this.#showChoices();
     this.editor?.refresh();
     const counted = own(stats?.cameras, camera.name);
@@ -132,6 +162,45 @@ class Tile {
       model?.latency_ms.p50 && `${formatNumber(model.latency_ms.p50)} ms`,
     ];
     this.rates.textContent = parts.filter(Boolean).join(" · ");
+  }
+
+  #setAspect({ width, height }) {
+    this.aspect = width / height;
+    this.stage.style.setProperty("--aspect", this.aspect);
+  }
+
+  showUnknown() {
+    this.#setState({ state: "unknown", reason: "No connection to the box" }, null);
+    this.rates.textContent = "";
+  }
+
+  #setState(health, occupancy) {
+    const hasChanged = health.state !== this.#health.state || occupancy !== this.#occupancy;
+    [this.#health, this.#occupancy] = [health, occupancy];
+    const { state, tamper } = health;
+    renderIfChanged(this.state, [state, tamper], () => [pill(state), tamper && make("span.pill.bad", `tamper: ${tamper}`)]);
+    const blind = this.#blindZones;
+    const notes = [
+      blind.length && `The count is unknown in ${blind.length > 3 ? `${blind.length} zones` : blind.join(", ")}.`,
+      Object.keys(this.camera.shapes.masks).length && MASK_NOTE,
+    ];
+    renderIfChanged(this.notes, notes, () => notes.map((note) => note && make("p", note)));
+    this.#showOverlay();
+    if (hasChanged) this.repaint();
+  }
+
+  /** A frame brings its own counts, but no frame comes from a camera that is down. */
+  get #blindZones() {
+    const isBlind = (name) => this.#health.state !== "streaming" || own(this.#occupancy?.zones, name)?.unknown;
+    return Object.keys(this.camera.shapes.zones).filter(isBlind);
+  }
+
+  #showOverlay() {
+    const { state, reason } = this.#health;
+    const frame = this.#frame;
+    const waiting = frame ? frame.withheld && `The picture is withheld: ${frame.withheld}` : "Waiting for a frame…";
+    this.overlay.textContent = state === "streaming" ? waiting || "" : (reason ?? state);
+    this.overlay.hidden = !this.overlay.textContent;
   }
 
   #showChoices() {
@@ -164,7 +233,8 @@ class Tile {
   show(frame, bitmap) {
     this.#bitmap?.close();
     [this.#frame, this.#bitmap] = [frame, bitmap];
-    this.canvas.style.setProperty("--aspect", bitmap.width / bitmap.height);
+    if (bitmap) this.#setAspect(bitmap);
+    this.#showOverlay();
     this.regionsButton.hidden = !frame.regions;
     const bare = this.model !== null && frame.model === null ? `no results from ${this.model} · ` : "";
     this.frameInfo.textContent = `${bare}frame ${frame.frame} · ${formatTime(frame.time)}`;
@@ -173,7 +243,8 @@ class Tile {
 
   repaint() {
     const shapes = this.editor?.draft.shapes ?? shapesIn((this.#frame ?? this.camera).shapes);
-    paint(this.canvas, this.#bitmap, this.#frame, shapes, this.editor?.draft, this.#showsRegions);
+    const options = { draft: this.editor?.draft, showsRegions: this.#showsRegions, blindZones: this.#blindZones };
+    paint(this.canvas, this.#bitmap, this.#frame, shapes, options);
   }
 
   remove() {

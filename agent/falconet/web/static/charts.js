@@ -1,18 +1,15 @@
 // Rates, drops and latency over time, from the agent's `stats` messages.
 
-import { byId, formatTime, formatNumber, make, renderIfChanged } from "./elements.js";
+import { byId, formatNumber, make, own, renderIfChanged } from "./elements.js";
+import { formatTime } from "./time.js";
 
 const MAX_STATS = 120;
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const modelStats = (cameras) => cameras.flatMap((camera) => Object.values(camera.models));
 
-function worst(cameras, share) {
-  const known = modelStats(cameras).map((model) => model.latency_ms[share]).filter((ms) => ms !== null);
-  return known.length ? Math.max(...known) : null;
-}
-
-// Each series is a function of the cameras in one message. Totals are drawn as rates.
+// Each series is a function of the cameras in one message, and of the latency of all their results.
+// Totals are drawn as rates.
 const CHARTS = [
   {
     title: "Rate per second",
@@ -31,7 +28,7 @@ const CHARTS = [
   },
   {
     title: "Latency, ms",
-    series: { median: (cameras) => worst(cameras, "p50"), p99: (cameras) => worst(cameras, "p99") },
+    series: { median: (_, latency) => latency?.p50 ?? null, p99: (_, latency) => latency?.p99 ?? null },
   },
 ];
 
@@ -49,6 +46,7 @@ export class Charts {
 
   clear() {
     this.#history = [];
+    this.#draw();
   }
 
   update({ cameras }, stats) {
@@ -57,7 +55,8 @@ export class Charts {
       ...names.map((name) => new Option(name, name)),
     ]);
     if (!stats.length) return;
-    this.#history = [...this.#history, ...stats].slice(-MAX_STATS);
+    const messages = stats.map(({ message, latency_ms }) => ({ ...message, latency_ms }));
+    this.#history = [...this.#history, ...messages].slice(-MAX_STATS);
     this.#draw();
   }
 
@@ -65,12 +64,13 @@ export class Charts {
     const scope = byId("scope").value;
     const inScope = ({ cameras }) =>
       Object.entries(cameras).flatMap(([name, camera]) => (!scope || name === scope ? [camera] : []));
+    const latency = ({ latency_ms }) => (scope ? own(latency_ms.cameras, scope) : latency_ms.all);
     const history = this.#history;
     const growth = (total, n, totals) =>
       n ? Math.max(0, total - totals[n - 1]) / (history[n].uptime - history[n - 1].uptime || 1) : null;
     const charts = CHARTS.map(({ title, totals, series }) => {
       const columns = Object.entries(series).map(([name, read]) => {
-        const values = history.map((stats) => read(inScope(stats)));
+        const values = history.map((stats) => read(inScope(stats), latency(stats)));
         return { name, values: totals ? values.map(growth) : values };
       });
       return chart(title, columns, history);

@@ -9,10 +9,11 @@ const READ_ONLY_NOTICE =
   "This page is not allowed to change the config. It shows your drawing as text for the config file or “falconet config patch”";
 const HINTS = {
   zones: "Tap the corners, then the first one again. A zone counts the objects inside it.",
-  masks: "Tap the corners, then the first one again. Objects inside a mask are ignored.",
+  masks: "Tap the corners, then the first one again. Objects inside a mask are ignored. A mask hides nothing in pictures or clips.",
   lines: "Drag across, or tap both ends. The arrow shows which way is “in”.",
   selected: "Drag a point to move it.",
-  none: "Add a shape, or select one to change it.",
+  selectedMask: "Drag a point to move it. A mask hides nothing in pictures or clips.",
+  none: "Add a shape, or select one to change it. A mask only ignores objects: it hides nothing.",
 };
 
 export class Editor {
@@ -115,7 +116,8 @@ export class Editor {
     this.finish.hidden = !draft.canFinish;
     this.flip.hidden = selected?.kind !== "lines" || unfinished !== null;
     this.trim.hidden = !draft.canRemoveCorner;
-    this.hint.textContent = unfinished ? HINTS[unfinished.kind] : (error ?? HINTS[selected ? "selected" : "none"]);
+    const state = selected?.kind === "masks" ? "selectedMask" : selected ? "selected" : "none";
+    this.hint.textContent = unfinished ? HINTS[unfinished.kind] : (error ?? HINTS[state]);
     this.apply.disabled = !changes.length || error !== null;
     this.text.hidden = !tile.camera.objection || this.apply.disabled;
     renderIfChanged(this.text, asYaml(tile.camera.name, changes), (yaml) => [yaml]);

@@ -20,7 +20,7 @@ export const button = (text, onclick, kind = "button") =>
 const SEVERITIES = {
   good: ["ok", "streaming", "ready", "running"],
   bad: ["stalled", "down", "failed", "quarantined", "unusable", "offline", "rolled back"],
-  plain: ["disabled"],
+  plain: ["disabled", "unknown"],
 };
 
 export const severityOf = (state) =>
@@ -33,7 +33,23 @@ export function formatNumber(value) {
   return value.toLocaleString("en", { maximumFractionDigits: value < 100 ? 1 : 0 });
 }
 
-export const formatTime = (time) => new Date(time).toLocaleTimeString([], { hourCycle: "h23" });
+/** Numbers, and null for none, are set to the right. The first cell of a row is its heading. */
+export function table(head, rows) {
+  const row = ([name, ...values]) =>
+    make("tr", make("th", { scope: "row" }, name), values.map((value) => make("td", formatNumber(value))));
+  const headings = head.map((text) => make("th", { scope: "col" }, text));
+  return make("div.table", make("table", make("thead", make("tr", headings)), make("tbody", rows.map(row))));
+}
+
+/** With `retry`, the text is an error. */
+export function showStatus(element, text, retry) {
+  element.replaceChildren(make(retry ? "span.bad" : "span.quiet", text), retry ? button("Try again", retry) : "");
+}
+
+/** A screen reader announces every write, even of the same text. */
+export function write(id, text) {
+  if (byId(id).textContent !== text) byId(id).textContent = text;
+}
 
 /** Ignores inherited properties, because a camera may be called `constructor`. */
 export const own = (object, key) => (object && Object.hasOwn(object, key) ? object[key] : undefined);

@@ -1,6 +1,7 @@
 // Draws a frame together with its detections and shapes, so that they always match.
 
 import { own } from "./elements.js";
+import { LabelLayout } from "./label_layout.js";
 
 export const COLOURS = { zones: "#38d9f5", lines: "#ffc53d", masks: "#c3c9d4" };
 const FONT = "600 12px system-ui, sans-serif";
@@ -14,7 +15,7 @@ export const shapesIn = (kinds) =>
     Object.entries(named).map(([name, points]) => ({ kind, name, points })),
   );
 
-export function paint(canvas, bitmap, frame, shapes, draft, showsRegions) {
+export function paint(canvas, bitmap, frame, shapes, { draft, showsRegions, blindZones }) {
   const { clientWidth: width, clientHeight: height } = canvas;
   if (!width) return;
   const pixels = [width, height].map((side) => Math.round(side * devicePixelRatio));
@@ -24,16 +25,28 @@ export function paint(canvas, bitmap, frame, shapes, draft, showsRegions) {
   if (frame?.crop) pen.dimOutside(frame.crop);
   if (showsRegions) for (const region of frame?.regions ?? []) pen.region(region);
   for (const shape of shapes) pen.shape(shape, shape === draft?.unfinished);
-  for (const shape of shapes) pen.name(shape, frame?.occupancy);
   const marks = frame?.marks ?? [];
   for (const mark of marks) if (mark.kind !== "caption") pen.mark(mark);
+  // The first labels get the best places.
+  for (const shape of new Set([draft?.selected, ...shapes])) {
+    if (shape) pen.name(shape, noteOf(shape, frame?.occupancy, blindZones));
+  }
   for (const mark of marks) if (mark.kind === "caption") pen.caption(mark.lines, mark.points[0]);
+  pen.countOmitted();
   if (draft?.selected) pen.handles(draft);
+}
+
+function noteOf({ kind, name }, occupancy, blindZones) {
+  if (kind === "masks") return "hides nothing";
+  if (kind === "zones" && blindZones.includes(name)) return "unknown";
+  const count = own(occupancy?.[kind], name);
+  if (!count) return "";
+  return kind === "zones" ? String(count.total) : `in ${count.in.total}, out ${count.out.total}`;
 }
 
 class Pen {
   constructor(context, width, height) {
-    Object.assign(this, { context, width, height });
+    Object.assign(this, { context, width, height, labels: new LabelLayout(width, height) });
   }
 
   begin(bitmap) {
@@ -87,7 +100,8 @@ class Pen {
 
   shape({ kind, points }, isUnfinished) {
     const pixels = points.map((point) => this.at(point));
-    const fill = { zones: `${COLOURS.zones}26`, masks: "#000a" }[kind];
+    // A dark mask would look as if it hid something.
+    const fill = kind === "lines" ? null : `${COLOURS[kind]}26`;
     this.stroke(pixels, COLOURS[kind], kind !== "lines" && !isUnfinished, fill);
     if (kind === "lines" && pixels.length === 2) this.arrow(...pixels);
   }
@@ -104,28 +118,34 @@ class Pen {
     this.stroke(strokes.map(place), COLOURS.lines, false);
   }
 
-  name({ kind, name, points }, occupancy) {
+  name({ kind, name, points }, note) {
     if (!points.length) return;
-    const count = own(occupancy?.[kind], name);
-    const tally = !count ? "" : kind === "zones" ? ` · ${count.total}` : ` · in ${count.in.total}, out ${count.out.total}`;
     const highest = points.reduce((best, point) => (point[1] < best[1] ? point : best));
-    this.caption([[name + tally, COLOURS[kind]]], highest);
+    this.caption([[note ? `${name} · ${note}` : name, COLOURS[kind]]], highest);
   }
 
-  /** Drawn above the point, and moved if needed to stay inside the picture. */
   caption(lines, point) {
+    const width = Math.max(...lines.map(([text]) => this.widthOf(text)));
+    const place = this.labels.place(this.at(point), width, LINE_HEIGHT * lines.length);
+    if (place) lines.forEach(([text, colour], n) => this.label(text, colour, place.left, place.top + n * LINE_HEIGHT));
+  }
+
+  countOmitted() {
+    if (!this.labels.omitted) return;
+    const text = `+${this.labels.omitted} without a label`;
+    this.label(text, "#fff", this.width - this.widthOf(text), this.height - LINE_HEIGHT);
+  }
+
+  widthOf(text) {
+    return this.context.measureText(text).width + 10;
+  }
+
+  label(text, colour, left, top) {
     const { context } = this;
-    const [x, y] = this.at(point);
-    let top = Math.max(0, Math.min(y, this.height) - LINE_HEIGHT * lines.length - 2);
-    for (const [text, colour] of lines) {
-      const width = context.measureText(text).width + 10;
-      const left = Math.max(0, Math.min(x - 1, this.width - width));
-      context.beginPath();
-      context.roundRect(left, top, width, LINE_HEIGHT, 4);
-      Object.assign(context, { fillStyle: colour }).fill();
-      Object.assign(context, { fillStyle: DARK }).fillText(text, left + 5, top + LINE_HEIGHT / 2 + 0.5);
-      top += LINE_HEIGHT;
-    }
+    context.beginPath();
+    context.roundRect(left, top, this.widthOf(text), LINE_HEIGHT, 4);
+    Object.assign(context, { fillStyle: colour }).fill();
+    Object.assign(context, { fillStyle: DARK }).fillText(text, left + 5, top + LINE_HEIGHT / 2 + 0.5);
   }
 
   handles({ selected, corner, midpoints }) {
