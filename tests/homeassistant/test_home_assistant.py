@@ -3,10 +3,13 @@
 import json
 import os
 import subprocess
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from falconet.config.history import HistoryConfig
+from falconet.sinks.counts import totals_of_day
 from falconet.sinks.homeassistant.discovery import announce, with_removals
 from rig import eventually, need
 from rig.scenes import MIDDLE, UPWARDS, SceneSimulator, detection_at, home_assistant_config
@@ -142,4 +145,58 @@ def test_entities_appear_follow_the_agent_and_disappear(tmp_path, broker, heard,
 
     configure(sent, {"yard": YARD}, enabled=False)
     eventually(lambda: home.survey() == {"entities": {}, "devices": []})
+    assert home.log.read_text() == ""
+
+
+def test_totals_of_today_blind_zones_tampering_and_alert_rules(tmp_path, broker, heard, own):
+    def say(topic, payload):
+        text = payload if isinstance(payload, str) else json.dumps(payload)
+        heard.client.publish(f"{ROOT}/{topic}", text, 1, retain=True).wait_for_publish()
+
+    def say_totals(start):
+        line = {"camera": "yard", "kind": "line", "name": "gate", "label": "person", "in": 2, "out": 5, "visits": 0}  # fmt: skip
+        zone = line | {"kind": "zone", "name": ODD, "label": ODD, "in": 0, "out": 0, "visits": 7}
+        say("counts/yard", totals_of_day(config, start, [line, zone])["counts/yard"])
+
+    rules = {"crowd": {"zone": "items", "count": 5}}
+    config = home_assistant_config({"yard": YARD | {"tamper": {}, "rules": rules}})
+    config = config.model_copy(update={"history": HistoryConfig(enabled=True)})
+    for topic, payload in announce(config, ROOT, "1.0", []).items():
+        heard.client.publish(topic, payload, 1, retain=True).wait_for_publish()
+    free = SceneSimulator(**YARD).scene.occupancy
+    midnight = datetime.now(UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    say("status", "online")
+    say("models/m", {"state": "ready"})
+    say("cameras/yard", {"state": "streaming", "tamper": None})
+    say("occupancy/yard", free)
+    say_totals(midnight)
+    home = own(Home(tmp_path, broker.port))
+    totals = {
+        "yard: gate in today": "2", "yard: gate out today": "5", "yard: gate net today": "-3",
+        f"yard: {ODD} visits today": "7", f"yard: {ODD} visits {ODD} today": "7", "yard: items visits today": "0",
+    }  # fmt: skip
+    entities = home.shows(totals | {"yard: Tamper": "off", "yard: items occupancy": "off"})
+    assert entities["yard: gate in today"]["state_class"] == "total"
+    assert entities["yard: gate in today"]["last_reset"] == midnight.isoformat()
+    assert entities["yard: gate net today"]["state_class"] == "measurement"
+
+    for wrong in datetime(1970, 1, 1, tzinfo=UTC), midnight + timedelta(days=2), None:
+        say_totals(wrong) if wrong else say("counts/yard", "")
+        home.shows(dict.fromkeys(totals, "unknown"))
+        say_totals(midnight)
+        home.shows(totals)
+
+    blind = {name: zone | {"unknown": "tampered"} for name, zone in free["zones"].items()}
+    say("occupancy/yard", free | {"zones": blind})
+    say("cameras/yard", {"state": "streaming", "tamper": "covered"})
+    of_zone = ("yard: items occupancy", "yard: items count", "yard: items person count")
+    entities = home.shows(dict.fromkeys(of_zone, "unknown") | {"yard: Tamper": "on"})
+    assert entities["yard: Tamper"]["kind"] == "covered"
+    assert entities["yard: items occupancy"]["reason"] == "tampered"
+    say("cameras/yard", {"state": "down", "tamper": None})
+    home.shows(totals | {"yard: Tamper": "unknown"})
+
+    alert = {"type": "alert", "rule": "crowd", "zone": "items", "count": 5}
+    heard.client.publish(f"{ROOT}/events/yard", json.dumps(alert), 1).wait_for_publish()
+    eventually(lambda: home.survey()["entities"]["yard: crowd rule"].get("count") == 5)
     assert home.log.read_text() == ""

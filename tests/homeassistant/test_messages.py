@@ -4,6 +4,7 @@ import re
 import pytest
 from paho.mqtt.client import topic_matches_sub
 
+from falconet.config.history import HistoryConfig
 from falconet.sinks.homeassistant.discovery import (
     MAX_REMOVALS,
     announce,
@@ -75,6 +76,18 @@ def test_a_removed_rule_is_removed():
     before = messages({"yard": {"rules": {"r": {"python": "r.py"}}}})
     _, camera = with_removals(messages({"yard": {}}), before).values()
     assert components(camera)["rule-r"] == {"platform": "event"}
+
+
+def test_totals_of_today_need_the_history_and_have_keys_of_their_own():
+    shapes = {"zones": {"a": {"points": MIDDLE}}, "lines": {"a": {"points": UPWARDS}}, "tamper": {}}
+    without = home_assistant_config({"yard": shapes})
+    with_history = without.model_copy(update={"history": HistoryConfig(enabled=True)})
+    before, after = (components([*announce(c, ROOT, "1", []).values()][-1]) for c in (without, with_history))  # fmt: skip
+    assert before["tamper"]["device_class"] == "tamper"
+    assert before.items() <= after.items()
+    assert {after[key]["name"]: after[key]["state_class"] for key in after.keys() - before} == {
+        "a visits today": "total", "a in today": "total", "a out today": "total", "a net today": "measurement",
+    }  # fmt: skip
 
 
 def test_removals_do_not_pile_up():
