@@ -96,6 +96,15 @@ def test_each_failure_costs_at_most_its_own_message(run, output, calls):
     assert "Hunter2" not in str(log)
 
 
+def test_a_sink_may_take_only_alerts(run, output, calls):
+    async def scenario(sinks):
+        sinks.event(event(1))
+        sinks.event(event(2) | {"type": "alert"})
+
+    run(output(send=["alerts"]), scenario)
+    assert calls() == [["event", 2], ["close"]]
+
+
 def test_a_hung_sink_delays_no_other_and_keeps_events_and_the_newest_results(
     run, output, calls, heard, monkeypatch, tmp_path
 ):
@@ -229,7 +238,7 @@ def test_the_manual_s_example(tmp_path, broker):
     }
     models, outputs = (
         {"m": model | {"backend": "onnxruntime"}},
-        yaml.safe_load(*blocks(page, "yaml")),
+        yaml.safe_load(blocks(page, "yaml")[-1]),
     )
     write_config(tmp_path, models, {"cam": camera}, broker, **outputs).rename(
         tmp_path / "falconet.yaml"
