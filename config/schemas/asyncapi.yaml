@@ -68,6 +68,11 @@ channels:
     parameters: *ofCamera
     description: The counts of a camera's zones and lines.
     messages: {occupancy: {payload: {$ref: occupancy.json}}}
+  counts:
+    address: falconet/{agent}/counts/{camera}
+    parameters: *ofCamera
+    description: Today's totals of a camera's zones and lines. It needs `history`.
+    messages: {counts: {payload: {$ref: counts.json}}}
   snapshot:
     address: falconet/{agent}/snapshots/{camera}
     parameters: *ofCamera
@@ -145,6 +150,7 @@ operations:
   sendResult: {action: send, channel: {$ref: "#/channels/results"}, bindings: *live}
   sendEvent: {action: send, channel: {$ref: "#/channels/events"}, bindings: &sure {mqtt: {qos: 1, retain: false}}}
   tellOccupancy: {action: send, channel: {$ref: "#/channels/occupancy"}, bindings: *kept}
+  tellCounts: {action: send, channel: {$ref: "#/channels/counts"}, bindings: *kept}
   sendSnapshot: {action: send, channel: {$ref: "#/channels/snapshot"}, bindings: *kept}
   takeSnapshot:
     {action: receive, channel: {$ref: "#/channels/snapshotRequest"}, bindings: &asked {mqtt: {qos: 1}}}

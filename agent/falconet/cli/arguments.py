@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from falconet.cli import flags
+from falconet.cli.counts_arguments import add_counts_flags
 from falconet.cli.events_arguments import add_events_flags
 from falconet.cli.operator_arguments import add_config_actions, add_fleet_actions, add_watch_flags
 
@@ -74,6 +75,7 @@ def parser() -> argparse.ArgumentParser:
     )
     add_watch_flags(command("watch", "show an agent's results and events", "warning"))
     add_events_flags(command("events", "list the events in the history, newest first", "warning"))
+    add_counts_flags(command("counts", "list crossings and visits by hour or day", "warning"))
 
     devices = command("devices", "list the devices, and the backends that can use each")
     devices.add_argument("--json", action="store_true", help="print JSON")

@@ -11,6 +11,7 @@ from falconet.config.schema import Config
 from falconet.history.evidence import Evidence
 from falconet.history.reader import folder_of
 from falconet.sinks.base import BuiltinSink, ResultMessage
+from falconet.sinks.counts import CountsSink
 from falconet.sinks.history import HistorySink
 from falconet.sinks.homeassistant.sink import HomeAssistantSink
 from falconet.sinks.jsonl import JsonlSink
@@ -32,6 +33,8 @@ class Sinks:
             self._sinks.append(self.history)
         elif not once and os.path.isdir(folder_of(config)):  # noqa: PTH112 (it never raises)
             self._sinks.append(HistorySink(config, once))  # an earlier run's must still expire
+        if any(isinstance(sink, HistorySink) for sink in self._sinks):
+            self._sinks.append(CountsSink(self.history, self.mqtt.publisher, self.state))
         if jsonl:
             self._sinks.append(JsonlSink(jsonl, self.mqtt.outbox, once))
         # Also for `enabled: false`, which removes what an earlier run has announced.
