@@ -37,8 +37,7 @@ class HistoryClock(NamedTuple):
     @property
     def latest(self) -> float | None:
         """The date for storing. None if it is unknown."""
-        latest = max(self.expected, self.shown)
-        return latest if latest >= EARLIEST_DATE else None
+        return max(self.expected, self.shown) if self.shown >= EARLIEST_DATE else None
 
     def after_stop(self, shown: float) -> "HistoryClock":
         gap = shown - self.shown

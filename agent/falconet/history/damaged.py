@@ -1,29 +1,30 @@
 """A damaged history is moved into `damaged/`. It still shows people, so the limits apply to it."""
 
 import sqlite3
+import struct
 import uuid
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from falconet.errors import StorageError
-from falconet.history import database, evidence_files
+from falconet.history import counts, database, evidence_files
 
 FOLDER_NAME = "damaged"
-_DAMAGE = (
-    sqlite3.SQLITE_CORRUPT,
-    sqlite3.SQLITE_NOTADB,
-    sqlite3.SQLITE_ERROR,
-    sqlite3.SQLITE_CONSTRAINT,
-)
 
 
 def is_damage(error: Exception) -> bool:
-    """A damaged database may also give missing rows, and values of any type."""
+    # SQLite gives the last code for a sector that cannot be read.
     code = getattr(error, "sqlite_errorcode", 0)
-    if code & 0xFF in _DAMAGE or code == sqlite3.SQLITE_IOERR_CORRUPTFS:
-        return True
-    return isinstance(error, TypeError | KeyError | UnicodeError)
+    is_corrupt = code & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+    return is_corrupt or code == sqlite3.SQLITE_IOERR_CORRUPTFS
+
+
+def may_be_damage(error: Exception) -> bool:
+    """SQLite has no checksums, so damage may also show as a missing row or a wrong value."""
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    is_unexpected = isinstance(error, TypeError | LookupError | ValueError | struct.error)
+    return is_unexpected or code in (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CONSTRAINT)
 
 
 def set_aside(history: Path, elapsed: float) -> Path:
@@ -41,13 +42,14 @@ def set_aside(history: Path, elapsed: float) -> Path:
 
 def copy_counts(aside: Path, db: sqlite3.Connection) -> None:
     """Copies those that can still be read."""
+    size = 4 * counts.QUARTERS_IN_DAY
     with (
         database.transaction(db),
         suppress(sqlite3.Error, UnicodeError, StorageError),
         closing(database.connect(aside / database.FILE_NAME, "ro")) as old,
     ):
         old.execute("PRAGMA writable_schema = ON")  # which also lets a truncated file be read
-        for row in old.execute("SELECT * FROM counts WHERE length(quarters) = 384"):
+        for row in old.execute("SELECT * FROM counts WHERE length(quarters) = ?", (size,)):
             db.execute(f"INSERT OR IGNORE INTO counts VALUES ({','.join('?' * len(row))})", row)
 
 

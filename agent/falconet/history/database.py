@@ -32,6 +32,7 @@ _SCHEMA = (
     )""",
     "CREATE INDEX events_by_time ON events (time)",
     "CREATE INDEX events_by_series ON events (series, time)",
+    "CREATE INDEX events_without_date ON events (stored_date) WHERE stored_date IS NULL",
     """CREATE TABLE evidence (
         event INTEGER NOT NULL, kind TEXT NOT NULL,
         file INTEGER,  -- it stays when the file is deleted to make room

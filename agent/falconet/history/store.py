@@ -39,16 +39,17 @@ def size_of(item: Item) -> int:
 class HistoryStore:
     """For one thread at a time. Its methods raise StorageError, and may then be called again."""
 
-    def __init__(self, folder: Path, limits: Limits | None, outbox_bytes: int) -> None:
-        """Without `limits`, those of the last run apply."""
+    def __init__(
+        self, folder: Path, limits: Limits, outbox_bytes: int, keeps_last_limits: bool = False
+    ) -> None:
         self.totals: dict[str, Total] = {}
         self.bytes = 0
         self.evicted = Counter[str]()
         """How many of each kind were deleted early, or not stored, for lack of room."""
         self.damaged = 0
         self.problems: list[str] = []
-        self.limits = limits or Limits(3660, 1 << 44)
-        self._keeps_last_limits = limits is None
+        self.limits = limits
+        self._keeps_last_limits = keeps_last_limits
         self._folder = folder
         self._outbox_bytes = outbox_bytes
         self._log = structlog.get_logger().bind(folder=str(folder))
@@ -148,6 +149,8 @@ class HistoryStore:
 
     def _expire(self, tables: HistoryTables) -> bool:
         clock, seconds, rows = self._clock, self.limits.seconds, self._rows_at_once()
+        if tables.set_missing_dates(clock, rows):
+            return True
         before = clock.elapsed - seconds, clock.earliest - seconds
         if self._damaged_files:
             self._damaged_files.expire(*before)
@@ -213,7 +216,8 @@ class HistoryStore:
             yield self._tables or self._open()
         except Exception as error:
             self._disconnect()  # opening it again cleans up
-            if damaged.is_damage(error):
+            # If a new database fails in the same unclear way, the cause is not damage.
+            if damaged.is_damage(error) or (damaged.may_be_damage(error) and not self.damaged):
                 with suppress(sqlite3.Error, OSError), locked(self._folder):
                     self._start_again(str(error))
                     raise StorageError(f"{self._folder} was damaged: {error}") from None

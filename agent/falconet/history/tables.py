@@ -17,6 +17,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from falconet.analytics.events import new_event_id
 from falconet.encoding import encode
 from falconet.history import counts, database
 from falconet.history.clock import HistoryClock
@@ -45,11 +46,12 @@ class NewEvent(NamedTuple):
 
     @classmethod
     def of(cls, event: Mapping[str, Any], for_broker: bool = False) -> "NewEvent":
+        """Raises LookupError, TypeError or ValueError, so that no later write can fail on it."""
+        counts.counter_of(event)
+        event = {"id": new_event_id(), **event}  # an earlier release may have left one without
         moment = round(datetime.fromisoformat(event["time"]).timestamp() * 1000)
         series = tuple(event.get(name) for name in database.FILTERS)
-        return cls(
-            bytes.fromhex(event["id"]), moment, series, encode(event), dict(event), for_broker
-        )
+        return cls(bytes.fromhex(event["id"]), moment, series, encode(event), event, for_broker)
 
 
 class Total(NamedTuple):
@@ -139,6 +141,16 @@ class HistoryTables:
 
     def _next_file(self) -> int:
         return int(self.db.execute("SELECT next_file FROM state").fetchone()[0])
+
+    def set_missing_dates(self, clock: HistoryClock, limit: int) -> int:
+        """For the events that were stored before the clock was set. Returns how many there were."""
+        if clock.latest is None:
+            return 0
+        return self.db.execute(
+            "UPDATE events SET stored_date = stored_elapsed + ? WHERE number IN "
+            "(SELECT number FROM events WHERE stored_date IS NULL LIMIT ?)",
+            (round(clock.latest - clock.elapsed), limit),
+        ).rowcount
 
     def expired(self, before_elapsed: float, before_date: float, limit: int) -> int:
         """How many of the oldest `limit` events have expired."""

@@ -50,8 +50,9 @@ class HistorySink(BuiltinSink):
         self._is_on = history.enabled
         self._once = once
         self._config = self._previous_config = config
-        limits = Limits(history.days, int(history.max_mb * MIB)) if history.enabled else None
-        self._store = HistoryStore(folder, limits, int(config.mqtt.outbox_mb * MIB))
+        limits = Limits(history.days, int(history.max_mb * MIB))
+        outbox_bytes = int(config.mqtt.outbox_mb * MIB)
+        self._store = HistoryStore(folder, limits, outbox_bytes, keeps_last_limits=not self._is_on)
         self._thread = ThreadPoolExecutor(1, "history")
         self._log = structlog.get_logger()
         self._waiting: deque[Item] = deque()
@@ -70,11 +71,16 @@ class HistorySink(BuiltinSink):
         self._previous_config, self._config = self._config, config
 
     def event(self, event: dict[str, Any]) -> None:
-        if self._is_on:
-            for_broker = allows_broker(self._config, event)
-            if event.get("reason") == "changed":  # its picture is from before the change
-                for_broker &= allows_broker(self._previous_config, event)
+        if not self._is_on:
+            return
+        for_broker = allows_broker(self._config, event)
+        if event.get("reason") == "changed":  # its picture is from before the change
+            for_broker &= allows_broker(self._previous_config, event)
+        try:
             self._put(NewEvent.of(event, for_broker), "event", MAX_WAITING_BYTES + EVENT_BYTES)
+        except (LookupError, TypeError, ValueError) as error:
+            self._dropped["event"] += 1
+            self._log.error("an event is not valid, and is not stored", reason=repr(error))
 
     def evidence(self, evidence: Evidence) -> None:
         if not self._is_on or self._put(evidence, evidence.kind, MAX_WAITING_BYTES):
@@ -211,9 +217,14 @@ class HistorySink(BuiltinSink):
         """On the thread. Returns whether there is more to do."""
         if not (self._is_on or self.reader.folder.exists()):
             return False
-        if self._writing:
-            self._store.write(self._writing)
         before = self._store.problems
+        try:
+            if self._writing:
+                self._store.write(self._writing)
+        except StorageError:
+            if self._store.maintain():  # it is making room on a full disk
+                return True
+            raise
         has_more = self._store.maintain()
         for problem in set(self._store.problems) - set(before):
             self._log.warning("the history has a problem", reason=problem)
