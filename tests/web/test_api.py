@@ -68,6 +68,7 @@ def stored_history(config):
         Evidence("door", "clip", {WHOLE: 1.5}, CLIP),
         Evidence("door", "snapshot", {WITHHELD: None}, None, "the model is down"),
         Evidence("door", "clip", {VANISHING: 0.0}, CLIP),
+        Evidence("door", "snapshot", {VANISHING: None}, b"\xff\xd8\xff\xd9"),
     ]
     with closing(HistoryStore(folder_of(config), Limits(14, 1 << 30), 0)) as store:
         store.write(deque(items))
@@ -224,6 +225,11 @@ def test_a_download_outlasts_the_deletion_of_its_file(client):
         client.reader.file(VANISHING, "clip").unlink()
         assert "was deleted" in client.error(path, 404)
         assert response.read() == CLIP
+
+
+def test_a_file_that_was_cut_short_is_not_served(client):
+    client.reader.file(VANISHING, "snapshot").write_bytes(b"\xff")
+    assert "damaged" in client.error(f"/api/events/{VANISHING}/snapshot.jpg", 503)
 
 
 def test_clients_that_do_not_read_hold_up_nobody_and_leave_no_open_file(client):

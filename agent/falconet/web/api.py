@@ -1,7 +1,6 @@
 """The routes under /api, which read the history. config/schemas/openapi.yaml describes them."""
 
 import asyncio
-import os
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -225,17 +224,18 @@ def _find(reader: HistoryReader, event_id: str) -> StoredEvent:
 
 def _open(reader: HistoryReader, event_id: str, kind: EvidenceKind) -> tuple[BinaryIO, int]:
     """The file and its size. Once it is open, it stays readable even if it is deleted."""
+    path, evidence = reader.file(event_id, kind), _find(reader, event_id)["evidence"].get(kind, {})
+    if path is None or "bytes" not in evidence:
+        reason = f": {evidence['problem']}" if "problem" in evidence else ""
+        raise web.HTTPNotFound(text=f"this event has no {kind}{reason}")
     try:
-        if path := reader.file(event_id, kind):
-            file = path.open("rb")
-            return file, os.fstat(file.fileno()).st_size
+        if path.stat().st_size != evidence["bytes"]:
+            raise StorageError(f"the {kind} is damaged: its size has changed")
+        return path.open("rb"), evidence["bytes"]
     except FileNotFoundError:
-        pass
+        raise web.HTTPNotFound(text=f"this event has no {kind}: its file was deleted") from None
     except OSError as error:
         raise StorageError(f"cannot read the {kind}: {error.strerror}") from None
-    evidence = _find(reader, event_id)["evidence"].get(kind)
-    reason = f": {evidence.get('problem', 'its file was deleted')}" if evidence else ""
-    raise web.HTTPNotFound(text=f"this event has no {kind}{reason}")
 
 
 def _read(file: BinaryIO, start: int, end: int) -> bytes:
