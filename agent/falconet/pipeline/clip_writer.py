@@ -12,11 +12,13 @@ from falconet.config.privacy import PrivacyConfig
 from falconet.errors import FalconetError, PrivacyError
 from falconet.history.evidence import Evidence
 from falconet.pipeline.clip_queue import ENCODER, ENCODER_BUDGET, REMUXER
+from falconet.pipeline.evidence_parts import in_parts
 from falconet.pipeline.link import SupervisorLink
 from falconet.pipeline.messages import ThreadAssigned
 from falconet.pipeline.privacy import CameraPrivacy
 from falconet.retry import reason_of
 from falconet.video import mp4
+from falconet.video.address import Address
 from falconet.video.clip_cutting import Cut, scene_times
 from falconet.video.held_video import FramePosition
 from falconet.video.main_stream import MainStream
@@ -46,7 +48,8 @@ class ClipWriter:
     def __init__(
         self, camera: str, link: SupervisorLink, privacy: CameraPrivacy, once: bool
     ) -> None:
-        self.privacy_config = PrivacyConfig()
+        self._privacy_config = PrivacyConfig()
+        self._address: Address | None = None
         self._camera = camera
         self._link = link
         self._privacy = privacy
@@ -55,6 +58,11 @@ class ClipWriter:
         self._last_problem: str | None = None
         self._jobs: set[_Job] = set()
         self._changed = threading.Condition()
+
+    def configure(self, privacy: PrivacyConfig, address: Address) -> None:
+        """It waits for a clip that is being sent. No later clip has the old `privacy`."""
+        with self._changed:
+            self._privacy_config, self._address = privacy, address.streams[0]
 
     def write(self, clip: Cut, stream: MainStream, frames: Sequence[FramePosition]) -> None:
         """Under `--once` it waits for room in the queue."""
@@ -71,20 +79,23 @@ class ClipWriter:
 
     def finish(self) -> None:
         """Except under `--once`, there is time only for the clips whose packets are copied."""
-        problem = "the camera was stopped before the clip was written"
+        problem = "the camera was stopped before the clip was "
         with self._changed:
             if not self._once:
                 for job in [job for job in self._jobs if job.redactions is not None]:
-                    self._fail(job, problem)
+                    self._fail(job, problem + "re-encoded")
             self._changed.wait_for(lambda: not self._jobs, None if self._once else STOP_SECONDS)
             for job in list(self._jobs):
-                self._fail(job, problem)
+                self._fail(job, problem + "written")
 
     def _submit(self, job: _Job, wait: bool) -> None:
         """The redactions are taken now, while the detections of their moments are still known."""
-        job.privacy, clip = self.privacy_config, job.clip
+        job.privacy, clip = self._privacy_config, job.clip
         if job.privacy.blur and not all(e.frame.offset.is_checked for e, _ in clip.events):
             self._fail(job, "what to blur is not known, as the two streams are not matched in time")
+            return
+        if job.privacy.blur and job.stream.address != self._address:
+            self._fail(job, "what to blur is no longer known, as the camera's source has changed")
             return
         if job.privacy.is_on:
             times = scene_times(clip, job.frames)
@@ -107,7 +118,8 @@ class ClipWriter:
                 file = reencode(job.clip, job.stream, job.redactions, partial(self._pace, job))
             with self._changed:
                 self._check(job)
-                self._link.send(Evidence(self._camera, "clip", file.offsets, file.content))
+                for part in in_parts(Evidence(self._camera, "clip", file.offsets, file.content)):
+                    self._link.send(part)
                 self._last_problem = None
                 self._remove(job)
         except _ObsoleteError:
@@ -121,7 +133,7 @@ class ClipWriter:
             self._fail(job, f"the clip cannot be written: {reason_of(error)}")
 
     def _check(self, job: _Job) -> None:
-        privacy = self.privacy_config
+        privacy = self._privacy_config
         if job not in self._jobs or (job.privacy is not privacy and job.privacy != privacy):
             raise _ObsoleteError
 

@@ -10,6 +10,8 @@ import threading
 import time
 from collections.abc import Sequence
 
+import structlog
+
 from falconet.analytics.events import Event
 from falconet.config.history import ClipsConfig
 from falconet.config.schema import Config
@@ -17,8 +19,8 @@ from falconet.errors import CameraError
 from falconet.pipeline.clip_writer import ClipWriter
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.privacy import CameraPrivacy
-from falconet.video.clip_cutting import REORDER_FRAMES, ClipEvent, Cut, Window, cut, windows
-from falconet.video.held_video import FramePosition, HeldVideo, Segment
+from falconet.video.clip_cutting import ClipEvent, Cut, Window, cut, windows
+from falconet.video.held_video import REORDER_FRAMES, FramePosition, HeldVideo, Segment
 from falconet.video.metadata import FrameMeta
 from falconet.video.source import VideoSource
 
@@ -47,7 +49,11 @@ class ClipRecorder:
         """At every revision. A new source has not started to read yet."""
         camera = config.cameras[self._camera]
         clips = camera.clips if config.history.enabled else None
-        self._writer.privacy_config = camera.privacy
+        if camera.clips and not clips:  # a stored revision must still run
+            structlog.get_logger().warning(
+                "no clips are kept, as history is off", camera=self._camera
+            )
+        self._writer.configure(camera.privacy, source.address)
         with self._lock:
             complete = self._cut_all() if not clips or source.held is not self._held else []
             self._config, self._held = clips, source.held
@@ -175,5 +181,5 @@ def _read_file(segment: Segment, start: float, first_event: float, end: float) -
     stream, buffer = segment.stream, segment.stream.buffer
     margin = REORDER_FRAMES * stream.clock.interval
     buffer.clip_start = start
-    stream.fill(first_event, lambda: buffer.newest >= first_event)
+    stream.fill(first_event, lambda: buffer.newest >= first_event + margin)
     stream.fill(first_event, lambda: buffer.newest >= end + margin or buffer.is_nearly_full)

@@ -19,6 +19,7 @@ from falconet.children import Child
 from falconet.deadlines import HANG_SECONDS
 from falconet.errors import PipelineError
 from falconet.pipeline import messages
+from falconet.pipeline.evidence_parts import EvidenceAssembler, EvidencePart
 from falconet.pipeline.link import HEADER, pack
 from falconet.supervisor.pipeline_child import PipelineChild
 from falconet.tasks import wait_at_most
@@ -62,6 +63,7 @@ class PipelineProcess:
         self._socket = child.socket
         self._unsent: deque[tuple[memoryview, list[int]]] = deque()
         self._received = bytearray()
+        self._evidence = EvidenceAssembler()
         self._numbers = itertools.count()
         self._replies: dict[int, asyncio.Future[Any]] = {}
         self._cameras_by_thread: dict[int, frozenset[str]] = {}
@@ -193,7 +195,7 @@ class PipelineProcess:
         return True
 
     def _handle(self, message: object) -> bool:
-        """True if the message was only about the process itself."""
+        """True if the message needs no further handling."""
         match message:
             case messages.CommandReply(number, value, error):
                 if (reply := self._replies.pop(number)).done():
@@ -202,6 +204,9 @@ class PipelineProcess:
                     reply.set_exception(error)
                 else:
                     reply.set_result(value)
+            case EvidencePart():
+                if whole := self._evidence.add(message):
+                    self._on_message(whole)
             case messages.ThreadAssigned(thread, camera):
                 self._cameras_by_thread[thread] = frozenset([camera] if camera else [])
             case messages.ThreadHung(thread, work):

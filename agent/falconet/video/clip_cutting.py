@@ -4,16 +4,16 @@ import math
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from falconet.video.held_video import FramePosition
+from falconet.video.held_video import REORDER_FRAMES, FramePosition
 from falconet.video.packet_buffer import TimedPacket
 
 MAX_EVENT_SPAN = 60.0
 """Seconds from a clip's first event to its last. falconet is not a video recorder."""
-REORDER_FRAMES = 16  # the most that H.264 and H.265 allow
 _NO_PTS_BELOW = -(1 << 39)  # OnDemandDecoder numbers the packets that have no timestamp
 
 
@@ -106,8 +106,11 @@ class _PacketFinder:
         self._shown = sorted(packets, key=lambda one: one.time)
         self._times = [one.time for one in self._shown]
         self._by_pts: dict[float, list[float]] = {}
+        self._all_have_pts = True
         for one in packets:
-            if (pts := _pts_of(one)) is not None:
+            if (pts := _pts_of(one)) is None:
+                self._all_have_pts = False
+            else:
                 self._by_pts.setdefault(round(pts, 6), []).append(one.time)
 
     def exact_time(self, frame: FramePosition, time: float) -> float:
@@ -119,7 +122,9 @@ class _PacketFinder:
             return None
         time = self.exact_time(event.frame, event.frame.time)
         reach = (times[-1] - times[0]) / max(1, len(times) - 1) + 1e-6
-        if not times[0] - reach <= time <= times[-1] + reach:
+        pts = event.frame.pts  # a B-frame may be missing between the last packets
+        is_missing = pts is not None and self._all_have_pts and round(pts, 6) not in self._by_pts
+        if is_missing or not times[0] - reach <= time <= times[-1] + reach:
             return self._shown[-1] if event.shows_end else None
         after = bisect_left(times, time)
         return min(self._shown[max(0, after - 1) : after + 1], key=lambda one: abs(one.time - time))
@@ -144,6 +149,17 @@ def _runs_of_one_format(packets: Sequence[TimedPacket]) -> Iterator[list[TimedPa
         yield run
 
 
+def _place_among(following: list[float], guess: float) -> float:
+    """The time of RTSP's first keyframe, which has no timestamp. B-frames make the guess wrong."""
+    shown = sorted(following)
+    if shown == following:
+        return guess
+    step = min(later - earlier for earlier, later in pairwise(shown))
+    early = pairwise(shown[: len(shown) // 2])
+    # An open GOP shows some frames before its keyframe, so the keyframe's place is a gap.
+    return next((a + step for a, b in early if b - a > 1.5 * step), shown[0] - step)
+
+
 def _cut_run(
     run: list[TimedPacket], events: list[tuple[ClipEvent, TimedPacket]], before: float, after: float
 ) -> Cut:
@@ -153,9 +169,7 @@ def _cut_run(
     first, *rest = run[max(keyframes, default=0) :]
     first_time = first.time
     if _pts_of(first) is None and rest and _pts_of(rest[0]) is not None:
-        # Its time is a guess, and the B-frames that follow it may seem to be earlier.
-        soonest, *later = sorted(one.time for one in rest[:REORDER_FRAMES])
-        first_time = min(first_time, 2 * soonest - later[0]) if later else first_time
+        first_time = _place_among([one.time for one in rest[: 2 * REORDER_FRAMES]], first_time)
     packets, times, newest = [first], [0.0], first_time
     for one in rest:
         if one.time > newest >= end - 1e-6:  # not before, as B-frames may still be missing

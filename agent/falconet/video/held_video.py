@@ -31,6 +31,7 @@ from falconet.video.stream_pair import StreamPair
 # Substream pictures that are kept until the offset between the streams is confirmed. Under `--once`
 # an event may come this many frames late.
 MAX_UNCONFIRMED_LIVE, MAX_UNCONFIRMED_ONCE = 4, 48
+REORDER_FRAMES = 16  # the most that H.264 and H.265 allow
 LATE_EVENT_SECONDS = 15.0  # for how long the packets of a connection outlive it
 
 _PICTURES = "the camera gives single pictures, and no video"
@@ -150,6 +151,7 @@ class HeldVideo:
         self._has_tried_file = False
         self._file_clock: StreamClock | None = None
         self._file_time = 0.0
+        self._file_frames = 0
         self._unconfirmed: deque[tuple[int, MatchedFrame]] = deque(
             maxlen=MAX_UNCONFIRMED_ONCE if once else MAX_UNCONFIRMED_LIVE
         )
@@ -183,7 +185,8 @@ class HeldVideo:
             yield
         finally:
             self._end_segment()
-            self._stream, self._file_clock, self._has_tried_file = None, None, False
+            self._stream, self._has_tried_file = None, False
+            self._file_clock, self._file_frames = None, 0
 
     def tap(self, stream: VideoStream, packets: Packets) -> Packets:
         if stream.codec_context.name == "rawvideo":
@@ -199,6 +202,7 @@ class HeldVideo:
         timing = item.timing
         self._file_clock = self._file_clock or StreamClock(timing.interval, timing.pts)
         self._file_time = self._file_clock.advance(timing.pts, is_keyframe=True)
+        self._file_frames += 1
         if segment := self._segment:
             self._read_file(segment)
 
@@ -218,7 +222,7 @@ class HeldVideo:
         if not (segment := self._segment) or segment.stream is not stream:
             self._end_segment()
             segment = self._segment = Segment(stream)
-        moment, pts = self._file_time, None
+        moment, pts = self._played(stream), None
         if pair := self._pair:
             moment = pair.moment
             self._follow_matcher(segment, pair.matcher, meta.number, main)
@@ -226,7 +230,7 @@ class HeldVideo:
             if not (packet := stream.packet_of(decoded.timing)):
                 return
             moment = packet.time
-        else:
+        elif isinstance(stream, MainFile) and stream.has_timestamps:
             pts = decoded.pts
         segment.frames.append(
             FramePosition(meta.number, meta.scene_time, moment, segment.offset, pts)
@@ -256,10 +260,17 @@ class HeldVideo:
         except (CameraError, OSError) as error:
             self.problem = str(error)
 
+    def _played(self, stream: MainStream) -> float:
+        """For a file: the time of its last frame."""
+        if isinstance(stream, MainFile) and not (stream.has_timestamps or self._pair):
+            return (self._file_frames - 1) * stream.interval
+        return self._file_time
+
     def _read_file(self, segment: Segment) -> None:
         """A file that plays at its own speed is held as a live stream is."""
         if not self._once and isinstance(stream := segment.stream, MainFile):
-            played = self._file_time + segment.offset.seconds
+            played = self._played(stream) + segment.offset.seconds
+            played += REORDER_FRAMES * stream.interval
             stream.fill(math.inf, lambda: stream.buffer.newest >= played)
 
     def _follow_matcher(

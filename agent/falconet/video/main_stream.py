@@ -112,11 +112,17 @@ class MainFile(MainStream):
         self.clock = clock = StreamClock(interval, (stream.start_time or 0) * tick)
         self.seconds = (stream.duration or 0) * tick or (container.duration or 0) / av.time_base
         """0 if the file does not state its length."""
+        # AVI has no timestamps. FFmpeg numbers its packets, which is wrong for B-frames.
+        is_avi = container.format.name == "avi"
+        self.has_timestamps = not (is_avi and stream.codec_context.has_b_frames)
+        self.interval = interval
 
         def read() -> Iterator[TimedPacket]:
             with suppress(av.FFmpegError):  # what follows the damage has no detail
                 for packet in container.demux(stream):
                     if packet.size:
+                        if not self.has_timestamps:
+                            packet.pts = None
                         pts = None if packet.pts is None else packet.pts * tick
                         shown = clock.advance(pts, packet.is_keyframe)
                         yield TimedPacket(packet, shown, 0.0, packet.size, packet.is_keyframe)

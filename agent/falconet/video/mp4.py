@@ -14,6 +14,7 @@ from falconet.errors import CameraError
 from falconet.video.clip_cutting import Cut
 from falconet.video.decoder import Decoder, DecoderOutput
 from falconet.video.main_stream import MainStream
+from falconet.video.nal import NalRole
 from falconet.video.packet_buffer import TimedPacket
 from falconet.video.planes import is_mirrored
 
@@ -52,7 +53,11 @@ class TrackFormat:
 
 
 def can_remux(clip: Cut, stream: MainStream) -> bool:
-    return stream.codec in _TAGS and clip.has_timestamps
+    if stream.codec == "h264":
+        # Chromium stops with an error at a start in an open GOP or an intra refresh.
+        first = memoryview(clip.packets[0].packet)
+        return clip.has_timestamps and stream.nal_parser.role(first) is NalRole.IDR
+    return stream.codec == "hevc" and clip.has_timestamps
 
 
 def remux(clip: Cut, stream: MainStream) -> ClipFile:
