@@ -8,6 +8,9 @@ from falconet.config.section import Section
 from falconet.config.values import number, switch
 
 MAX_CLIP_MARGIN = 30.0
+CLIPS_NEED_HISTORY = (
+    "needs the history, which keeps the clips; set `history: true` in the local file"
+)
 
 
 class HistoryConfig(Section):

@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 from falconet.config.agent import DriverConfig, default_state_dir
 from falconet.config.document import ConfigProblem, Key, YamlDocument, no_break_spaces, parse
+from falconet.config.history import CLIPS_NEED_HISTORY
 from falconet.config.quoting import COMMENT, shown_key
 from falconet.config.schema import Config
 from falconet.config.section import Section
@@ -147,7 +148,12 @@ def _validate(document: YamlDocument, base: Path) -> tuple[Config | None, list[C
             for name, entry in config.drivers.items()
             if entry.backend is None and name.lower() not in backend_names()
         ]
-        return config, [ConfigProblem(document.line_of(key), key, "is required") for key in unnamed]
+        problems = [(key, "is required") for key in unnamed] + [
+            (("cameras", name, "clips"), CLIPS_NEED_HISTORY)
+            for name, camera in config.cameras.items()
+            if camera.clips and not config.history.enabled
+        ]
+        return config, [ConfigProblem(document.line_of(key), key, text) for key, text in problems]
     except ValidationError as error:
         return None, [_problem_in(document, detail) for detail in _details(error)]
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from falconet.config.document import Key
+from falconet.config.history import CLIPS_NEED_HISTORY
 from falconet.config.model import ModelConfig, SourceConfig
 from falconet.config.quoting import shown_key
 from falconet.config.schema import MAX_CAMERAS, MAX_MODELS, Config
@@ -52,8 +53,17 @@ def propose(
             raise ConfigError(f"{section}: there may be at most {most}")
     stored = restore(changeable_part(sent), shown, running.stored, running.plain)
     desired = with_allowlists(local.resolve(stored), [local.desired, running])
+    _check_clips(desired.config, running.config)
     check_media(desired, running)
     return desired
+
+
+def _check_clips(config: Config, running: Config) -> None:
+    """A revision from before the file turned `history` off still runs, and can be patched."""
+    for name, camera in config.cameras.items():
+        known = running.cameras[name].clips if name in running.cameras else None
+        if camera.clips not in (None, known) and not config.history.enabled:
+            raise ConfigError(f"cameras.{name}.clips: {CLIPS_NEED_HISTORY}")
 
 
 def with_allowlists(desired: DesiredConfig, trusted: list[DesiredConfig]) -> DesiredConfig:
