@@ -280,6 +280,9 @@ inline void define_rules(py::module_& module) {
         const Point point = anchor_of({box[0], box[1], box[2], box[3]}, as_anchor(anchor), aspect);
         return py::make_tuple(point.x, point.y);
       });
+  module.def("iou", [](const std::array<double, 4>& a, const std::array<double, 4>& b) {
+    return iou({a[0], a[1], a[2], a[3]}, {b[0], b[1], b[2], b[3]});
+  });
   module.def("distance_outside", [](const Points& polygon, double x, double y, double aspect) {
     return as_polygon(polygon).distance_outside({x, y}, aspect);
   });

@@ -46,10 +46,10 @@ def test_a_result_that_close_overtakes_opens_no_lasting_visit():
     assert camera.scene.apply_rules("m", tracked).events == []
 
 
-def test_only_a_changed_zone_ends_its_visits_and_only_at_the_swap():
+def test_only_a_redrawn_zone_ends_its_visits_and_only_at_the_swap():
     camera = SceneSimulator(zones={"a": {"points": MIDDLE}, "b": {"points": MIDDLE}})
     camera.play(1, lambda _: [detection_at(500)])
-    zones = {"a": {"points": MIDDLE}, "b": {"points": MIDDLE, "enter_after": 9}}
+    zones = {"a": {"points": MIDDLE}, "b": {"points": MIDDLE[:3]}}
     setup = camera.scene.prepare(camera_with(zones=zones))
     assert camera.show(detection_at(500)).events == []
     update = camera.scene.configure(setup)

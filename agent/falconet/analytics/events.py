@@ -37,12 +37,14 @@ def new_event_id() -> str:
     return uuid.uuid4().hex
 
 
-def left_for(entered: Mapping[str, Any], reason: str = "restart") -> Event:
-    """The `left` for an `entered` whose scene no longer exists. The duration is unknown.
+def left_id(entered_id: str) -> str:
+    """A visit's `left` has the same ID whoever makes it, so a repeat after a crash can be told."""
+    return uuid.uuid5(uuid.UUID(entered_id), "left").hex
 
-    Its ID follows from the `entered`, so it is the same whoever makes this event.
-    """
+
+def left_for(entered: Mapping[str, Any], reason: str = "restart") -> Event:
+    """The `left` for an `entered` whose scene no longer exists. The duration is unknown."""
     fields = {key: value for key, value in entered.items() if key not in ("seq", "snapshot")}
     if "id" in entered:
-        fields["id"] = uuid.uuid5(uuid.UUID(entered["id"]), "left").hex
+        fields["id"] = left_id(entered["id"])
     return fields | {"type": "left", "reason": reason, "duration": None}

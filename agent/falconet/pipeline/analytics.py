@@ -4,15 +4,18 @@ import math
 import threading
 import time
 
-from falconet.analytics.events import Detection, Event, SceneInput
+from falconet.analytics.events import Detection, Event, SceneInput, left_id, new_event_id
 from falconet.analytics.scene import Scene, SceneSetup, SceneUpdate
+from falconet.analytics.visits import pack_visits, unpack_visits
 from falconet.families.inputs import Box
 from falconet.payloads import Payload, encode, pts_of, timestamp
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.events import EventPublisher
-from falconet.pipeline.messages import CameraSpec
+from falconet.pipeline.messages import CameraSpec, DetectorsChanged, VisitsSaved
 from falconet.pipeline.snapshots import Snapshots
 from falconet.video.metadata import FrameMeta
+
+MOVE_CHECK_SECONDS = 1.5
 
 
 class CameraAnalytics:
@@ -24,7 +27,9 @@ class CameraAnalytics:
         events: EventPublisher,
         spec: CameraSpec,
     ) -> None:
-        self.scene = Scene(camera, context.track_ids, spec.occupancy)
+        self.scene = Scene(camera, context.track_ids, spec.occupancy, allows_grace=not context.once)
+        self._camera = camera
+        self._link = context.link
         self._events = events
         self._snapshots = snapshots
         self._lock = threading.Lock()
@@ -32,11 +37,21 @@ class CameraAnalytics:
         self._latest: FrameMeta | None = None
         self._valid_from = 0.0
         """A frame that arrived before this is still filtered, but makes no tracks or events."""
+        self._scene_lead: float | None = None
+        """How far the scene's time is ahead of the monotonic clock, at the latest result."""
+        self._shift: float | None = 0.0
+        """It is added to the source's scene time. None until a reopened source's first result."""
+        self._left_ids: dict[str, str] = {}
+        """By visit."""
+        self._detectors: dict[str, bool] | None = None
+        """As the supervisor knows them. None before the first config."""
+        self._moves_checked = 0.0
 
     def predict(self, model: str, meta: FrameMeta) -> list[Box]:
         """Where the model's tracks should be in this frame."""
         with self._lock:
-            return [track.box for track in self.scene.predict(model, meta.scene_time)]
+            now = meta.scene_time + (self._shift or 0.0)
+            return [track.box for track in self.scene.predict(model, now)]
 
     def track_ids(self, model: str) -> list[int | None]:
         with self._lock:
@@ -51,11 +66,14 @@ class CameraAnalytics:
         """The fields with track IDs, and without the detections that filters and masks drop."""
         if not (self.scene.is_active and "detections" in fields):
             return fields
-        given = _scene_input(model, meta, fields["detections"])
         with self._lock:
             if meta.arrived < self._valid_from:
-                return fields | {"detections": self.scene.filter(given)}
-            self._latest = meta
+                kept = self.scene.filter(_scene_input(model, meta, fields["detections"]))
+                return fields | {"detections": kept}
+            if self._shift is None:
+                self._shift = meta.arrived + (self._scene_lead or 0.0) - meta.scene_time
+            given = _scene_input(model, meta, fields["detections"], self._shift)
+            self._latest, self._scene_lead = meta, given.scene_time - meta.arrived
             return fields | {"detections": self.scene.track(given)}
 
     def apply_rules(
@@ -72,33 +90,71 @@ class CameraAnalytics:
             self._send(update)
         return update.events
 
-    def configure(self, setup: SceneSetup) -> None:
+    def configure(self, setup: SceneSetup, visits: bytes = b"[]") -> None:
+        """Only the first call takes `visits`, which an earlier process has left waiting."""
         with self._lock:
-            events = self.scene.configure(setup).events
-            self._events.publish(events, self._latest, encode(self.scene.occupancy))
+            waiting = unpack_visits(visits) if self._detectors is None else []
+            self._left_ids |= {visit.id: visit.left["id"] for visit in waiting}
+            events = self.scene.configure(setup, waiting).events
+            self._publish(events, encode(self.scene.occupancy))
+
+    def reopen(self) -> None:
+        """The source is opened again with other settings. Tracks and scene time continue."""
+        with self._lock:
+            if self._scene_lead is not None:
+                self._valid_from, self._shift = max(self._valid_from, time.monotonic()), None
 
     def end_visits(self, reason: str, for_good: bool = False) -> None:
-        """Frames that are still in flight may have another clock than the next ones."""
+        """Frames that are still in flight may have another clock than the next ones.
+
+        After an interruption, the visits in a zone with `grace` wait, and do not end.
+        """
         with self._lock:
             now = math.inf if for_good else time.monotonic()
             self._send(self.scene.close(reason))
             self._valid_from, self._latest = max(self._valid_from, now), None
 
-    def end_stalled_tracks(self) -> None:
+    def tick(self, is_tampered: bool = False) -> None:
+        """Call it about once a second."""
         with self._lock:
-            if latest := self._latest:
-                self._send(self.scene.tick(latest.scene_time + time.monotonic() - latest.arrived))
+            now, self.scene.is_tampered = time.monotonic(), is_tampered
+            if now - self._moves_checked >= MOVE_CHECK_SECONDS:
+                self._moves_checked = now
+                self.scene.note_moves()
+            self._send(self.scene.tick(now + (self._scene_lead or 0.0)))
+
+    end_stalled_tracks = tick
 
     def _send(self, update: SceneUpdate) -> None:
-        if update.events or update.occupancy is not None:
-            occupancy = None if update.occupancy is None else encode(update.occupancy)
-            self._events.publish(update.events, self._latest, occupancy)
+        self._publish(update.events, None if update.occupancy is None else encode(update.occupancy))
+
+    def _publish(self, events: list[Event], occupancy: bytes | None) -> None:
+        """A zone is never shown as free and watched because its visits have ended in the dark."""
+        detectors, known = self.scene.detectors, self._detectors
+        is_blind = not all(detectors.values())
+        if detectors != known and is_blind:
+            self._link.send(DetectorsChanged(self._camera, detectors))
+        if visits := self.scene.take_unsaved():
+            self._link.send(VisitsSaved(self._camera, pack_visits(visits)))
+        for event in events:
+            if event["type"] == "entered":
+                event["id"] = new_event_id()
+                self._left_ids[event["visit"]] = left_id(event["id"])
+            elif event["type"] == "left":
+                event["id"] = self._left_ids.pop(event["visit"])
+        if events or occupancy is not None:
+            self._events.publish(events, self._latest, occupancy)
+        if detectors != known and not is_blind:
+            self._link.send(DetectorsChanged(self._camera, detectors))
+        self._detectors = detectors
 
 
-def _scene_input(model: str, meta: FrameMeta, detections: list[Detection]) -> SceneInput:
+def _scene_input(
+    model: str, meta: FrameMeta, detections: list[Detection], shift: float = 0.0
+) -> SceneInput:
     return SceneInput(
         model,
-        meta.scene_time,
+        meta.scene_time + shift,
         timestamp(meta.time),
         meta.number,
         meta.width,

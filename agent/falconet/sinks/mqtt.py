@@ -1,7 +1,8 @@
 """The MQTT sink: which messages go to which topic, and with which guarantee.
 
-With each `entered`, the outbox stores the `left` that it must send if the agent crashes. The real
-`left` deletes that in the same transaction, so every visit ends exactly once.
+With each `entered`, the outbox stores a `left` for the case that the agent crashes. The next run
+resumes the visit or publishes that event: see supervisor/visit_store.py. A published `left` deletes
+the stored one in the same transaction, so every visit ends exactly once.
 """
 
 from collections import Counter

@@ -1,17 +1,23 @@
 """What the supervisor knows of a camera. It outlives the camera's pipeline process."""
 
 import asyncio
+import math
+import time
 from collections import deque
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
 
 import orjson
 
-from falconet.analytics.events import left_for
-from falconet.payloads import Payload
+from falconet.analytics.events import Occupancy
+from falconet.config.camera import CameraConfig
+from falconet.payloads import Payload, timestamp
 from falconet.pipeline.messages import CameraCounters, SceneChanged
 from falconet.sinks.fanout import Sinks
 from falconet.supervisor.observers import Observers
+from falconet.supervisor.occupancy import count_visits, mark_unknown
+from falconet.supervisor.visit_store import VisitStore
+from falconet.supervisor.visits import OpenVisits
 from falconet.video.metadata import CameraHealth, CameraState, SourceCounters
 
 LATENCY_SAMPLES = 2000
@@ -35,7 +41,13 @@ class BranchCounters:
 
 class SupervisedCamera:
     def __init__(
-        self, name: str, pipeline: int, once: bool, sinks: Sinks, observers: Observers
+        self,
+        name: str,
+        pipeline: int,
+        once: bool,
+        sinks: Sinks,
+        observers: Observers,
+        store: VisitStore | None = None,
     ) -> None:
         self.name = name
         self.pipeline = pipeline
@@ -46,13 +58,21 @@ class SupervisedCamera:
         self.health = CameraHealth(CameraState.CONNECTING)
         self.counters = SourceCounters()
         self.branches: dict[str, BranchCounters] = {}
-        self.occupancy: dict[str, Any] | None = None
+        self.occupancy: Occupancy | None = None
+        """As it is published."""
+        self.visits = OpenVisits(self._publish_event, store)
         self.finished = asyncio.Event()
         self.failure: str | None = None
         """With `finished`, for a file under `--once`."""
         self._sinks = sinks
         self._observers = observers
-        self._open_visits: dict[str, Payload] = {}
+        self._store = store
+        self._config: CameraConfig | None = None
+        self._counts: Occupancy | None = None
+        self._detectors: Mapping[str, bool] | None = None
+        """Whose results are coming. None while no pipeline has taken the camera and its visits."""
+        self._models_down: Collection[str] = ()
+        self._last_result = -math.inf
         self._earlier = CameraCounters(SourceCounters(), {})
         """The totals when its present process started."""
         self._has_crashed = False
@@ -68,6 +88,12 @@ class SupervisedCamera:
         branch = self.branches[model]
         branch.results += 1
         branch.latencies.append(latency)
+        self._last_result = time.monotonic() - latency
+
+    def configure(self, config: CameraConfig) -> None:
+        self._config = config
+        self.end_unresumable_visits()
+        self._publish_occupancy()
 
     def set_models(self, models: list[str]) -> None:
         self.branches = {model: self.branches.get(model) or BranchCounters() for model in models}
@@ -79,6 +105,15 @@ class SupervisedCamera:
         if not (self._has_crashed and health.state is CameraState.CONNECTING):
             self.health, self._has_crashed = health, False
             self._sinks.state(f"cameras/{self.name}", health)
+            self._publish_occupancy()
+
+    def set_detectors(self, detectors: Mapping[str, bool]) -> None:
+        self._detectors = detectors
+        self._publish_occupancy()
+
+    def set_models_down(self, models: Collection[str]) -> None:
+        self._models_down = models
+        self._publish_occupancy()
 
     def set_counters(self, counted: CameraCounters) -> None:
         source, earlier = counted.source, self._earlier
@@ -91,13 +126,14 @@ class SupervisedCamera:
 
     def publish_scene(self, change: SceneChanged) -> None:
         for event in change.events:
-            self._publish_event(orjson.loads(event))
-        if change.occupancy is not None:
-            self.set_occupancy(orjson.loads(change.occupancy))
+            self.visits.publish(orjson.loads(event))
+        if change.occupancy is not None and self._config:
+            self._counts = orjson.loads(change.occupancy)
+            self._publish_occupancy(even_if_same=self._counts is None)
 
-    def set_occupancy(self, occupancy: dict[str, Any] | None) -> None:
-        self.occupancy = occupancy
-        self._sinks.state(f"occupancy/{self.name}", occupancy)
+    def remove(self) -> None:
+        """Only its last events are published from now on."""
+        self._config = None
 
     def finish(self, failure: str | None) -> None:
         if not self.finished.is_set():
@@ -105,21 +141,30 @@ class SupervisedCamera:
             self.finished.set()
 
     def end_visits(self, reason: str) -> None:
-        """For visits that its process can no longer end. Nobody knows how long they lasted."""
-        for entered in list(self._open_visits.values()):
-            self._publish_event(left_for(entered, reason))
-        if self.occupancy:
-            zones = {
-                name: {"total": 0, "labels": dict.fromkeys(counts["labels"], 0)}
-                for name, counts in self.occupancy["zones"].items()
-            }
-            self.set_occupancy(self.occupancy | {"zones": zones})
+        """For visits that its process can no longer end."""
+        self._interrupt_visits(reason)
+        self.visits.end_waiting(reason)
+
+    def stop(self) -> None:
+        """The agent stops. Visits with `grace` wait for the next run, if they can be stored."""
+        self._interrupt_visits("stopped")
+        if not (self._store and self._store.is_working):
+            self.visits.end_waiting()
+        self.end_unresumable_visits()
+
+    def end_unresumable_visits(self) -> None:
+        """A pipeline that has the camera does this itself."""
+        if self._detectors is None and self._config:
+            self.visits.end_unresumable(self._config, time.monotonic())
+            self._counts = count_visits(self._config, self.visits.lefts.values(), self._counts)
+            self._publish_occupancy()
 
     def lose_process(self, reason: str) -> None:
         if self.finished.is_set():
             return
-        self.end_visits("restart")
         self.set_health(CameraHealth(CameraState.DOWN, reason))
+        self._interrupt_visits("restart")
+        self.end_unresumable_visits()
         self._has_crashed = True
         self.counters = replace(self.counters, failures=self.counters.failures + 1, held_bytes=0)
         branches = {model: (b.dropped, b.failed) for model, b in self.branches.items()}
@@ -127,11 +172,27 @@ class SupervisedCamera:
         if self.once:  # its tracks are lost, so going on would give other events than a whole run
             self.finish(reason)
 
+    def _interrupt_visits(self, reason: str) -> None:
+        self._detectors, now = None, time.monotonic()
+        seen_time = timestamp(max(0, time.time() - (now - self._last_result)))
+        self.visits.interrupt(reason, self._last_result, seen_time, now)
+
+    def _publish_occupancy(self, even_if_same: bool = False) -> None:
+        if not self._config:
+            return
+        detectors = self._detectors or {}
+        # A model that has answered without detections, such as a classifier, serves no zone.
+        down = [
+            model
+            for model, branch in self.branches.items()
+            if model in self._models_down and (model in detectors or not branch.results)
+        ]
+        occupancy = mark_unknown(self._counts, self._config.zones, self.health, detectors, down)
+        if even_if_same or occupancy != self.occupancy:
+            self.occupancy = occupancy
+            self._sinks.state(f"occupancy/{self.name}", occupancy)
+
     def _publish_event(self, event: Payload) -> None:
-        if event["type"] == "entered":
-            self._open_visits[event["visit"]] = event
-        elif event["type"] == "left":
-            self._open_visits.pop(event["visit"], None)
         self._sinks.event(event)
         if self._observers.on_event:
             self._observers.on_event(event)

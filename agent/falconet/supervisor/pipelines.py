@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,6 +13,8 @@ from typing import Any
 import structlog
 
 from falconet import logs
+from falconet.analytics.visits import pack_visits, unpack_visits
+from falconet.config.schema import Config
 from falconet.errors import PipelineError
 from falconet.history.evidence import Evidence
 from falconet.pipeline import messages
@@ -25,9 +27,11 @@ from falconet.supervisor import assignment
 from falconet.supervisor.assignment import PipelineCrash
 from falconet.supervisor.cameras import SupervisedCamera
 from falconet.supervisor.observers import Observers
+from falconet.supervisor.occupancy import count_visits, mark_unknown
 from falconet.supervisor.pipeline_child import PipelineChild
 from falconet.supervisor.pipeline_process import PipelineFailure, PipelineProcess
 from falconet.supervisor.updates.desired import DesiredConfig
+from falconet.supervisor.visit_store import InheritedVisit, VisitStore
 from falconet.tasks import background
 from falconet.video.metadata import CameraHealth, CameraState
 from falconet_drivers.cores import usable_cores
@@ -38,7 +42,11 @@ MAX_FAILED_STARTS = 3
 SWITCH_SECONDS = 15.0  # longer than it takes to find a hang
 COUNTERS_SECONDS = 0.5
 STOP_SECONDS = 1.0
+READ_VISITS_SECONDS = 10.0  # a disk that hangs must not keep the cameras from starting
+VISITS_TICK_SECONDS = 1.0
 MAX_REMEMBERED_CRASHES = 256
+
+_SceneMessage = messages.SceneChanged | messages.VisitsSaved | messages.DetectorsChanged
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,10 @@ class Pipelines:
         """Removed cameras, until their last events have come."""
         self._previews: frozenset[messages.View] | None = None
         self._sinks_are_full = asyncio.Event()
+        self._visit_store = VisitStore(desired.config.agent.own_folder, sinks.mqtt.outbox)
+        self._inherited: list[InheritedVisit] | None = None
+        """The last run's visits, until the first config. None if they have not been read."""
+        self._models_down: Collection[str] = ()
 
     @property
     def stall(self) -> str | None:
@@ -106,12 +118,22 @@ class Pipelines:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with background(self._apply_backpressure()), asyncio.TaskGroup() as self._tasks:
-            try:
-                yield
-            finally:
-                await _wait_for(self._call_all(messages.StopCameras()).values(), STOP_SECONDS)
-            await self._stop(list(self._pipelines))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(READ_VISITS_SECONDS):
+                await self._visit_store.read_clock()
+                self._inherited = await self._visit_store.inherited()
+        jobs = [self._apply_backpressure(), self._keep_visits()]
+        if self._inherited is None:
+            jobs.append(self._end_late_visits())
+        try:
+            async with background(*jobs), asyncio.TaskGroup() as self._tasks:
+                try:
+                    yield
+                finally:
+                    await _wait_for(self._call_all(messages.StopCameras()).values(), STOP_SECONDS)
+                await self._stop(list(self._pipelines))
+        finally:
+            self._visit_store.flush()
 
     def process_of(self, camera: str | None) -> PipelineProcess:
         """Without a camera, or for an unknown one: the first, which always runs."""
@@ -142,21 +164,23 @@ class Pipelines:
         config, assigned = running.desired.config, self._assign(running)
         for name in self.cameras.keys() - assigned.keys():
             self._leaving[name] = self.cameras.pop(name)
-            self._leaving[name].set_occupancy(None)
-        for name in before.cameras.keys() - config.cameras.keys():
-            self._sinks.state(f"cameras/{name}", None)
-        for name in config.cameras.keys() - assigned.keys():
-            self._sinks.state(f"cameras/{name}", CameraHealth(CameraState.DISABLED))
+            self._leaving[name].remove()
+        self._publish_absent_cameras(before, config)
         for name, camera in before.cameras.items():
             if camera.enabled and camera.snapshots and not self._takes_snapshots(name):
                 self._sinks.picture(name, b"")
         for name, number in assigned.items():
             if name not in self.cameras:
                 once = self._once and not running.desired.address(name).is_live
+                store = None if self._once else self._visit_store
                 self.cameras[name] = SupervisedCamera(
-                    name, number, once, self._sinks, self.observers
+                    name, number, once, self._sinks, self.observers, store
                 )
+                self.cameras[name].set_models_down(self._models_down)
             self.cameras[name].set_models(list(config.models_of(name)))
+        self._inherit_visits()
+        for name, supervised in self.cameras.items():
+            supervised.configure(config.cameras[name])
         self._has_only_files = all(camera.once for camera in self.cameras.values())
         for number in {0, *assigned.values()}:
             self._start(number)
@@ -185,6 +209,12 @@ class Pipelines:
                     if camera := self.cameras.get(name):
                         camera.set_counters(counters)
 
+    def set_models_down(self, models: Collection[str]) -> None:
+        if models != self._models_down:
+            self._models_down = models
+            for camera in self.cameras.values():
+                camera.set_models_down(models)
+
     def set_previews(self, views: frozenset[messages.View] | None) -> None:
         if views != self._previews:
             self._previews = views
@@ -212,7 +242,10 @@ class Pipelines:
             if camera is None:
                 specs[name] = messages.CameraSpec(address)
             elif not camera.finished.is_set():
-                specs[name] = messages.CameraSpec(address, camera.next_frame, camera.occupancy)
+                visits = pack_visits(camera.visits.saved.values())
+                specs[name] = messages.CameraSpec(
+                    address, camera.next_frame, camera.occupancy, visits
+                )
         config = running.desired.config
         return messages.PipelineSpec(running.revision, config, running.deployments, specs)
 
@@ -223,6 +256,47 @@ class Pipelines:
     def _takes_snapshots(self, name: str) -> bool:
         camera = self._running.desired.config.cameras.get(name)
         return bool(camera and camera.enabled and camera.snapshots)
+
+    def _publish_absent_cameras(self, before: Config, config: Config) -> None:
+        for name in before.cameras.keys() - config.cameras.keys():
+            self._sinks.state(f"cameras/{name}", None)
+            self._sinks.state(f"occupancy/{name}", None)
+        disabled = CameraHealth(CameraState.DISABLED)
+        for name, camera in config.cameras.items():
+            if not camera.enabled:
+                self._sinks.state(f"cameras/{name}", disabled)
+                counts = count_visits(camera) if camera.zones else None
+                occupancy = mark_unknown(counts, camera.zones, disabled, {})
+                self._sinks.state(f"occupancy/{name}", occupancy)
+
+    # Visits that outlast a process.
+
+    def _inherit_visits(self) -> None:
+        """Each open visit of the last run waits in its camera, or ends, for every sink."""
+        for left, saved in self._inherited or ():
+            camera = self.cameras.get(left["camera"])
+            if saved and camera and not self._once:
+                camera.visits.adopt(saved)
+            else:
+                self._sinks.event(left | {"reason": "removed"} if saved and not camera else left)
+        self._inherited = None
+
+    async def _end_late_visits(self) -> None:
+        """The outbox could not be read at the start, so the objects have new visits by now."""
+        while (visits := await self._visit_store.inherited()) is None:  # noqa: ASYNC110
+            await asyncio.sleep(VISITS_TICK_SECONDS)
+        for visit in visits:
+            self._sinks.event(visit.left)
+
+    async def _keep_visits(self) -> None:
+        while not self._once:
+            configs = self._running.desired.config.cameras
+            waiting = [camera for camera in self.cameras.values() if camera.visits.saved]
+            for camera in waiting:
+                camera.end_unresumable_visits()
+            graces = (zone.grace for name in self.cameras for zone in configs[name].zones.values())
+            await self._visit_store.tick(min(filter(None, graces), default=None), bool(waiting))
+            await asyncio.sleep(VISITS_TICK_SECONDS)
 
     # The life of a pipeline.
 
@@ -266,7 +340,7 @@ class Pipelines:
             pipeline.connection.close()
             del self._pipelines[pipeline.number]
             for camera in self._cameras_in(pipeline).values():
-                camera.end_visits("stopped")
+                camera.stop()
 
     def _cameras_in(self, pipeline: _Pipeline) -> dict[str, SupervisedCamera]:
         return {
@@ -351,15 +425,24 @@ class Pipelines:
                 pipeline.process.send(messages.TrackIdBlock(ids))
             case messages.LogRecord(event):
                 logs.write(event)
+            case messages.SceneChanged() | messages.VisitsSaved() | messages.DetectorsChanged():
+                self._receive_from_scene(message)
             case _:
                 self._receive_from_camera(message)
 
+    def _receive_from_scene(self, message: _SceneMessage) -> None:
+        if not (camera := self._leaving.get(message.camera) or self.cameras.get(message.camera)):
+            return
+        match message:
+            case messages.SceneChanged():
+                camera.publish_scene(message)
+            case messages.VisitsSaved(_, visits):
+                camera.visits.update(unpack_visits(visits))
+            case messages.DetectorsChanged(_, detectors):
+                camera.set_detectors(detectors)
+
     def _receive_from_camera(self, message: object) -> None:
         match message:
-            case messages.SceneChanged(name, events) if name in self._leaving:
-                self._leaving[name].publish_scene(messages.SceneChanged(name, events, None))
-            case messages.SceneChanged(name) if name in self.cameras:
-                self.cameras[name].publish_scene(message)
             case messages.HealthChanged(name, health) if name in self.cameras:
                 self.cameras[name].set_health(health)
             case messages.FileFinished(name, failure):

@@ -15,7 +15,7 @@ from falconet.errors import FalconetError, causes
 from falconet.serving.context import InferenceContext
 from falconet.serving.deployment import Deployment
 from falconet.serving.model import ServedModel
-from falconet.serving.status import ModelStatus
+from falconet.serving.status import ModelState, ModelStatus
 from falconet.serving.tunings import tunings_dir
 from falconet.sinks.fanout import Sinks
 from falconet.supervisor.pipelines import Pipelines, RunningConfig
@@ -137,6 +137,9 @@ class Runtime:
         model = self.models.get(deployment.name)
         if model and model.deployment is deployment:
             self._sinks.state(f"models/{model.name}", _model_payload(model.status))
+            self.pipelines.set_models_down(
+                {name for name, m in self.models.items() if m.status.state is not ModelState.READY}
+            )
         self._check_labels()
         for listener in self.listeners:
             listener()

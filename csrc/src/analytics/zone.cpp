@@ -57,8 +57,9 @@ std::optional<ZoneEvent> Zone::enter(const TrackState& track, const TrackedResul
   Debouncer& debouncer = debouncer_of(track.key, result.now);
   if (!debouncer.add(result, options_.enter_after) || !track.id) return {};
   visits_[track.key] = {track, result.model, result.aspect, debouncer.since, result.now};
+  const double duration = rounded(result.now - debouncer.since);
   changing_.erase(track.key);
-  return ZoneEvent{ZoneEvent::Type::kEntered, track};
+  return ZoneEvent{ZoneEvent::Type::kEntered, track, duration};
 }
 
 std::optional<ZoneEvent> Zone::stay(Visit& visit, const TrackState& track,

@@ -39,7 +39,8 @@ class LineRule(SceneRule):
 
     def retire(self, successor: Self | None, models: Sequence[ModelState]) -> list[Event]:
         if successor:
-            successor._counts, successor._tallies = self._counts, None
+            self._line.configure(successor.config)
+            successor._line, successor._counts, successor._tallies = self._line, self._counts, None
         return []
 
     def add_counts(self, occupancy: Occupancy) -> None:

@@ -1,4 +1,4 @@
-"""Events that the next run must send if this run crashes, such as the `left` of an open visit."""
+"""Events for the next run, in case this run ends first, such as the `left` of an open visit."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -19,20 +19,33 @@ class CrashEvents:
         self.inherited: list[CrashEvent] | None = None
         """Those that the last run left. None until a database has been opened."""
         self._active: dict[str, CrashEvent] = {}
-        self._has_read_last_run = False
+        self._only_in_memory: set[str] = set()
+        """Of the keys in `unrecorded`, those of which the disk has no earlier version."""
 
     def note(self, crash_event: CrashEvent) -> None:
+        key = crash_event.key
+        if not self.unrecorded:  # the spool has written them
+            self._only_in_memory.clear()
         if crash_event.payload is not None:
-            self._active[crash_event.key] = self.unrecorded[crash_event.key] = crash_event
-        elif not (
-            self._active.pop(crash_event.key, None) and self.unrecorded.pop(crash_event.key, None)
-        ):
-            self.unrecorded[crash_event.key] = crash_event
+            if key not in self._active and key not in self.unrecorded:
+                self._only_in_memory.add(key)
+            self._active[key] = self.unrecorded[key] = crash_event
+            return
+        self._active.pop(key, None)
+        if key in self._only_in_memory:
+            self._only_in_memory.remove(key)
+            del self.unrecorded[key]
+        else:
+            self.unrecorded[key] = crash_event
 
     def opened(self, found: Iterable[CrashEvent]) -> list[CrashEvent]:
-        """Takes the events of a newly opened database. Returns those that the last run left."""
-        found = [crash_event for crash_event in found if crash_event.key not in self._active]
-        due = [] if self._has_read_last_run else [p for p in found if isinstance(p.payload, bytes)]
-        self._has_read_last_run = True
-        self.unrecorded = {p.key: p._replace(payload=None) for p in found} | self._active
-        return due
+        """Takes the events of a newly opened database. Those of the last run stay until deleted."""
+        stored = {crash_event.key: crash_event for crash_event in found}
+        if self.inherited is None:
+            others = (event for key, event in stored.items() if key not in self._active)
+            self.inherited = [event for event in others if isinstance(event.payload, bytes)]
+            self._active |= {event.key: event for event in self.inherited}
+        wanted = {key: event._replace(payload=None) for key, event in stored.items()} | self._active
+        self.unrecorded = {key: event for key, event in wanted.items() if event != stored.get(key)}
+        self._only_in_memory = self.unrecorded.keys() - stored.keys()
+        return []
