@@ -148,7 +148,7 @@ def test_no_damage_stops_the_outbox_or_alters_a_message(tmp_path, backlog):
         assert len({message.seq for message in sent}) == len(sent), seed
 
 
-def test_the_crash_events_of_the_last_run_go_first_and_once(tmp_path):
+def test_the_crash_events_of_the_last_run_stay_until_they_are_deleted(tmp_path):
     def crash_event(name, is_active=True):
         return CrashEvent(name, "events/cam", new_messages(name)[0][2] if is_active else None)
 
@@ -161,13 +161,18 @@ def test_the_crash_events_of_the_last_run_go_first_and_once(tmp_path):
                 crash_event("settled"),
                 crash_event("brief"),
                 crash_event("brief", False),
+                crash_event("replaced"),
             ],
         )
         spool.write(new_messages("a"), (), [crash_event("settled", False)])
+        spool.write([], (), [crash_event("replaced"), crash_event("replaced", False)])
     for _ in range(2):
         with closing(opened(tmp_path, "b")) as spool:
-            found = names(spool)
-    assert found == ["a", "kept", "b", "b"]
+            assert spool.inherited_crash_events() == [crash_event("kept")]
+    with closing(opened(tmp_path)) as spool:
+        spool.write(new_messages("kept"), (), [crash_event("kept", False)])
+    with closing(opened(tmp_path)) as spool:
+        assert (names(spool), spool.inherited_crash_events()) == (["a", "b", "b", "kept"], [])
 
 
 def _put_in_place(file, content):
@@ -201,7 +206,8 @@ def test_a_file_that_is_taken_away_is_created_again_with_all_that_waits(tmp_path
         shutil.copytree(file.parent, tmp_path / "after a power cut")
     for folder in (file.parent, tmp_path / "after a power cut"):
         with closing(opened(folder)) as spool:
-            assert names(spool) == ["a", "c", "d", "left"]
+            assert names(spool) == ["a", "c", "d"]
+            assert [event.key for event in spool.inherited_crash_events()] == ["visit"]
             assert (waiting(spool)[:2], spool.damaged) == ([before[0], before[2]], 0)
 
 

@@ -106,6 +106,7 @@ def test_every_entered_gets_its_left(start, heard, operator, models, parked, rts
     }
     operator.apply({"cameras": {"cam": unrelated}, "models": {"blobs": {"threshold": 0.3}}})
     operator.apply({"cameras": {"cam": {"zones": {"right": {"leave_after": 2}}}}})
+    operator.apply({"cameras": {"cam": {"zones": {"right": {"anchor": "centre"}}}}})
     events_of(heard, 7)
     agent.logged("lines.top: no model has 'boxx'; did you mean 'box'?")
     agent.process.terminate()

@@ -10,6 +10,7 @@ from falconet import payloads
 from falconet.analytics.events import Event
 from falconet.analytics.motion_gate import MotionGate
 from falconet.analytics.scene import SceneSetup
+from falconet.analytics.visits import view_of
 from falconet.config.camera import CameraConfig
 from falconet.config.schema import Config
 from falconet.inference.client import ModelClient
@@ -65,7 +66,6 @@ class CameraPipeline:
         self.tamper = TamperMonitor(name, context, events)
         self.setup: CameraSetup | None = None
         self._context = context
-        self._state = CameraState.CONNECTING
         self._source_number = 0
 
     def prepare(
@@ -92,7 +92,7 @@ class CameraPipeline:
         ]
         has_schedule = any(rule.when for rule in camera.rules.values())
         time_zone = config.agent.time_zone() if has_schedule else UTC
-        scene = self.analytics.scene.prepare(camera, time_zone)
+        scene = self.analytics.scene.prepare(camera, time_zone, set(branches))
         return CameraSetup(camera, config, clients, scene, gate, branches, details)
 
     def apply(self, setup: CameraSetup, spec: CameraSpec) -> VideoSource | None:
@@ -102,9 +102,9 @@ class CameraPipeline:
         self.snapshots.configure(config)
         self.pictures.configure(setup.whole_config)
         self.tamper.configure(setup.whole_config)
-        if before and _view(before.config) != _view(config):
+        if before and view_of(before.config) != view_of(config):
             self.analytics.end_visits("changed")
-        self.analytics.configure(setup.scene)
+        self.analytics.configure(setup.scene, spec.visits)
         has_new_model = self._swap_branches(setup.branches)
         if (source := self.source) and source.address == spec.address:
             source.configure(config.fps, setup.gate)
@@ -115,6 +115,7 @@ class CameraPipeline:
         # One more, because the old thread may be handing out a frame at this moment.
         first_frame = source.counters().frames + 1 if source else spec.first_frame
         self._stop_source()
+        self.analytics.reopen()
         on_health = partial(self._set_health, self._source_number)
         on_health(CameraHealth(CameraState.CONNECTING))
         self.source = VideoSource(self.name, spec.address, on_health, self.once, first_frame)
@@ -214,13 +215,8 @@ class CameraPipeline:
         if source_number != self._source_number:
             return
         self.privacy.set_substream(health.substream)
-        was_streaming, self._state = self._state is CameraState.STREAMING, health.state
-        if was_streaming and health.state is not CameraState.STREAMING and not self.once:
+        if health.state is not CameraState.STREAMING and not self.once:
             self.snapshots.newest_frame = None
-            self.analytics.end_visits("camera_lost")
+            if health.state is CameraState.DOWN:  # else an edit has reopened the source
+                self.analytics.end_visits("camera_lost")
         self.tamper.set_health(health)
-
-
-def _view(config: CameraConfig) -> tuple[object, ...]:
-    """If one of these changes, the camera's tracks and visits end."""
-    return config.url, config.substream, config.crop

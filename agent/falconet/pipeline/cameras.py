@@ -92,7 +92,7 @@ class CameraSet:
         for name, camera in self.cameras.items():
             if camera.analytics.scene.is_active and not camera.once:
                 with self._working_for(name):
-                    camera.analytics.end_stalled_tracks()
+                    camera.analytics.tick(camera.tamper.is_tampered)
             camera.clips.tick()
         self.update_preview()
         self._context.preview.end_waits()

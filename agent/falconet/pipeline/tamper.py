@@ -46,6 +46,10 @@ class TamperMonitor:
         self._checked = self._saved = -math.inf
         self._saved_as_faded = False
 
+    @property
+    def is_tampered(self) -> bool:
+        return self._health.tamper is not None
+
     def configure(self, config: Config) -> None:
         """At every revision."""
         camera = config.cameras[self._camera]

@@ -97,6 +97,12 @@ def of_scenes(status: StatusSnapshot) -> Iterator[Metric]:
         ((c, name, zone["total"]) for c in counts for name, zone in counts[c]["zones"].items()),
     )
     yield family(
+        "zone_unknown",
+        "1 while a zone is blind, so that a count of 0 does not mean that it is free.",
+        "camera zone",
+        ((c, name, "unknown" in zone) for c in counts for name, zone in counts[c]["zones"].items()),
+    )
+    yield family(
         "line_crossings_total",
         "Tracks that have crossed a line.",
         "camera line direction",

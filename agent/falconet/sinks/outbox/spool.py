@@ -20,7 +20,7 @@ import structlog
 
 from falconet.sinks.outbox.crash_events import CrashEvent, CrashEvents
 from falconet.sinks.outbox.salvage import last_number, readable_part
-from falconet.sinks.outbox.table import SUFFIXES, OutboxTable, Priority, StoredMessage
+from falconet.sinks.outbox.table import SUFFIXES, OutboxTable, StoredMessage
 
 FILE_NAME = "outbox.sqlite"
 MEMORY_BYTES = 16 << 20
@@ -108,7 +108,6 @@ class Spool:
         self.last += len(new_messages)
 
     def _write_disk(self, new_messages: list[NewMessage]) -> None:
-        """Adds the last run's crash events to `new_messages`, so a full disk cannot hold them."""
         opened = self._disk is None
         if self._disk is None:
             if not (
@@ -116,11 +115,7 @@ class Spool:
             ):
                 return  # a box that sends nothing durable writes nothing
             self._disk = self._open()
-            due = self._crash_events.opened(self._disk.crash_events())
-            new_messages[:0] = [
-                (Priority.EVENTS, crash_event.topic, crash_event.payload or b"")
-                for crash_event in due
-            ]
+            self._crash_events.opened(self._disk.crash_events())
         self.last = max(self.last, self._disk.last)
         if not self.last:
             self._jump()
