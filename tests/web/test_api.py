@@ -261,6 +261,8 @@ def test_a_large_answer_is_refused_and_a_stalled_client_loses_its_turn(client):
             assert stalled.recv(12) == b"HTTP/1.1 200"
         eventually(lambda: client.ask("/api/events").status == 200, 60)
         client.agent.logged("cut short")
+    with closing(database.connect(file, "rw")) as db:  # other tests share this agent
+        db.execute("DELETE FROM counts WHERE camera = 'park'")
 
 
 def test_with_no_viewers_allowed_every_route_is_off(client):
