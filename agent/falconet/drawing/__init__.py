@@ -20,6 +20,7 @@ Shapes = Mapping[str, ArrayLike]
 
 MAX_SIDE = 4096
 MIN_KEYPOINT_SCORE = 0.5
+BOX_FIELDS = ("box", "label", "class_id", "score", "track_id", "from_frame")
 # Blue, green, red. All are light enough for black text.
 WHITE = (255, 255, 255)
 PALETTE = (
@@ -72,15 +73,32 @@ def trace(
 
     canvas = OverlayCanvas(frame, longest, redaction)
     for track, points in trails.items():
-        canvas.outline(points, _colour({"track_id": track}), closed=False)
+        shown = np.reshape(points, (-1, 2))[~canvas.is_black(points)]
+        canvas.outline(shown, _colour({"track_id": track}), closed=False)
     _annotate(canvas, [result])
     return canvas.jpeg(quality), canvas.marks
 
 
 def _annotate(canvas: "Canvas", results: Sequence[Fields]) -> None:
+    if canvas.hides_anything:
+        results = [_without_hidden(canvas, result) for result in results]
     for result in results:
         _shapes(canvas, result)
     canvas.caption([caption for result in results for caption in _captions(result)], (0, 0))
+
+
+def _without_hidden(canvas: "Canvas", fields: Fields) -> Fields:
+    """Keypoints, outlines and what a later model has read would show what the picture hides."""
+    if "detections" not in fields:  # a text of the whole frame may come from any part of it
+        return {key: value for key, value in fields.items() if key != "text"}
+    shown = []
+    for detection in fields["detections"]:
+        box = detection["box"]
+        if not canvas.hides_part_of(box):
+            shown.append(detection)
+        elif not canvas.is_black(np.reshape(box, (2, 2)).mean(axis=0))[0]:
+            shown.append({key: detection[key] for key in BOX_FIELDS if key in detection})
+    return {**fields, "detections": shown}
 
 
 def _shapes(canvas: "Canvas", fields: Fields) -> None:

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from falconet.drawing.redaction import BLACK, CLEAR
 from falconet.families.masks import spread
 from falconet.preprocess import Frame, Preprocessor, crop_size
 from falconet.spelling import replace_unprintable
@@ -37,13 +38,27 @@ class Canvas:
         self._picture: NDArray[Any] = cv2.resize(
             picture, size.tolist(), interpolation=cv2.INTER_AREA
         )
-        if redaction:
-            redaction(self._picture)
+        self._hidden = redaction(self._picture) if redaction else None
         self._width, self._height = size.tolist()
         self._scale = size / whole
         self._thickness = max(1, round(int(size.max()) / 500))
         self._font_scale = max(0.4, int(size.max()) / 2000)
         self._captions: list[tuple[list[Caption], NDArray[np.int32]]] = []
+
+    @property
+    def hides_anything(self) -> bool:
+        return self._hidden is not None and bool(self._hidden.any())
+
+    def hides_part_of(self, box: ArrayLike) -> bool:
+        if self._hidden is None:
+            return False
+        (x1, y1), (x2, y2) = self._pixels_inside(box).tolist()
+        return bool(self._hidden[y1 : y2 + 1, x1 : x2 + 1].any())
+
+    def is_black(self, points: ArrayLike) -> NDArray[np.bool_]:
+        """For each point, whether it is in one of `privacy.areas`."""
+        x, y = self._pixels_inside(points).T
+        return np.zeros(len(x), bool) if self._hidden is None else self._hidden[y, x] == BLACK
 
     def outline(self, points: ArrayLike, colour: Colour, closed: bool) -> None:
         cv2.polylines(
@@ -98,10 +113,18 @@ class Canvas:
         )
         return pixels
 
+    def _pixels_inside(self, points: ArrayLike) -> NDArray[np.int32]:
+        return self._pixels(points).clip(0, np.array([self._width, self._height], np.int32) - 1)
+
     def _covered_by(self, grid: NDArray[Any], box: ArrayLike) -> tuple[NDArray[Any], NDArray[Any]]:
-        """The part of the picture that a grid covers, and the grid at that part's size."""
+        """The part of the picture that a grid covers, and the grid at that part's size.
+
+        The grid is 0 over hidden pixels, because a mask or matte would show their outline.
+        """
         edges = (np.reshape(box, (2, 2)) * self._scale).ravel().tolist()
         where, values = spread(grid, edges, self._width, self._height)
+        if self._hidden is not None:
+            values = values * (self._hidden[where] == CLEAR)
         return self._picture[where], values
 
 

@@ -17,6 +17,8 @@ class Message:
     correlation: bytes | None = None
     was_refused: bool = False
     """It has been counted as refused, and this is another try."""
+    expiry: float | None = None
+    """Seconds after which an MQTT 5 broker deletes it."""
 
     @property
     def size(self) -> int:

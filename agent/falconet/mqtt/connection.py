@@ -10,6 +10,7 @@ messages are the `suspects`.
 """
 
 import asyncio
+import math
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -142,6 +143,12 @@ class Connection(aiomqtt.Client):
         refusals = zip(topics, (code for codes in answers for code in codes), strict=False)
         return [t for t, code in refusals if isinstance(code, ReasonCode) and code.is_failure]
 
+    async def unsubscribe_all(self, topics: Sequence[str]) -> None:
+        for start in range(0, len(topics), MAX_FILTERS):
+            # The answer may come after large messages. The keepalive notices a dead link.
+            await self.unsubscribe(list(topics[start : start + MAX_FILTERS]), timeout=math.inf)
+        raise_if_cancelled()
+
     async def publish_batch(self, batch: Sequence[Message]) -> list[str | None]:
         """Sends in order. For each message, returns the broker's reason for refusing, or None."""
         # Write now: aiomqtt's way takes three more loop iterations and five system calls.
@@ -234,10 +241,7 @@ class Connection(aiomqtt.Client):
             return outcome
         # paho holds QoS 1 back while too many are in flight, and QoS 0 would overtake it.
         confirm = message.qos or is_new or self._has_new_size(message) or message.topic in confirmed
-        extra = None
-        if message.correlation is not None and self.version == "5":
-            extra = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
-            extra.CorrelationData = message.correlation
+        extra = _properties(message) if self.version == "5" else None
         qos = int(bool(confirm) and self.limits.supports_qos_1)
         sent = self._client.publish(message.topic, message.payload, qos, message.retain, extra)
         code, number = sent.rc, sent.mid
@@ -361,6 +365,17 @@ class Connection(aiomqtt.Client):
         except Exception as error:
             if not self._disconnected.done():
                 self._disconnected.set_exception(error)
+
+
+def _properties(message: Message) -> Properties | None:
+    if message.correlation is None and message.expiry is None:
+        return None
+    properties = Properties(PacketTypes.PUBLISH)  # type: ignore[no-untyped-call]
+    if message.correlation is not None:
+        properties.CorrelationData = message.correlation
+    if message.expiry is not None:
+        properties.MessageExpiryInterval = max(1, math.ceil(message.expiry))
+    return properties
 
 
 @asynccontextmanager

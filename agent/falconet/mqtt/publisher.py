@@ -45,6 +45,7 @@ MAX_LOGGED_CHARACTERS = 512
 RECHECK_SECONDS = (600.0, 86400.0)  # the first and the longest time until a limit is tried again
 OFFLINE_SECONDS = 0.5
 REPEAT_SECONDS = 1.0
+FETCH_SECONDS = 2.0  # a broker does not say when it has sent the retained messages
 BATCH_DELAY_SECONDS = 0.1  # a file's results are not urgent, and cost less CPU time in batches
 ONLINE, OFFLINE = b"online", b"offline"
 _OWN_TOPICS = ("status", "cameras/+", "models/+", "occupancy/+")
@@ -85,6 +86,7 @@ class Publisher:
         self._recheck_seconds = RECHECK_SECONDS[0]
         self._connection: Connection | None = None
         """Set once the retained topics have been published on it."""
+        self._fetching: dict[str, Callable[[Incoming], None]] = {}
         self._sending = 0
         self._is_batch_delayed = False
         self._work = asyncio.Event()
@@ -144,6 +146,20 @@ class Publisher:
     def _end_batch_delay(self) -> None:
         self._is_batch_delayed = False
         self._work.set()
+
+    async def fetch(self, topics: list[str], listener: Callable[[Incoming], None]) -> bool:
+        """For a sender: gives `listener` the retained messages. False if the broker refuses.
+
+        The subscription ends again, or the broker would send back all that the agent publishes.
+        """
+        connection, filters = self._connection, list(map(self._full_topic, topics))
+        if not (connection and filters):
+            return bool(connection)
+        self._fetching = dict.fromkeys(topics, listener)
+        refused = await connection.subscribe_all(filters)
+        await asyncio.sleep(FETCH_SECONDS)
+        await connection.unsubscribe_all(filters)
+        return not refused
 
     async def flush(self, stall_seconds: float) -> None:
         await self.until_fewer_than(1, stall_seconds)
@@ -349,6 +365,8 @@ class Publisher:
         for pattern, listener in (*self.listeners.items(), *self.request_handlers.items()):
             if topic_matches_sub(pattern, topic):
                 listener(replace(message, topic=topic))
+        if topic in self._fetching:
+            self._fetching[topic](replace(message, topic=topic))
         if not (self._connection and any(topic_matches_sub(own, topic) for own in _OWN_TOPICS)):
             return
         if topic == "status" and message.payload != ONLINE:
