@@ -7,6 +7,7 @@ from pathlib import Path
 from falconet.analytics.rules.loading import check_rules
 from falconet.config.load import load
 from falconet.config.schema import Config
+from falconet.errors import ConfigError
 from falconet.model_store.labels import read_labels
 from falconet.sinks.mqtt_service import broker_of
 
@@ -19,6 +20,7 @@ def main(arguments: Namespace) -> int:
             if isinstance(labels, Path):
                 read_labels(labels)
     check_rules(config.cameras)
+    unchecked = [name for name in config.cameras if not _checks_blur(config, name)]
     has_schedule = any(rule.when for c in config.cameras.values() for rule in c.rules.values())
     time_zone = config.agent.time_zone() if has_schedule or config.history.enabled else None
     print(f"{arguments.config} is valid: agent {config.agent.id} publishes to {broker}")
@@ -28,10 +30,29 @@ def main(arguments: Namespace) -> int:
         models = ", ".join(_with_stages(config, m) for m in config.models_of(name)) or "no model"
         streams = f"{camera.url}" + (f" and {camera.substream}" if camera.substream else "")
         print(f"  {name}: {streams} -> {models if camera.enabled else 'disabled'}")
+        if name in unchecked:
+            print(
+                "    note: falconet doctor loads the models, and checks privacy.blur against them"
+            )
         if camera.substream:
             for stage, cause in _uncached_stages(config, name):
                 print(f"    note: {cause}, so {stage} may need the main stream for every detection")
     return 0
+
+
+def _checks_blur(config: Config, camera: str) -> bool:
+    """False if only a loaded model can tell its labels. Raises ConfigError."""
+    privacy, detected = config.cameras[camera].privacy, list[str]()
+    if not (privacy.blur and config.cameras[camera].enabled):
+        return True
+    for model in map(config.models.__getitem__, config.models_of(camera)):
+        labels = read_labels(model.labels) if isinstance(model.labels, Path) else model.labels
+        if not isinstance(known := model.only or labels, list | tuple):
+            return False
+        detected += known
+    if problem := privacy.label_problem(detected):
+        raise ConfigError(f"cameras.{camera}.{problem}")
+    return True
 
 
 def _uncached_stages(config: Config, camera: str) -> Iterator[tuple[str, str]]:

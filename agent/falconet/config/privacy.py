@@ -1,6 +1,7 @@
 """A camera's `privacy` keys."""
 
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Mapping, Sequence
 from typing import Annotated
 
 from pydantic import Field
@@ -8,9 +9,11 @@ from pydantic import Field
 from falconet.config.model import ModelConfig
 from falconet.config.scene import MAX_MASKS_OR_FILTERS, Named
 from falconet.config.section import Section
-from falconet.config.shapes import Polygon
+from falconet.config.shapes import Point, Polygon
+from falconet.config.stages import takes_text, with_stages
 from falconet.config.values import Several
 from falconet.spelling import suggest, unknown
+from falconet_drivers.servers import REMOTE
 
 
 class PrivacyAreaConfig(Section):
@@ -29,6 +32,39 @@ class PrivacyConfig(Section):
     @property
     def is_on(self) -> bool:
         return bool(self.blur or self.areas)
+
+    @property
+    def labels(self) -> frozenset[str]:
+        return frozenset(map(str.casefold, self.blur))
+
+    @property
+    def polygons(self) -> frozenset[tuple[Point, ...]]:
+        return frozenset(area.points for area in self.areas.values())
+
+    @property
+    def digest(self) -> str | None:
+        """Names what is hidden. A retained picture carries it, so that a change can be noticed."""
+        hidden = repr((sorted(self.labels), sorted(self.polygons)))
+        return hashlib.sha256(hidden.encode()).hexdigest()[:16] if self.is_on else None
+
+    def hides_all_of(self, other: "PrivacyConfig") -> bool:
+        return self.labels >= other.labels and self.polygons >= other.polygons
+
+    def remote_problem(
+        self, listed: Sequence[str] | None, models: Mapping[str, ModelConfig]
+    ) -> str | None:
+        """`listed` is the camera's `models`. `auto` never picks a server, so it needs no check."""
+        if not self.is_on or self.allow_remote_devices:
+            return None
+        first = [n for n in (models if listed is None else listed) if not takes_text(models[n])]
+        for name, model in with_stages(first, models).items():
+            for device in (*model.devices, *model.fallback):
+                if device.partition(":")[0].lower() == REMOTE:
+                    return (
+                        f"model {name} would send this camera's clear pixels to {device}; to allow "
+                        "that, set privacy.allow_remote_devices in the local config file"
+                    )
+        return None
 
     def label_problem(self, detected: Sequence[str]) -> str | None:
         """`detected` has the `detected_labels` of all of the camera's first models."""

@@ -112,6 +112,11 @@ class Config(Section):
                 for key, entry in camera.rules.items()
                 if entry.answer and not _runs_after(entry.answer.model, camera, models)
             ]
+            problems += [
+                ((name, "privacy"), text)
+                for name, camera in cameras.items()
+                if camera.enabled and (text := camera.privacy.remote_problem(camera.models, models))
+            ]
             stages.refuse(problems)
         return cameras
 
@@ -137,6 +142,10 @@ class Config(Section):
         named = self.cameras[camera].models
         models = {name: self.models[name] for name in (self.models if named is None else named)}
         return [n for n, model in models.items() if not (model.after or stages.takes_text(model))]
+
+    def models_with_pixels_of(self, camera: str) -> dict[str, ModelConfig]:
+        """The camera's first models, and all their later stages."""
+        return stages.with_stages(self.models_of(camera), self.models)
 
     def stages_after(self, model: str) -> list[str]:
         """The stages that run directly on this model's detections."""

@@ -1,7 +1,7 @@
 """The `after` key: which model of a cascade runs on which model's detections."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Annotated, Any, Protocol
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Annotated, Any, Protocol, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationError
 from pydantic_core import InitErrorDetails
@@ -45,6 +45,9 @@ class CascadeStage(Protocol):
     def after(self) -> AfterConfig | None: ...
 
 
+_Stage = TypeVar("_Stage", bound=CascadeStage)
+
+
 def _named_family(model: CascadeStage) -> type[Family[Any, Any]] | None:
     """Judged by the config alone. A detected family or a plugin is known only at load."""
     return family_class(model.family) if model.family and model.family in FAMILIES else None
@@ -61,6 +64,10 @@ def chain(name: str, models: Mapping[str, CascadeStage]) -> list[str]:
     while (after := models[names[-1]].after) and names[-1] not in names[:-1]:
         names.append(after.model)
     return names
+
+
+def with_stages(first: Collection[str], models: Mapping[str, _Stage]) -> dict[str, _Stage]:
+    return {name: model for name, model in models.items() if chain(name, models)[-1] in first}
 
 
 def stage_problems(models: Mapping[str, CascadeStage]) -> Iterator[StageProblem]:

@@ -11,6 +11,7 @@ from pathlib import Path
 import structlog
 
 from falconet.analytics.labels import unknown_labels
+from falconet.config.privacy import detected_labels
 from falconet.config.schema import Config
 from falconet.devices.survey import Survey
 from falconet.errors import FalconetError, UnusableModelError
@@ -223,7 +224,15 @@ def check_labels(
     for name, camera in config.cameras.items():
         if camera.enabled:
             model_labels = {model: labels[model] or () for model in config.models_of(name)}
-            for text in unknown_labels(camera, model_labels):
+            texts = list(unknown_labels(camera, model_labels))
+            if all(labels[model] is not None for model in model_labels):
+                detected = [
+                    label
+                    for model, known in model_labels.items()
+                    for label in detected_labels(config.models[model], "detections", known)
+                ]
+                texts += filter(None, [camera.privacy.label_problem(detected)])
+            for text in texts:
                 yield Finding(
                     "fault", f"camera {name}", text, fixes.edit(f"correct cameras.{name}")
                 )
