@@ -76,7 +76,7 @@ channels:
   snapshot:
     address: falconet/{agent}/snapshots/{camera}
     parameters: *ofCamera
-    description: A JPEG with boxes, zones and lines drawn in. Its comment holds `frame`, `time` and perhaps `low_detail`, as JSON.
+    description: A JPEG with boxes, zones and lines drawn in. It expires after `mqtt.snapshot_expiry`. Its comment is JSON with `frame`, `pts` and `time`, and perhaps `events` (their IDs), `low_detail`, `privacy` (a digest of those keys) and `withheld` (why the picture is black).
     messages: {picture: {contentType: image/jpeg}}
   snapshotRequest:
     address: falconet/{agent}/snapshots/{camera}/get
@@ -206,7 +206,7 @@ components:
 
     camera:
       type: object
-      required: [state, reason, width, height, decoder, substream, tamper]
+      required: [state, reason, width, height, decoder, substream, tamper, privacy]
       properties:
         state: {enum: [connecting, streaming, down, disabled]}
         reason: {<<: *maybeText, description: Why the camera is down.}
@@ -224,6 +224,7 @@ components:
             height: *subSide
             matched_by: {<<: *maybeText, description: "What matches the two streams in time: `rtcp`, `arrival`, `timestamps` or `content`."}
         tamper: {enum: [covered, black, frozen, turned, null], description: "With the camera's `tamper` key: what is wrong with the picture, from the alert until the view is back."}
+        privacy: {type: [string, "null"], description: "With `privacy.blur`: why the camera's pictures are withheld at the moment."}
 
     model:
       type: object

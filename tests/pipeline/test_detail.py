@@ -18,6 +18,7 @@ from falconet.families.inputs import Roi
 from falconet.pipeline.detail import FirstStageDetail, model_enlargement, picture_enlargement
 from falconet.pipeline.messages import TakePreview
 from falconet.pipeline.preview import Preview
+from falconet.pipeline.privacy import CameraPrivacy
 from falconet.pipeline.snapshots import Snapshots
 from falconet.pipeline.tiling import Tiling
 from falconet.preprocess import Frame
@@ -44,6 +45,7 @@ class Main:
 def captured_with(main, number=0):
     meta = FrameMeta.__new__(FrameMeta)
     meta.number, meta.time, meta.arrived, meta.scene_time = number, 0.0, number, number
+    meta.pts = None
     return CapturedFrame(SUB, meta, main=main)
 
 
@@ -163,15 +165,17 @@ def test_a_picture_is_enlarged_no_further_than_the_main_stream():
 def test_a_snapshot_has_detail_or_says_that_it_has_none(size, picture, expected):
     sent = []
     context = SimpleNamespace(link=SimpleNamespace(send=sent.append), topic_root="box")
-    snapshots = Snapshots("cam", context, once=False)
+    snapshots = Snapshots("cam", context, CameraPrivacy("cam", False), once=False)
     keys = {"url": "a.mp4", "snapshots": {"size": size, "on_request": True}}
     snapshots.configure(from_flags(CameraConfig, keys))
     snapshots.newest_frame = captured = captured_with(main := Main(picture=picture))
     snapshots.add_result("m", captured, {}, [{"type": "left"}])
     assert not main.is_decoded
-    snapshots.add_result("m", captured, {}, [{"snapshot": "box/snapshots/cam"}])
+    snapshots.add_result("m", captured, {}, [{"id": "a", "snapshot": "box/snapshots/cam"}])
     fields, jpeg = snapshots.take()
-    assert [message.jpeg for message in sent] == [jpeg]
+    (published,) = (message.jpeg for message in sent)
+    assert published.partition(b"}")[2] == jpeg.partition(b"}")[2]  # after the comment
+    assert (b'"low_detail":true' in published) == expected[2]
     assert (main.is_decoded, colour_of(jpeg), b'"low_detail":true' in jpeg) == expected
     assert ("low_detail" in fields) == expected[2]
 

@@ -25,7 +25,7 @@ from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.detail import FirstStageDetail, wait_for_model
 from falconet.pipeline.event_pictures import EventPictures, keeps_event_pictures
 from falconet.pipeline.events import EventPublisher
-from falconet.pipeline.messages import CameraCounters, CameraSpec, FileFinished
+from falconet.pipeline.messages import CameraCounters, CameraSpec, FileFinished, PicturesWithheld
 from falconet.pipeline.privacy import CameraPrivacy
 from falconet.pipeline.regions import RegionFinder
 from falconet.pipeline.snapshots import Snapshots
@@ -58,7 +58,7 @@ class CameraPipeline:
         self.branches: Mapping[str, InferenceBranch] = {}
         """Replaced and never changed, for the decoding thread."""
         self.privacy = CameraPrivacy(name, self.once)
-        self.snapshots = Snapshots(name, context, self.once)
+        self.snapshots = Snapshots(name, context, self.privacy, self.once)
         self.pictures = EventPictures(name, context, self.once)
         self.clips = ClipRecorder(name, context, self.privacy, self.once)
         events = EventPublisher(name, context, self.pictures, self.clips)
@@ -99,6 +99,8 @@ class CameraPipeline:
         """It only swaps. Returns the new source if there is one, which needs a decoding thread."""
         before, self.setup, config = self.setup, setup, setup.config
         self.privacy.configure(setup.whole_config, setup.clients)
+        if before and before.config.privacy != config.privacy:
+            self._context.preview.forget_pictures(self.name)
         self.snapshots.configure(config)
         self.pictures.configure(setup.whole_config)
         self.tamper.configure(setup.whole_config)
@@ -185,7 +187,12 @@ class CameraPipeline:
         self.analytics.end_visits("ended", for_good=True)
         self.pictures.finish()
         self.clips.finish()
+        self.report_privacy()
         self._context.link.send(FileFinished(self.name, failure))
+
+    def report_privacy(self) -> None:
+        if self.privacy.has_new_problem():
+            self._context.link.send(PicturesWithheld(self.name, self.privacy.reported_problem))
 
     def counters(self) -> CameraCounters | None:
         branches = {model: (b.dropped, b.failed) for model, b in self.branches.items()}

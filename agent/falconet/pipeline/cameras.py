@@ -94,6 +94,7 @@ class CameraSet:
                 with self._working_for(name):
                     camera.analytics.tick(camera.tamper.is_tampered)
             camera.clips.tick()
+            camera.report_privacy()
         self.update_preview()
         self._context.preview.end_waits()
 

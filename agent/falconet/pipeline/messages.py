@@ -201,6 +201,13 @@ class HealthChanged:
 
 
 @dataclass(frozen=True)
+class PicturesWithheld:
+    camera: str
+    reason: str | None
+    """None if they no longer are."""
+
+
+@dataclass(frozen=True)
 class FileFinished:
     camera: str
     failure: str | None

@@ -8,13 +8,14 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeVar
 
 from falconet.analytics.events import Occupancy
 from falconet.config.camera import CameraConfig
 from falconet.drawing import trace
+from falconet.errors import PrivacyError
 from falconet.families.inputs import Box
 from falconet.payloads import Payload, encode, shapes_of, timestamp
 from falconet.pipeline.detail import ViewerDetail, is_reduced
@@ -26,6 +27,7 @@ from falconet.pipeline.messages import (
     View,
 )
 from falconet.pipeline.trails import Trail, Trails
+from falconet.preprocess import Frame
 from falconet.video.metadata import CapturedFrame
 
 QUALITY = 80
@@ -70,6 +72,8 @@ class Preview:
         self._detail = ViewerDetail()
         self._detail_encoder = ThreadPoolExecutor(1, "preview with detail")
         """It waits for a main stream, which must not delay the pictures of other cameras."""
+        self._blur_encoder = ThreadPoolExecutor(1, "preview with blur")
+        """Likewise: it may wait for the model that finds what to blur."""
         self._paused_until = 0.0
 
     def show(self, views: frozenset[View] | None) -> None:
@@ -97,6 +101,13 @@ class Preview:
             state.expects_results = True
             trails = state.trails.follow(fields.get("detections", ()), captured.meta.scene_time)
             self._replace(state, _AnnotatedFrame(captured, config, counts, view[1], fields, trails))
+
+    def forget_pictures(self, camera: str) -> None:
+        """After a change of its privacy. A camera that is down has no new frame to replace them."""
+        with self._lock:
+            for state in self.views.values():
+                if state.camera == camera and state.newest:
+                    state.newest = replace(state.newest, pictures={})
 
     def take(self, command: TakePreview) -> _Reply:
         reply: _Reply = Future()
@@ -130,7 +141,9 @@ class Preview:
     def _submit(self, state: ViewState, frame: _AnnotatedFrame, size: int, reply: _Reply) -> None:
         captured = frame.captured
         detailed = bool(captured.main) and self._detail.grants(state.camera, captured.frame, size)
-        encoder = self._detail_encoder if detailed else self._encoder
+        encoder = self._blur_encoder if frame.config.privacy.blur else self._encoder
+        if detailed:
+            encoder = self._detail_encoder
         encoder.submit(self._answer, state, size, detailed, reply)
 
     def _answer(self, state: ViewState, size: int, detailed: bool, reply: _Reply) -> None:
@@ -163,13 +176,11 @@ def _picture(camera: str, annotated: _AnnotatedFrame, size: int, detailed: bool)
     frame = captured.detailed() if detailed else captured.frame
     if low_detail := is_reduced(frame) and size > max(frame.resolution):
         size = max(frame.resolution)  # the browser enlarges it
+    withheld = None
     try:
-        jpeg, marks = trace(
-            frame, annotated.fields, annotated.trails, size, QUALITY, captured.redaction
-        )
-    except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
-        # A plugin's fields may have a known name and another form.
-        jpeg, marks = trace(frame, {}, {}, size, QUALITY, captured.redaction)
+        jpeg, marks = _trace(annotated, frame, size)
+    except PrivacyError as error:
+        jpeg, marks, withheld = b"", [], str(error)
     header = {
         "type": "frame",
         "camera": camera,
@@ -182,8 +193,18 @@ def _picture(camera: str, annotated: _AnnotatedFrame, size: int, detailed: bool)
         "regions": _regions(annotated),
         "occupancy": annotated.occupancy,
         "low_detail": low_detail,
+        "withheld": withheld,
     }
     return PreviewPicture(meta.arrived, encode(header), jpeg)
+
+
+def _trace(annotated: _AnnotatedFrame, frame: Frame, size: int) -> tuple[bytes, list[Payload]]:
+    redaction = annotated.captured.redaction
+    try:
+        return trace(frame, annotated.fields, annotated.trails, size, QUALITY, redaction)
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError, RecursionError):
+        # A plugin's fields may have a known name and another form.
+        return trace(frame, {}, {}, size, QUALITY, redaction)
 
 
 def _regions(annotated: _AnnotatedFrame) -> list[Box] | None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+import structlog
 from numpy.typing import NDArray
 
 from falconet.config.area import Fractions
@@ -27,7 +28,7 @@ from falconet.pipeline import blur_boxes
 from falconet.pipeline.blur_boxes import HOLD_SECONDS, WHOLE_FRAME, BlurResult, Boxes
 from falconet.video.metadata import FrameMeta, Redaction, SubstreamHealth, SubstreamState
 
-KEEP_SECONDS = 180  # of scene time; a clip asks for its frames well within this
+KEEP_SECONDS = 240  # of scene time; a clip asks for its frames well within this
 STALL_SECONDS = 5.0  # with frames to analyse and no result
 STALL_SECONDS_ONCE = 30.0  # `--once` waits for a model that is loading
 POLL_SECONDS = 0.1  # a model that goes down wakes nobody
@@ -122,12 +123,12 @@ class CameraPrivacy:
         self._newest_frame_at = -math.inf
         """When that frame was given to the models, on the monotonic clock."""
         self._time_error = 0.0
+        self.reported_problem: str | None = None
 
     def configure(self, config: Config, clients: Mapping[str, ModelClient]) -> None:
         """At every revision, before the camera's other parts."""
         camera, before = config.cameras[self._camera], self._settings.models
-        labels = frozenset(map(str.casefold, camera.privacy.blur))
-        models = {}
+        labels, models = camera.privacy.labels, {}
         for name in config.models_of(self._camera) if labels else ():
             key = clients[name], labels, camera.address, camera.crop
             if name in before and before[name].key == key:
@@ -150,6 +151,19 @@ class CameraPrivacy:
         settings = self._settings
         problems = [settings.label_problem(), *map(self._failure, settings.finders())]
         return next(filter(None, problems), None)
+
+    def has_new_problem(self) -> bool:
+        """Whether `problem` has changed since the last call. It logs the change."""
+        if (problem := self.problem) == self.reported_problem:
+            return False
+        self.reported_problem, log = problem, structlog.get_logger().bind(camera=self._camera)
+        if problem is None:
+            log.info("pictures are no longer withheld")
+        elif self._settings.label_problem():
+            log.error("pictures are withheld", reason=problem)
+        else:  # the model's own status and log give the cause
+            log.info("pictures are withheld", reason=problem)
+        return True
 
     def add_frame(self, meta: FrameMeta) -> Redaction:
         """For each frame that the models get. Its redaction needs a result of about that moment."""
@@ -215,7 +229,7 @@ class CameraPrivacy:
         now = self._settings
         if not now.labels <= then.labels:
             raise PrivacyError("privacy.blur: a label was added after this picture was taken")
-        areas = {area.points for each in (then, now) for area in each.privacy.areas.values()}
+        areas = then.privacy.polygons | now.privacy.polygons
         if not (areas or then.labels):
             return None
         from falconet.drawing.redaction import redact  # it loads OpenCV

@@ -445,6 +445,8 @@ class Pipelines:
         match message:
             case messages.HealthChanged(name, health) if name in self.cameras:
                 self.cameras[name].set_health(health)
+            case messages.PicturesWithheld(name, reason) if name in self.cameras:
+                self.cameras[name].set_privacy_problem(reason)
             case messages.FileFinished(name, failure):
                 self.cameras[name].finish(failure)
             case messages.EventSnapshot(name, jpeg) if self._takes_snapshots(name):

@@ -68,6 +68,7 @@ class StatusSnapshot:
             *([self.stall] if self.stall else []),
             *(f"camera {n} is {s}" for n, s in cameras.items() if s is not CameraState.STREAMING),
             *self._tampered_cameras,
+            *self._withheld_pictures,
             *self._stream_problems,
             *(
                 f"model {n} is not ready ({s})"
@@ -84,6 +85,14 @@ class StatusSnapshot:
             f"camera {name} is {camera.health.tamper}"
             for name, camera in self.cameras.items()
             if camera.health.tamper
+        ]
+
+    @property
+    def _withheld_pictures(self) -> list[str]:
+        return [
+            f"camera {name} shows no pictures: {camera.health.privacy}"
+            for name, camera in self.cameras.items()
+            if camera.health.privacy
         ]
 
     @property

@@ -68,6 +68,8 @@ class CameraHealth:
     """Only while a camera with a substream is streaming. The size above is that of `url`."""
     tamper: TamperKind | None = None
     """What is wrong with the picture, from the alert until the view is back."""
+    privacy: str | None = None
+    """Why the camera's pictures are withheld."""
 
 
 @dataclass(frozen=True, slots=True)
