@@ -28,6 +28,7 @@ mqtt:
   prefix: falconet
   protocol: auto
   outbox_mb: 256
+  snapshot_expiry: 86400
 
 remote:
   enabled: false
@@ -181,6 +182,7 @@ cameras:
     #   after: 5
     # privacy:
     #   blur: [person]
+    #   allow_remote_devices: false
     #   areas:
     #     office: {points: [[0, 0], [0.3, 0], [0.3, 0.5], [0, 0.5]]}
   desk:

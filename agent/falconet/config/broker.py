@@ -69,6 +69,8 @@ class MqttConfig(Section):
     """The MQTT version. `auto` is 5 if the broker supports it."""
     outbox_mb: float = number(default=256.0, ge=0.01, le=1 << 16)
     """The size of the outbox on the disk, in MiB. When it is full, old messages are dropped."""
+    snapshot_expiry: float = number(default=86400.0, ge=1, le=366 * 86400)
+    """A snapshot is removed from the broker and the outbox this many seconds after it was taken."""
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "MqttConfig":

@@ -75,6 +75,7 @@ class MqttSink(BuiltinSink):
         """For results that were in flight when their camera or model was removed."""
 
     def configure(self, config: Config) -> None:
+        self._mqtt.pictures.configure(config)
         self._previous_topics, self._topics = self._topics, {}
         for name, camera in config.cameras.items():
             if not camera.enabled:

@@ -18,7 +18,7 @@ from falconet.mqtt.publisher import Publisher
 from falconet.payloads import Payload, encode
 from falconet.sinks.duplicate_id import DuplicateIdDetector
 from falconet.sinks.outbox.outbox import Outbox
-from falconet.sinks.outbox.table import Priority
+from falconet.sinks.retained_pictures import RetainedPictures
 from falconet.tasks import background
 
 DELIVERY_SECONDS = 20.0  # how long --once waits for a broker that acknowledges nothing
@@ -70,6 +70,7 @@ class MqttService:
         self.outbox = Outbox(config.agent.own_folder, int(config.mqtt.outbox_mb * (1 << 20)))
         self.duplicate_id = DuplicateIdDetector(self.boot_id, self.publisher)
         self.publisher.listeners["info"] = self._on_info
+        self.pictures = RetainedPictures(config, self.publisher, self.outbox)
         self.publisher.senders.append(self.outbox.send)
 
     def retain(self, topic: str, payload: object) -> None:
@@ -78,8 +79,8 @@ class MqttService:
             self.publisher.retain(topic, encoded)
 
     def put_picture(self, camera: str, jpeg: bytes) -> None:
-        """Empty bytes clear the topic. They use the outbox too, to arrive after older pictures."""
-        self.outbox.put(Priority.PICTURES, f"snapshots/{camera}", jpeg)
+        """Empty bytes clear the topic."""
+        self.pictures.put(camera, jpeg)
 
     def _on_info(self, message: Incoming) -> None:
         """The last run's `info` lists the cameras that may have left a picture on the broker."""
@@ -128,7 +129,7 @@ class MqttService:
                 await stack.enter_async_context(background(self._embedded.run()))
                 stack.push_async_callback(asyncio.sleep, LINGER_SECONDS)
             await stack.enter_async_context(background(self.outbox.run()))
-            await stack.enter_async_context(background(self.publisher.run()))
+            await stack.enter_async_context(background(self.publisher.run(), self.pictures.run()))
             stack.push_async_callback(self._final_flush)
             yield
 

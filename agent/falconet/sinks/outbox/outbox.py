@@ -16,6 +16,7 @@ import asyncio
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -61,6 +62,8 @@ class Outbox(OutboxStore):
         self._skipped_until = math.inf
         self._newest_picture: dict[str, int] = {}
         self._room = asyncio.Event()
+        self.picture_seconds_left: Callable[[str, bytes], float | None] = lambda topic, jpeg: None
+        """With 0, a picture is deleted and not sent. With None, it never expires."""
 
     @property
     def skipped(self) -> int:
@@ -78,6 +81,27 @@ class Outbox(OutboxStore):
             self._progress.clear()
             async with asyncio.timeout(stall_seconds):
                 await self._progress.wait()
+
+    async def delete_expired_pictures(self) -> None:
+        """Also while there is no connection."""
+        seq = 0
+        while batch := await self._on_disk(partial(self._spool.pictures_after, seq)):
+            self._without_expired(batch)
+            seq = batch[-1].seq
+
+    def _without_expired(self, batch: list[StoredMessage]) -> list[StoredMessage]:
+        expired = {message.seq for message in batch if self._seconds_left(message) == 0}
+        if expired:
+            for seq in expired.difference(self._delivered):
+                self._skipped.discard(seq)
+                self.delete(seq)
+            self._to_write.set()
+        return [message for message in batch if message.seq not in expired]
+
+    def _seconds_left(self, message: StoredMessage) -> float | None:
+        if message.priority == Priority.PICTURES and message.payload:
+            return self.picture_seconds_left(message.topic, message.payload)
+        return None
 
     async def send(self, publish_batch: PublishBatch, max_in_flight: int = MAX_IN_FLIGHT) -> None:
         """Runs for as long as one connection."""
@@ -120,7 +144,7 @@ class Outbox(OutboxStore):
                     continue
                 batch = [
                     m
-                    for m in batch
+                    for m in self._without_expired(batch)
                     if not (m.seq in self._skipped or m.seq in left_out or m.topic in current.held)
                 ]
                 window.sent(len(batch), _size(batch))
@@ -197,7 +221,8 @@ class Outbox(OutboxStore):
         if stored.priority == Priority.PICTURES:
             # One that was skipped must not replace a newer one on the broker.
             retain = not self._is_outdated(stored)
-            return Message(stored.topic, stored.payload, 1, retain, was_refused=was_refused)
+            expiry = self._seconds_left(stored)
+            return Message(stored.topic, stored.payload, 1, retain, None, was_refused, expiry)
         payload = b'%b,"seq":%d}' % (stored.payload[:-1], stored.seq)
         return Message(stored.topic, payload, 1, was_refused=was_refused)
 

@@ -14,6 +14,7 @@ import time
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 import structlog
@@ -24,6 +25,7 @@ from falconet.sinks.outbox.table import SUFFIXES, OutboxTable, StoredMessage
 
 FILE_NAME = "outbox.sqlite"
 MEMORY_BYTES = 16 << 20
+PICTURES_AT_ONCE = 16
 RETRY_SECONDS = 2.0
 JUMP = (1 << 32, 1 << 40)
 LATEST_CLOCK = 1 << 52  # JavaScript's numbers are exact up to twice this
@@ -286,6 +288,17 @@ class Spool:
         except sqlite3.Error as error:
             self._fail(error)
         return batch
+
+    def pictures_after(self, seq: int) -> list[StoredMessage]:
+        """The next few pictures, without reading the other messages."""
+        try:
+            for table in filter(None, (self._disk, self._memory)):
+                waiting = (m for m in table.pictures_after(seq) if m.seq not in self._delivered)
+                if batch := list(islice(waiting, PICTURES_AT_ONCE)):
+                    return batch
+        except sqlite3.Error as error:
+            self._fail(error)
+        return []
 
     def close(self) -> None:
         for table in filter(None, (self._disk, self._memory)):

@@ -221,8 +221,15 @@ class OutboxTable:
         marks = ",".join("?" * len(excluded_topics))
         # The plus keeps SQLite off the index `by_rank`, whose rows it would have to sort.
         query = f"{_ROWS} WHERE seq > ? AND +rank >= ? AND topic NOT IN ({marks}) ORDER BY seq"
+        return self._messages(query, seq, min_priority, *excluded_topics)
+
+    def pictures_after(self, seq: int) -> Iterator[StoredMessage]:
+        query = f"{_ROWS} WHERE rank = ? AND seq > ? ORDER BY seq"
+        return self._messages(query, Priority.PICTURES, seq)
+
+    def _messages(self, query: str, *values: object) -> Iterator[StoredMessage]:
         with errors_as_damage():
-            for row in self._db.execute(query, (seq, min_priority, *excluded_topics)):
+            for row in self._db.execute(query, values):
                 if not (message := intact(row)):
                     raise DamageError("a message does not match its checksum")
                 yield message
