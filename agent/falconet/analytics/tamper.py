@@ -23,9 +23,10 @@ MIN_MATCH = 5.5
 SHIFTED = 2.0  # a match that is this many times better elsewhere shows that the view has moved
 MIN_DETAIL = 2.0
 FAINT_DETAIL = 3.0
-MIN_REPEATED_TILES = 0.6
+MIN_REPEATED_TILES = 0.4
 RECENT_SECONDS = 60.0
 FADE_SECONDS = 3.0  # a cover or a switch takes the view away more quickly
+SLOW_FADE_SECONDS = 30.0
 PASSING_LIGHT_SECONDS = 30.0  # headlights do not end the night
 MOVEMENT = 16  # levels of brightness in one cell; compression changes a cell by less
 MIN_TEXTURED_TILES = 8
@@ -39,6 +40,9 @@ class Reference:
 
     edges: Edges
     """Their mean over up to a day. It has the edges of day and night, and none of passers-by."""
+    detail: float
+    brightness: float
+    """Both are means of the whole picture, over the same time."""
     seconds: float = 0.0
     """For how long it has been learnt."""
     has_faded: bool = False
@@ -71,15 +75,14 @@ class TamperDetector:
         """`keyframes` counts those of the stream. `after` is the config's key."""
         elapsed, self._last = now - self._last if self._last > -math.inf else 0.0, now
         is_frozen = self._freeze.update(picture, keyframes)
-        is_blank = picture.detail < MIN_DETAIL
         if self._shows_view(picture):
             self._learn(picture, elapsed)
             kind = TamperKind.FROZEN if is_frozen else None
         else:
             self._unseen_seconds += elapsed
-            self._faint_seconds = self._clear_seconds = 0.0
+            self._clear_seconds = 0.0
             kind = TamperKind.TURNED
-            if is_blank:
+            if self._is_blank(picture):
                 kind = TamperKind.BLACK if picture.is_dark else TamperKind.COVERED
             if self._is_night and picture.detail < FAINT_DETAIL:
                 self._run = None
@@ -91,7 +94,8 @@ class TamperDetector:
         if run.pictures < MIN_PICTURES:
             return
         if kind is TamperKind.TURNED and not self.reference:
-            self.reference, self._run = Reference(picture.edges), None
+            self.reference = Reference(picture.edges, picture.detail, picture.brightness)
+            self._run = None
         elif now - run.since >= (after if kind else min(after, MAX_RECOVERY_SECONDS)):
             self.kind = kind
 
@@ -99,16 +103,26 @@ class TamperDetector:
     def _is_night(self) -> bool:
         return bool(self.reference and self.reference.has_faded and self._unseen_seconds < DAY)
 
-    def _shows_view(self, picture: TamperPicture) -> bool:
-        if not self.reference:
+    def _is_blank(self, picture: TamperPicture) -> bool:
+        if picture.detail >= MIN_DETAIL:
             return False
-        found = match(picture.edges, self.reference.edges)
+        # Bare asphalt has no more detail than a cover, but it has a few sharp marks.
+        return bool(self.reference or picture.is_dark or not picture.is_sharp.any())
+
+    def _shows_view(self, picture: TamperPicture) -> bool:
+        if not (reference := self.reference):
+            return False
+        edges = picture.edges
+        has_lost_detail = picture.detail < min(MIN_DETAIL, reference.detail / 4)
+        if has_lost_detail and not (picture.is_dark or reference.has_faded):
+            edges = picture.plain_edges  # a strip beside a cover is not the view
+        found = match(edges, reference.edges)
         # This comes first, as the recent view would follow a camera that is turned slowly.
         if found.anywhere >= max(MIN_MATCH, SHIFTED * found.in_place):
             return False
         if found.in_place >= MIN_MATCH:
             return True
-        return self._recent is not None and match(picture.edges, self._recent).in_place >= MIN_MATCH
+        return self._recent is not None and match(edges, self._recent).in_place >= MIN_MATCH
 
     def _learn(self, picture: TamperPicture, elapsed: float) -> None:
         reference = self.reference
@@ -116,12 +130,21 @@ class TamperDetector:
         reference.seconds += elapsed
         share = elapsed / min(reference.seconds + 1, DAY)
         reference.edges = reference.edges + share * (picture.edges - reference.edges)
+        reference.detail += share * (picture.detail - reference.detail)
+        reference.brightness += share * (picture.brightness - reference.brightness)
         recent = picture.edges if self._recent is None else self._recent
         self._recent = recent + min(elapsed / RECENT_SECONDS, 1) * (picture.edges - recent)
         self._unseen_seconds = 0.0
-        if picture.detail < FAINT_DETAIL:
+        self._note_fading(picture, reference, elapsed)
+
+    def _note_fading(self, picture: TamperPicture, reference: Reference, elapsed: float) -> None:
+        is_dim = picture.is_dark or picture.brightness < reference.brightness / 2
+        if picture.detail < FAINT_DETAIL and (is_dim or picture.detail < reference.detail / 2):
             self._faint_seconds, self._clear_seconds = self._faint_seconds + elapsed, 0.0
-            reference.has_faded |= self._faint_seconds >= FADE_SECONDS
+            # Such a part is a lamp at dusk, or what a slow cover has not reached yet.
+            has_clear_part = (picture.cells[picture.is_sharp] > reference.brightness / 2).any()
+            needed = SLOW_FADE_SECONDS if has_clear_part else FADE_SECONDS
+            reference.has_faded |= self._faint_seconds >= needed
         else:
             self._faint_seconds, self._clear_seconds = 0.0, self._clear_seconds + elapsed
             reference.has_faded &= self._clear_seconds < PASSING_LIGHT_SECONDS

@@ -12,13 +12,15 @@ from numpy.typing import NDArray
 
 from falconet.config.area import Fractions
 from falconet.preprocess import Frame, Preprocessor
+from falconet.video.thumbnail import widened
 
 COLUMNS, ROWS = 64, 28
 SAMPLES = 8  # for each side of a cell; their mean removes most sensor noise
 TILE = 4  # cells for each side of a tile
 TEXT_MARGIN = 0.14  # of the height; the camera's clock and name stay there, whatever it shows
-# These three are levels of brightness, out of 255.
+# These four are levels of brightness, out of 255.
 WEAK_EDGE = 1.5  # weaker edges count less, as they may be noise
+SHARP_EDGE = 6
 FLAT_TILE = 4  # a tile with no larger difference repeats in a live picture too
 BLACK = 32
 # A scene rarely has edges everywhere, and the glare of one lamp is no scene.
@@ -48,13 +50,22 @@ class TamperPicture:
         pixels = _SHRINK(frame, crop=crop).reshape(ROWS * SAMPLES, -1)
         fine = _means(pixels, SAMPLES // 2)
         self.cells = _means(fine, 2)
-        self.edges = _edges(fine)
+        texture = _without_shading(fine)
+        self.edges = _edges(texture)
+        self.is_sharp = _means(np.abs(texture), 2) > SHARP_EDGE
+        """For each cell. Noise is not sharp, and nothing is that lies on the lens."""
         self.detail = _percentile(np.abs(_without_shading(self.cells)), DETAIL_PERCENTILE)
         """In levels of brightness."""
-        self.is_dark = _percentile(self.cells, DETAIL_PERCENTILE) < BLACK
+        self.brightness = _percentile(self.cells, DETAIL_PERCENTILE)
+        self.is_dark = self.brightness < BLACK
         self.checksums = np.array([zlib.crc32(tile) for tile in _tiles(pixels, TILE * SAMPLES)])
         self.is_textured = np.ptp(_tiles(self.cells, TILE), axis=1) > FLAT_TILE
         """This and `checksums` are for each tile."""
+
+    @property
+    def plain_edges(self) -> Edges:
+        """Only those that are not in or beside a sharp cell."""
+        return self.edges * ~widened(self.is_sharp)
 
 
 def watched_area(rotate: int) -> Fractions:
@@ -73,8 +84,8 @@ def match(edges: Edges, reference: Edges) -> Match:
     return Match(float(correlation[_NEAR].max()) / chance, float(correlation.max()) / chance)
 
 
-def _edges(fine: _Levels) -> Edges:
-    padded = np.pad(_without_shading(fine), 1, mode="edge")
+def _edges(texture: _Levels) -> Edges:
+    padded = np.pad(texture, 1, mode="edge")
     across, down = padded[1:-1, 2:] - padded[1:-1, :-2], padded[2:, 1:-1] - padded[:-2, 1:-1]
     strength = _means(across**2 + down**2, 2) + WEAK_EDGE**2
     edges = _means(across**2 - down**2, 2) + 2j * _means(across * down, 2)

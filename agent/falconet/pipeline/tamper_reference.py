@@ -1,4 +1,4 @@
-"""The file that keeps a camera's right view across restarts. It has edges, and no brightness."""
+"""The file that keeps a camera's right view across restarts. It has edges, and no picture."""
 
 import base64
 import hashlib
@@ -47,7 +47,9 @@ class ReferenceFile:
                 return None
             pairs = np.frombuffer(base64.b64decode(stored["edges"]), np.int8)
             edges = (pairs.astype(np.float32) / SCALE).view(np.complex64).reshape(ROWS, COLUMNS)
-            return Reference(edges, max(0.0, float(stored["seconds"])), bool(stored["has_faded"]))
+            detail, brightness = float(stored["detail"]), float(stored["brightness"])
+            seconds = max(0.0, float(stored["seconds"]))
+            return Reference(edges, detail, brightness, seconds, bool(stored["has_faded"]))
         except FileNotFoundError:
             return None
         except (OSError, ValueError, TypeError, KeyError) as error:
@@ -65,6 +67,8 @@ class ReferenceFile:
         stored = {
             "version": VERSION,
             "view": view_of(camera),
+            "detail": round(reference.detail, 1),
+            "brightness": round(reference.brightness, 1),
             "seconds": math.floor(reference.seconds),
             "has_faded": reference.has_faded,
             "edges": None if edges is None else _packed(edges),
