@@ -28,6 +28,10 @@ class Receiver:
         class Handler(BaseHTTPRequestHandler):
             protocol_version = "HTTP/1.1"
 
+            def handle(self):
+                with suppress(OSError):  # an agent was killed, or has read enough
+                    super().handle()
+
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
                 event = json.loads(body)
@@ -35,8 +39,7 @@ class Receiver:
                 receiver.requests.append(Request(self.path, self.headers, body, time.monotonic()))
                 if callable(answer):
                     self.close_connection = True
-                    with suppress(OSError):
-                        answer(self.wfile)
+                    answer(self.wfile)
                     return
                 if answer < 300:
                     receiver.accepted.append(event)

@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+import itertools
+import random
 import socket
 import ssl
 import threading
@@ -101,11 +103,7 @@ def test_a_receiver_that_takes_nothing_for_a_while_gets_all_in_order(run_output,
         run_output(scenario, webhook=f"{receiver.url}/TOKEN")
     assert {request.target for request in receiver.requests} == {"/TOKEN"}
     assert "TOKEN" not in str(log)
-    # It may recover between the try of the oldest refused event and that of a new one.
-    assert [n for n in receiver.numbers if n != 3 or status not in protocol.REFUSALS] in (
-        [0, 1, 2, 4],
-        [0, 1, 2, 3, 4],
-    )
+    assert receiver.numbers == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("status", [413, 500])
@@ -127,6 +125,33 @@ def test_a_refused_event_is_kept_and_blocks_no_other(run_output, receiver, monke
 
     assert run_output(scenario, webhook=receiver.url)["waiting"] == 0
     assert sorted(receiver.numbers[3:]) == [1, 3]
+
+
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.long) for n in range(1, 20))]
+)
+@pytest.mark.parametrize("statuses", [(200, 200, 401, 503), (200, 200, 400, 503)])
+def test_random_answers_and_restarts_lose_nothing(
+    run_output, receiver, monkeypatch, statuses, seed
+):
+    monkeypatch.setattr(webhook, "REFUSED_SECONDS", 0.01)
+    monkeypatch.setattr(webhook, "FINISH_SECONDS", 0.02)
+    chance, numbers = random.Random(seed), iter(range(30))
+    receiver.answer = lambda _: chance.choice(statuses)
+
+    async def some(sink):
+        for number in itertools.islice(numbers, 10):
+            send(sink, [number])
+            await asyncio.sleep(0.002)
+
+    async def the_rest(sink):
+        await some(sink)
+        await until(lambda: len(set(receiver.numbers)) == 30 and not sink.counters()["waiting"])
+
+    for scenario in (some, some, the_rest):
+        run_output(scenario, webhook=receiver.url)
+    first_arrivals = list(dict.fromkeys(receiver.numbers))
+    assert (sorted(first_arrivals) if 400 in statuses else first_arrivals) == list(range(30))
 
 
 def test_retry_after_delays_the_next_try(run_output, receiver):
@@ -153,6 +178,7 @@ def endless(start, part):
     ("answer", "cause"),
     [
         (lambda _: time.sleep(2), "no answer within"),
+        (endless(b"", b"HTTP/1.1 100 Continue\r\n\r\n"), "no answer within"),
         (lambda _: None, "closed without an answer"),
         (lambda out: out.write(b"SSH-2.0 /TOKEN\r\n\r\n"), "not valid HTTP"),
         (endless(b"HTTP/1.1 200 OK\r\n", b"a: b\r\n" * 100), "headers are too large"),

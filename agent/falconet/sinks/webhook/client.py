@@ -102,7 +102,8 @@ class WebhookClient:
                     proxy_headers=for_proxy,
                 )
         except (aiohttp.ClientError, OSError, ValueError) as error:
-            await self.close()  # so that renewed TLS files are read
+            if self._config.tls:
+                await self.close()  # so that renewed files are read
             way = f" through the proxy {proxy}" if proxy else ""
             raise OutputError(f"cannot reach {url}{way}: {_cause(error)}") from None
         await _discard_body(answer)
