@@ -2,19 +2,24 @@
 
 import json
 import signal
+import sqlite3
 import time
 from collections import Counter
+from contextlib import closing
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
 import pytest
 from jsonschema import Draft202012Validator
 
+from falconet.config.load import load
+from falconet.history.reader import folder_of
 from falconet.sinks.counts import totals_of_day
 from rig import ROOT, eventually, graphs, media
 from rig.agents import falconet, json_lines
 from rig.clocks import FakeClock
 from rig.scenes import MIDDLE, UPWARDS, home_assistant_config
+from rig.web_clients import HttpClient
 
 SCHEMA = Draft202012Validator(json.loads((ROOT / "config/schemas/counts.json").read_text()))
 
@@ -127,3 +132,20 @@ def test_totals_follow_a_clock_that_jumps(tmp_path, start, heard, site):
     agent.process.wait(30)
     start(**site | {"history": False})
     eventually(lambda: heard.all("counts/spare")[-1] == "")
+
+
+@pytest.mark.long
+def test_once_leaves_its_totals_and_an_unreadable_history_clears_them(start, heard, site):
+    agent = start("--once", **site)
+    assert agent.process.wait(90) == 0
+    crossings = len(heard.wait("events/cam"))
+    eventually(lambda: today(heard)[1] == crossings)
+
+    with closing(sqlite3.connect(folder_of(load(agent.config)) / "history.sqlite")) as db:
+        db.execute("PRAGMA user_version = 99")
+    agent = start(http="127.0.0.1:0", **site)
+    eventually(lambda: heard.all("counts/cam")[-1] == "")
+    web = HttpClient.of(agent)
+    assert "today's counts are unknown" in web.get("/healthz").text
+    answer = web.get("/api/counts")
+    assert (answer.status, "a later release" in answer.text) == (503, True)
