@@ -265,7 +265,7 @@ def _add_service_actions(service: argparse.ArgumentParser) -> None:
     inside = actions.add_parser(
         "exec", help="run a command with the service's user, config, state, secrets and sandbox"
     )
-    names = ("check", "doctor", "devices", "drivers", "infer", "bench", "tune")
+    names = ("check", "doctor", "devices", "drivers", "infer", "bench", "tune", "events", "counts")
     inside.add_argument("name", choices=names)
     inside.add_argument(
         "rest", nargs=argparse.REMAINDER, metavar="…", help="the command's arguments"
