@@ -11,12 +11,14 @@ from falconet.config.schema import Config
 from falconet.errors import ConfigError
 from falconet.path_allowlist import PathAllowlist
 from falconet.supervisor.updates.documents import Json, as_text, at, differences, map_leaves, typed
+from falconet.supervisor.updates.privacy import missing_privacy, weakenings
 from falconet.supervisor.updates.secrets import mask
 from falconet.systemd.credentials import variables
 from falconet.video.address import Address
 
 CHANGEABLE = ("models", "cameras")
 MAX_DIFFERENCES = 200
+MAX_PROBLEMS = 20
 STREAM_KEYS = ("url", "substream")
 
 
@@ -67,6 +69,21 @@ class DesiredConfig:
             if allowlist and isinstance(path, Path) and (violation := allowlist.violation(path)):
                 yield f"{key}: {violation}"
 
+    def with_privacy_of(self, source: Config, source_stored: Json) -> "DesiredConfig":
+        """Itself if it already hides as much. A camera that may then not run is disabled."""
+        if not (missing := missing_privacy(self.config, source)):
+            return self
+        cameras, stored = dict(self.config.cameras), dict(self.stored["cameras"])
+        for name, other in missing.items():
+            privacy, camera = source.cameras[other].privacy, cameras[name]
+            uses_server = privacy.remote_problem(camera.models, self.config.models)
+            disabled = {"enabled": False} if uses_server else {}
+            cameras[name] = camera.model_copy(update={"privacy": privacy, **disabled})
+            written = at(source_stored, "cameras", other, "privacy")
+            stored[name] = stored[name] | {"privacy": written, **disabled}
+        config = self.config.model_copy(update={"cameras": cameras})
+        return _desired(config, self.stored | {"cameras": stored}, self.untrusted)
+
     def diff(self, old: "DesiredConfig") -> list[Json]:
         before, after, entries = old.shown, self.shown, []
         # Compare the stored forms. Otherwise an empty diff would confirm a guess at a variable.
@@ -108,18 +125,28 @@ class LocalConfig:
 
     def resolve(self, stored: Json, untrusted: Collection[str] = ()) -> DesiredConfig:
         """Joins a changeable part with this file. Raises ConfigError, one line per problem."""
+        config = self.joined_with(stored)
+        self._check_snapshots(config)
+        self._check_rule_code(config)
+        return _desired(config, stored, untrusted)
+
+    def joined_with(self, stored: Json) -> Config:
+        """As `resolve`, without asking whether the file allows it."""
         data = _expanded(as_text(stored), variables())
         agent = {"id": self.config.agent.id, "groups": at(data, "agent", "groups")}
         part = from_data(data | {"agent": agent}, self.path.absolute().parent, self.config)
-        config = self.config.model_copy(
+        return self.config.model_copy(
             update={
                 "agent": self.config.agent.model_copy(update={"groups": part.agent.groups}),
                 **{section: getattr(part, section) for section in CHANGEABLE},
             }
         )
-        self._check_snapshots(config)
-        self._check_rule_code(config)
-        return _desired(config, stored, untrusted)
+
+    def check_privacy(self, new: DesiredConfig, running: DesiredConfig | None) -> None:
+        """Raises ConfigError if `new` could show what this file or `running` hides."""
+        problems = weakenings(new.config, self.config, running.config if running else None)
+        if lines := list(dict.fromkeys(problems))[:MAX_PROBLEMS]:
+            raise ConfigError("\n".join(lines))
 
     def _check_rule_code(self, config: Config) -> None:
         """Only the local file may name code, or give it options."""

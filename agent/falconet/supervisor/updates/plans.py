@@ -43,6 +43,7 @@ def for_request(action: Action, message: ConfigMessage, now: UpdatePlan) -> Upda
 
     if action == Action.ROLLBACK:
         desired, by_message = local.desired, False
+        local.check_privacy(desired, now.desired)
     else:
         desired, by_message = propose(action, message.config, now.desired, local), True
     if desired.stored == history.revision.config:
@@ -89,8 +90,29 @@ def _for_reload(old: LocalConfig, history: RevisionHistory) -> UpdatePlan:
     raise ConfigError(f"{reason}{hint}")
 
 
-def for_failed_revision(local: LocalConfig, history: RevisionHistory) -> UpdatePlan:
-    """Rolls back to the nearest earlier revision that is still allowed, or else to the file."""
+def for_failed_revision(
+    local: LocalConfig, history: RevisionHistory, running: DesiredConfig | None = None
+) -> UpdatePlan:
+    """Rolls back all but the privacy of the failed revision."""
+    plan, failed = _for_earlier_revision(local, history), history.revision
+    try:
+        config = running.config if running else local.joined_with(failed.config)
+    except ConfigError:
+        return plan
+    desired = plan.desired.with_privacy_of(config, running.stored if running else failed.config)
+    if desired is plan.desired:
+        return plan
+    earlier = plan.history.revision
+    # It counts as proven, because there is nothing left to roll back.
+    changes = {"config": desired.stored, "request": None, "proven": True}
+    new = earlier.model_copy(
+        update=changes | {"by_message": failed.by_message or earlier.by_message}
+    )
+    return UpdatePlan(local, desired, plan.history.with_new_revision(new))
+
+
+def _for_earlier_revision(local: LocalConfig, history: RevisionHistory) -> UpdatePlan:
+    """The nearest one that is still allowed, or else the file."""
     for number in history.rollback_candidates(local.config.remote.enabled):
         with suppress(ConfigError):
             return for_current_revision(local, history.after_failed_probation(number))

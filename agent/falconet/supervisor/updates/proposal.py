@@ -52,7 +52,9 @@ def propose(
         if isinstance(entries := at(sent, section), dict) and len(entries) > most:
             raise ConfigError(f"{section}: there may be at most {most}")
     stored = restore(changeable_part(sent), shown, running.stored, running.plain)
-    desired = with_allowlists(local.resolve(stored), [local.desired, running])
+    desired = local.resolve(stored)
+    local.check_privacy(desired, running)
+    desired = with_allowlists(desired, [local.desired, running])
     _check_clips(desired.config, running.config)
     check_media(desired, running)
     return desired

@@ -5,6 +5,9 @@ to, and answered, in that order. Only the first three steps can reject it. If th
 any point, it restarts with the old config or the new one, and sends the matching answer. One task
 does all of this, so changes never overlap.
 
+Privacy that an edit of the file adds is the exception. It is put on the running cameras first, so
+that it does not wait for a download, and holds even if the rest of the edit is rejected.
+
 The start uses no `Transaction`, because there is no running config to keep. `first_config` only
 picks and revalidates the revision. The runtime then loads its models, and retries those that fail.
 """
@@ -30,6 +33,7 @@ from falconet.supervisor.updates.desired import DesiredConfig, LocalConfig
 from falconet.supervisor.updates.documents import digest
 from falconet.supervisor.updates.history import MAX_CRASHES, RequestLog
 from falconet.supervisor.updates.plans import UpdatePlan
+from falconet.supervisor.updates.privacy import added_privacy
 from falconet.supervisor.updates.probation import Probation, in_trouble
 from falconet.supervisor.updates.request import Action, ConfigAnswer, ConfigMessage
 from falconet.supervisor.updates.request_queue import ConfigRequest, ConfigRequestQueue
@@ -60,6 +64,7 @@ class Reconciler:
         self.queue = ConfigRequestQueue(mqtt, lambda: self._local.config.remote, self.store.refuse)
         self._probation: Probation | None = None
         self._transaction: Transaction | None = None
+        self._is_reload_waiting = asyncio.Event()
 
     @property
     def file(self) -> Config:
@@ -71,6 +76,7 @@ class Reconciler:
         if not any(request.action is Action.RELOAD for request in self.queue.waiting[1:]):
             message = ConfigMessage(id=f"file-{uuid.uuid4().hex[:8]}")
             self.queue.add(ConfigRequest(Action.RELOAD, message))
+        self._is_reload_waiting.set()
 
     async def first_config(self) -> tuple[DesiredConfig, int]:
         """The config to start with, and its revision."""
@@ -94,7 +100,8 @@ class Reconciler:
         self._begin_probation(frozenset())
         await store.publish()
         await store.answer_interrupted()
-        async with background(self._report_pending(), store.watch_file(queue.wake)):
+        jobs = self._report_pending(), self._abort_for_privacy(), store.watch_file(queue.wake)
+        async with background(*jobs):
             while True:
                 queue.wake.clear()
                 await self._check_probation()
@@ -104,6 +111,28 @@ class Reconciler:
                 else:
                     await store.restore_file()
                     await wait_at_most(queue.wake, CHECK_SECONDS if self._probation else None)
+
+    async def _with_privacy_of_file(self) -> DesiredConfig | None:
+        """The running config with the privacy that the file has gained, if there is any."""
+        try:
+            file = await in_thread("config", self._local.read_again)
+            running = self._runtime.desired
+            desired = running.with_privacy_of(file.config, file.text)
+        except FalconetError:  # the reload reports it
+            return None
+        return None if desired is running else desired
+
+    async def _abort_for_privacy(self) -> None:
+        """A change that is still loading its models must not keep the file's privacy waiting."""
+        while True:
+            await self._is_reload_waiting.wait()
+            self._is_reload_waiting.clear()
+            earlier = self.queue.waiting[:1]
+            if len(self.queue.waiting) > 1 and await self._with_privacy_of_file():
+                while self.queue.waiting[:1] == earlier:
+                    if self._transaction:
+                        self._transaction.abort("the local file has added privacy; try again")
+                    await asyncio.sleep(CHECK_SECONDS)
 
     async def _serve(self, request: ConfigRequest) -> None:
         message, store = request.message, self.store
@@ -130,15 +159,23 @@ class Reconciler:
 
     async def _apply(self, request: ConfigRequest) -> None:
         message, store, runtime = request.message, self.store, self._runtime
+        before = runtime.desired
+        is_reloading = any(waiting.action is Action.RELOAD for waiting in self.queue.waiting)
+        if is_reloading and (private := await self._with_privacy_of_file()):
+            await runtime.switch(private, runtime.revision, {})
+            _log.info("the file's privacy is applied")
         now = UpdatePlan(self._local, runtime.desired, store.history)
         plan = await in_thread("config", partial(plans.for_request, request.action, message, now))
-        diff = await in_thread("config", partial(plan.desired.diff, now.desired))
+        is_reload = request.action is Action.RELOAD
+        diff = await in_thread(
+            "config", partial(plan.desired.diff, before if is_reload else now.desired)
+        )
         answer = store.answer(message.id, "applied", diff=diff)
         if message.dry_run:
             store.send(answer | {"status": "dry_run"})
             return
         # A restart reads the file again, but it would lose a message that was not stored.
-        save = store.save_or_log if request.action is Action.RELOAD else store.save
+        save = store.save_or_log if is_reload else store.save
         already_failing = (
             self._probation.already_failing if self._probation else in_trouble(runtime)
         )
@@ -154,6 +191,8 @@ class Reconciler:
                 if transaction.changed:
                     await save(StoredState(store.history, store.requests.with_attempt(message.id)))
                 await transaction.prepare()
+                if not is_reload:
+                    transaction.check_new_blur_labels()
                 answer |= {"revision": revision, "gaps_ms": transaction.gaps_ms} | restart
                 await save(StoredState(plan.history, _answered(store.requests, request, answer)))
                 self._local = plan.local
@@ -161,6 +200,8 @@ class Reconciler:
         finally:
             if self._probation:
                 self._probation.overlook(transaction.neighbours)
+        if weakened := list(added_privacy(before.config, plan.desired.config)):
+            _log.warning("privacy is removed or reduced", cameras=weakened)
         log = _log.warning if restart else _log.info
         log("config change is applied", id=message.id, revision=revision, **restart)
         if revision != now.history.current:
@@ -196,7 +237,7 @@ class Reconciler:
             await store.publish()
 
     async def _roll_back(self, reason: str, already_failing: frozenset[str]) -> None:
-        plan, state = self._plan_rollback(reason)
+        plan, state = self._plan_rollback(reason, self._runtime.desired)
         await self.store.save_or_log(state)
         async with Transaction(self._runtime, plan.desired, plan.history.current) as transaction:
             try:
@@ -207,10 +248,12 @@ class Reconciler:
         self._begin_probation(already_failing)
         await self.store.publish()
 
-    def _plan_rollback(self, reason: str) -> tuple[UpdatePlan, StoredState]:
+    def _plan_rollback(
+        self, reason: str, running: DesiredConfig | None = None
+    ) -> tuple[UpdatePlan, StoredState]:
         """The plan, and the state to store with it."""
         store, failed = self.store, self.store.history
-        plan = plans.for_failed_revision(self._local, failed)
+        plan = plans.for_failed_revision(self._local, failed, running)
         numbers = {"failed": failed.current, "revision": plan.history.current}
         _log.error("config is rolled back", reason=reason, **numbers)
         request = failed.revision.request

@@ -24,6 +24,7 @@ def revalidate(
         with suppress(ConfigError):
             trusted.append(local.resolve(before.config, before.untrusted))
     desired = local.resolve(history.revision.config)
+    local.check_privacy(desired, running)
     if problems := [*_no_longer_allowed(desired, trusted, _sent(history, history.revision))]:
         raise ConfigError("\n".join(problems))
     return with_allowlists(desired, trusted)

@@ -8,16 +8,18 @@ is unloaded for a second try. If that fails too, the old model is loaded again. 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Self
 
+from falconet.config.privacy import detected_labels
 from falconet.devices.names import is_exclusive
-from falconet.errors import ModelError
+from falconet.errors import ConfigError, ModelError
 from falconet.serving.deployment import Deployment
 from falconet.serving.placement import BROKEN, UNDER_WAY, PlacementRole, PlacementState
 from falconet.serving.status import ModelState, ModelStatus
 from falconet.supervisor.runtime import Runtime
 from falconet.supervisor.updates.desired import DesiredConfig
+from falconet.supervisor.updates.privacy import added_privacy
 from falconet.tasks import wait_at_most
 
 RELOAD_SECONDS = 2.0  # within this, a model that has lost its worker is loading again
@@ -46,6 +48,7 @@ class Transaction:
         self._revision = revision
         self._fresh: dict[str, Deployment] = {}
         self._evicted: list[str] = []
+        self._abort_reason: str | None = None
         self._visited: set[str] = set()
         self._changed = asyncio.Event()
         self._gaps: dict[str, float] = defaultdict(float)
@@ -111,6 +114,26 @@ class Transaction:
             late = f"not ready within remote.prepare_seconds ({limit:g} s)"
             raise ModelError(f"{late}: {self.progress}") from None
 
+    def abort(self, reason: str) -> None:
+        """Makes `prepare` fail, if it is still waiting for a model."""
+        self._abort_reason = reason
+        self._changed.set()
+
+    def check_new_blur_labels(self) -> None:
+        """After `prepare`. A wrong label stops all pictures, and no message could take it back."""
+        config, running = self._desired.config, self._runtime.desired.config
+        for name, camera in added_privacy(config, running).items():
+            labels = [self._detected_labels(model) for model in config.models_of(name)]
+            detected = [label for each in labels for label in each or ()]
+            if None not in labels and (problem := camera.privacy.label_problem(detected)):
+                raise ConfigError(f"cameras.{name}.{problem}")
+
+    def _detected_labels(self, name: str) -> Sequence[str] | None:
+        deployment = self._fresh.get(name) or self._runtime.models[name].deployment
+        for loaded in filter(None, (replica.model for replica in deployment.serving)):
+            return detected_labels(deployment.config, loaded.identity.kind, loaded.labels)
+        return None
+
     async def commit(self) -> None:
         fresh, self._fresh, self._evicted = self._fresh, {}, []
         await self._runtime.switch(self._desired, self._revision, fresh)
@@ -137,6 +160,8 @@ class Transaction:
             failed = next((d for d in self._fresh.values() if self._is_proven(d) is False), None)
             if failed or not self._unproven():
                 return failed
+            if self._abort_reason:
+                raise ConfigError(self._abort_reason)
             await self._changed.wait()
 
     async def _make_room(self, failed: Deployment) -> bool:
