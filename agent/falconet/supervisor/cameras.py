@@ -103,9 +103,8 @@ class SupervisedCamera:
     def set_health(self, health: CameraHealth) -> None:
         # After a crash, the reason stays on the topic until the camera has something new to say.
         if not (self._has_crashed and health.state is CameraState.CONNECTING):
-<<<<<<< Updated upstream
-            self.health, self._has_crashed = health, False
-            self._sinks.state(f"cameras/{self.name}", health)
+            self.health, self._has_crashed = replace(health, privacy=self.health.privacy), False
+            self._sinks.state(f"cameras/{self.name}", self.health)
             self._publish_occupancy()
 
     def set_detectors(self, detectors: Mapping[str, bool]) -> None:
@@ -115,14 +114,10 @@ class SupervisedCamera:
     def set_models_down(self, models: Collection[str]) -> None:
         self._models_down = models
         self._publish_occupancy()
-=======
-            self.health, self._has_crashed = replace(health, privacy=self.health.privacy), False
-            self._sinks.state(f"cameras/{self.name}", self.health)
 
     def set_privacy_problem(self, reason: str | None) -> None:
         self.health = replace(self.health, privacy=reason)
         self._sinks.state(f"cameras/{self.name}", self.health)
->>>>>>> Stashed changes
 
     def set_counters(self, counted: CameraCounters) -> None:
         source, earlier = counted.source, self._earlier
@@ -171,11 +166,7 @@ class SupervisedCamera:
     def lose_process(self, reason: str) -> None:
         if self.finished.is_set():
             return
-<<<<<<< Updated upstream
-=======
-        self.end_visits("restart")
         self.health = replace(self.health, privacy=None)  # the next process starts with none
->>>>>>> Stashed changes
         self.set_health(CameraHealth(CameraState.DOWN, reason))
         self._interrupt_visits("restart")
         self.end_unresumable_visits()
