@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from falconet.analytics.tamper_picture import Edges, TamperPicture, match
+from falconet.analytics.tamper_picture import Edges, Match, TamperPicture, match
 from falconet.config.scene import DAY
 from falconet.video.metadata import TamperKind
 
@@ -75,8 +75,8 @@ class TamperDetector:
         """`keyframes` counts those of the stream. `after` is the config's key."""
         elapsed, self._last = now - self._last if self._last > -math.inf else 0.0, now
         is_frozen = self._freeze.update(picture, keyframes)
-        if self._shows_view(picture):
-            self._learn(picture, elapsed)
+        if found := self._find_view(picture):
+            self._learn(picture, found.unshifted < found.in_place, elapsed)
             kind = TamperKind.FROZEN if is_frozen else None
         else:
             self._unseen_seconds += elapsed
@@ -109,27 +109,28 @@ class TamperDetector:
         # Bare asphalt has no more detail than a cover, but it has a few sharp marks.
         return bool(self.reference or picture.is_dark or not picture.is_sharp.any())
 
-    def _shows_view(self, picture: TamperPicture) -> bool:
+    def _find_view(self, picture: TamperPicture) -> Match | None:
         if not (reference := self.reference):
-            return False
+            return None
         edges = picture.edges
         has_lost_detail = picture.detail < min(MIN_DETAIL, reference.detail / 4)
         if has_lost_detail and not (picture.is_dark or reference.has_faded):
             edges = picture.plain_edges  # a strip beside a cover is not the view
         found = match(edges, reference.edges)
-        # This comes first, as the recent view would follow a camera that is turned slowly.
         if found.anywhere >= max(MIN_MATCH, SHIFTED * found.in_place):
-            return False
-        if found.in_place >= MIN_MATCH:
-            return True
-        return self._recent is not None and match(edges, self._recent).in_place >= MIN_MATCH
+            return None
+        # The recent view comes last, as it also follows a slow turn or a slow cover.
+        if found.in_place < MIN_MATCH and self._recent is not None and not has_lost_detail:
+            found = match(edges, self._recent)
+        return found if found.in_place >= MIN_MATCH else None
 
-    def _learn(self, picture: TamperPicture, elapsed: float) -> None:
+    def _learn(self, picture: TamperPicture, is_shifted: bool, elapsed: float) -> None:
         reference = self.reference
         assert reference
         reference.seconds += elapsed
         share = elapsed / min(reference.seconds + 1, DAY)
-        reference.edges = reference.edges + share * (picture.edges - reference.edges)
+        if not is_shifted:  # or a new reference would follow a slow turn
+            reference.edges = reference.edges + share * (picture.edges - reference.edges)
         reference.detail += share * (picture.detail - reference.detail)
         reference.brightness += share * (picture.brightness - reference.brightness)
         recent = picture.edges if self._recent is None else self._recent
@@ -138,7 +139,7 @@ class TamperDetector:
         self._note_fading(picture, reference, elapsed)
 
     def _note_fading(self, picture: TamperPicture, reference: Reference, elapsed: float) -> None:
-        is_dim = picture.is_dark or picture.brightness < reference.brightness / 2
+        is_dim = picture.is_dark or picture.brightness < 0.75 * reference.brightness
         if picture.detail < FAINT_DETAIL and (is_dim or picture.detail < reference.detail / 2):
             self._faint_seconds, self._clear_seconds = self._faint_seconds + elapsed, 0.0
             # Such a part is a lamp at dusk, or what a slow cover has not reached yet.

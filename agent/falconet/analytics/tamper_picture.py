@@ -39,6 +39,7 @@ _NEAR = np.ix_(range(-_REACH, _REACH + 1), range(-_REACH, _REACH + 1))
 class Match(NamedTuple):
     """How well two views agree, in standard deviations of what chance gives."""
 
+    unshifted: float
     in_place: float
     """With no more shift than a shaking pole causes."""
     anywhere: float
@@ -80,8 +81,8 @@ def match(edges: Edges, reference: Edges) -> Match:
     spectrum = np.fft.fft2(edges) * np.fft.fft2(reference).conj()
     spectrum[0] = spectrum[:, 0] = 0  # a horizon is still a horizon after a turn
     correlation = np.fft.ifft2(spectrum / (np.abs(spectrum) ** 0.75 + 1e-6)).real
-    chance = float(correlation.std()) + 1e-9
-    return Match(float(correlation[_NEAR].max()) / chance, float(correlation.max()) / chance)
+    scores = correlation / (correlation.std() + 1e-9)
+    return Match(float(scores[0, 0]), float(scores[_NEAR].max()), float(scores.max()))
 
 
 def _edges(texture: _Levels) -> Edges:
