@@ -1,4 +1,4 @@
-"""What holds for any sequence of results, ticks and closes."""
+"""What holds for any sequence of results, ticks, closes, edits and restarts."""
 
 import json
 import random
@@ -10,6 +10,7 @@ from jsonschema import Draft202012Validator
 from falconet.analytics.events import left_for
 from rig import ROOT
 from rig.scenes import MIDDLE, UPWARDS, SceneSimulator, detection_at, jittered
+from rig.visits import RestartableScene
 
 EVENT, OCCUPANCY = (
     Draft202012Validator(json.loads((ROOT / f"config/schemas/{name}.json").read_text()))
@@ -91,6 +92,78 @@ def test_visits_pair_up_and_counts_follow_from_events(seed):
         assert +Counter({way: n["total"] for way, n in counts["lines"]["l"].items()}) == crossings
     assert not inside
     assert set(visits.values()) == {1}
+
+
+def random_config(rng):
+    def zone():
+        return {
+            "points": rng.choices([MIDDLE, [[0, 0], [1, 0], [0.5, 1]]], [9, 1])[0],
+            "labels": rng.choices([LABELS, ["car"]], [5, 1])[0],
+            "grace": rng.choice([0, 20, 600, 600]),
+            **{key: rng.choice([0, 1]) for key in ("enter_after", "leave_after", "dwell_after")},
+        }
+
+    zones = {name: zone() for name in "abc" if name == "a" or rng.random() < 0.9}
+    return {"zones": zones, "track": {"lost_after": rng.choice([0.5, 2])}}
+
+
+def interrupt_at_random(camera, rng):
+    seconds = rng.choice([0, 3, 15, 100])
+    match rng.randrange(7):
+        case 0:
+            camera.close(rng.choices(["camera_lost", "changed"], [9, 1])[0])
+            camera.wait(seconds)
+        case 1:
+            camera.wait(seconds)
+        case 2:
+            camera.configure(**random_config(rng))
+        case 3:
+            camera.restart(seconds, **rng.choice([{}, random_config(rng)]))
+        case 4:
+            camera.close("stopped")
+            camera.restart(seconds, "stopped")
+        case 5:
+            camera.scene.is_tampered = rng.random() < 0.5
+        case 6:
+            camera.models = rng.choice([["m"], ["other"], ["m", "other"]])
+            camera.configure(**camera.keys)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_every_entered_has_one_left_through_drops_edits_and_restarts(seed):
+    rng = random.Random(seed)
+    camera = RestartableScene(rng.choice([1, 5]), ["m"], **random_config(rng))
+    things = [[420 + 50 * n, 250 + 60 * n, rng.choice(LABELS)] for n in range(4)]
+    stories, durations, read = {}, Counter(), 0
+    for step in range(201):
+        if step == 200:
+            camera.close("removed")
+        elif rng.random() < 0.15:
+            interrupt_at_random(camera, rng)
+        else:
+            things[0][0] += rng.gauss(0, 20)
+            found = [jittered(detection_at(*t), rng, 1) for t in things if rng.random() < 0.8]
+            camera.show(*found, model=rng.choice(camera.models))
+        for event in camera.published[read:]:
+            visit = event["visit"]
+            stories.setdefault(visit, []).append(event)
+            if event.get("duration") is not None:
+                assert durations[visit] <= event["duration"]
+                durations[visit] = event["duration"]
+        read = len(camera.published)
+        inside = Counter(
+            (story[0]["zone"], story[0]["label"])
+            for story in stories.values()
+            if story[-1]["type"] != "left"
+        )
+        zones = camera.scene.occupancy["zones"]
+        counted = {(name, k): n for name in zones for k, n in zones[name]["labels"].items()}
+        assert +Counter(counted) == inside
+    for story in stories.values():
+        assert [e["type"] for e in story] in (["entered", "left"], ["entered", "dwelling", "left"])
+        assert len({(e["zone"], e["label"]) for e in story}) == 1
+        EVENT.validate(json.loads(json.dumps(story[-1] | {"seq": 1})))
+    assert any(story[0]["track_id"] != story[-1]["track_id"] for story in stories.values())
 
 
 def test_payloads_fit_their_schemas():
