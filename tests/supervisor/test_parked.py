@@ -21,7 +21,9 @@ EVENT, OCCUPANCY = (
 @pytest.fixture
 def models(tmp_path):
     source = graphs.blob_model(tmp_path / "m.onnx")
-    return {"m": {"source": source, "family": "end2end", "labels": ["box"], "backend": "onnxruntime"}}
+    return {
+        "m": {"source": source, "family": "end2end", "labels": ["box"], "backend": "onnxruntime"}
+    }
 
 
 @pytest.fixture
