@@ -132,8 +132,9 @@ def test_a_new_password_ends_nothing_and_a_camera_that_stays_away_ends_the_visit
     eventually(lambda: len(events_of(heard)) == 4)
     operator.apply({"cameras": {"cam": {"url": rtsp.url(login="a:two@")}}})
     heard.more("results/cam/m", 20)
+    before = len(heard.all("occupancy/cam"))
     agent.worker().kill()
-    eventually(lambda: "model_down" in str(heard.all("occupancy/cam")[-3:]))
+    eventually(lambda: "model_down" in str(heard.all("occupancy/cam")[before:]))
     heard.more("results/cam/m", 5)
     last_result = heard.all("results/cam/m")[-1]
     source.stop()

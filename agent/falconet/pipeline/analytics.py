@@ -90,7 +90,7 @@ class CameraAnalytics:
             self._send(update)
         return update.events
 
-    def configure(self, setup: SceneSetup, visits: bytes = b"[]") -> None:
+    def configure(self, setup: SceneSetup, visits: bytes) -> None:
         """Only the first call takes `visits`, which an earlier process has left waiting."""
         with self._lock:
             waiting = unpack_visits(visits) if self._detectors is None else []
@@ -114,7 +114,7 @@ class CameraAnalytics:
             self._send(self.scene.close(reason))
             self._valid_from, self._latest = max(self._valid_from, now), None
 
-    def tick(self, is_tampered: bool = False) -> None:
+    def tick(self, is_tampered: bool) -> None:
         """Call it about once a second."""
         with self._lock:
             now, self.scene.is_tampered = time.monotonic(), is_tampered
@@ -123,13 +123,11 @@ class CameraAnalytics:
                 self.scene.note_moves()
             self._send(self.scene.tick(now + (self._scene_lead or 0.0)))
 
-    end_stalled_tracks = tick
-
     def _send(self, update: SceneUpdate) -> None:
         self._publish(update.events, None if update.occupancy is None else encode(update.occupancy))
 
     def _publish(self, events: list[Event], occupancy: bytes | None) -> None:
-        """A zone is never shown as free and watched because its visits have ended in the dark."""
+        """A zone becomes unknown before its count falls, and known after its count is right."""
         detectors, known = self.scene.detectors, self._detectors
         is_blind = not all(detectors.values())
         if detectors != known and is_blind:

@@ -38,7 +38,7 @@ class CrashEvents:
         else:
             self.unrecorded[key] = crash_event
 
-    def opened(self, found: Iterable[CrashEvent]) -> list[CrashEvent]:
+    def opened(self, found: Iterable[CrashEvent]) -> None:
         """Takes the events of a newly opened database. Those of the last run stay until deleted."""
         stored = {crash_event.key: crash_event for crash_event in found}
         if self.inherited is None:
@@ -48,4 +48,3 @@ class CrashEvents:
         wanted = {key: event._replace(payload=None) for key, event in stored.items()} | self._active
         self.unrecorded = {key: event for key, event in wanted.items() if event != stored.get(key)}
         self._only_in_memory = self.unrecorded.keys() - stored.keys()
-        return []
