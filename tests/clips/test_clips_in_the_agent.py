@@ -2,7 +2,9 @@
 
 import base64
 import shutil
+from itertools import islice
 
+import av
 import cv2
 import numpy as np
 import pytest
@@ -77,10 +79,11 @@ def stored(state_dir):
     ("written", "keys", "shape"),
     [
         ({"b_frames": 3, "rate": 30}, {}, (96, 192)),
-        ({"b_frames": 3, "options": {"x264-params": "open-gop=1"}}, {}, (96, 192)),
-        ({}, {"aspect": "3:1"}, (96, 288)),
-        ({}, {"rotate": 90}, (192, 96)),
-        ({"codec": "mpeg4", "options": {"preset": ""}}, {}, (96, 192)),
+        pytest.param(
+            {"b_frames": 3, "options": {"x264-params": "open-gop=1"}}, {}, (96, 192), marks=long
+        ),
+        ({}, {"rotate": 90, "aspect": "1:3"}, (288, 96)),
+        pytest.param({"codec": "mpeg4", "options": {"preset": ""}}, {}, (96, 192), marks=long),
     ],
 )
 def test_a_browser_plays_a_clip_and_seeks_to_the_event(tmp_path, picture_at, written, keys, shape):
@@ -92,6 +95,27 @@ def test_a_browser_plays_a_clip_and_seeks_to_the_event(tmp_path, picture_at, wri
     picture = picture_at(camera.evidence[0].content, offset)
     assert picture.shape[:2] == shape
     assert number_in(np.rot90(picture, keys.get("rotate", 0) // 90)) == 71
+
+
+@long
+def test_a_clip_of_a_stream_that_lost_parts_of_frames_still_plays(tmp_path, data, picture_at):
+    with (
+        av.open(str(data / "clips/car-detection.mp4")) as whole,
+        av.open(str(lossy := tmp_path / "lossy.ts"), "w") as copy,
+    ):
+        stream = copy.add_stream_from_template(whole.streams.video[0])
+        for packet in islice(whole.demux(video=0), 150):
+            packet.stream = stream
+            copy.mux(packet)
+    sent = lossy.read_bytes()
+    units = [sent[at : at + 188] for at in range(0, len(sent), 188)]
+    lossy.write_bytes(b"".join(unit for n, unit in enumerate(units) if n < 1000 or n % 200))
+    camera = ClipCamera(lossy, clips={"before": 4, "after": 2})
+    camera.wanted = lambda _: len(camera.seen) == 100
+    camera.read()
+    camera.recorder.finish()
+    ((offset,),) = (one.events.values() for one in camera.evidence)
+    assert picture_at(camera.evidence[0].content, offset).std() > 10
 
 
 @pytest.mark.parametrize("privacy", [pytest.param({}, marks=long), {"blur": ["box"]}])

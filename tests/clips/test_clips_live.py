@@ -98,7 +98,8 @@ def test_the_main_stream_gives_the_clip(video, tmp_path, rtsp, own, delay):
     camera = own(ClipCamera(rtsp.url(), once=False, **keys)).start()
     camera.event_after(15)
     (clip,) = camera.clips()
-    assert is_unbroken(clip) and clip.pictures[0].shape == (192, 384, 3)
+    assert is_unbroken(clip)
+    assert clip.pictures[0].shape == (192, 384, 3)
 
 
 @long

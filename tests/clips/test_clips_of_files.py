@@ -75,7 +75,8 @@ def test_formats(tmp_path, name, keys, codec):
     (clip,) = ClipCamera(numbered_video(tmp_path / name, range(120), **keys)).run([61, 63]).clips()
     assert (clip.codec, clip.tag) == (codec, {"h264": "avc1", "hevc": "hvc1"}[codec])
     assert clip.numbers == sorted(set(clip.numbers))
-    assert clip.numbers[0] <= 36 and clip.numbers[-1] >= 86
+    assert clip.numbers[0] <= 36
+    assert clip.numbers[-1] >= 86
 
 
 def test_frames_that_are_not_decoded_are_in_the_clip(tmp_path):
@@ -228,8 +229,11 @@ def test_timestamps_suit_mp4_in_any_order_and_with_repeats():
     for _ in range(200):
         times = [0, *(round(n / 25 + rng.uniform(0, 0.2), 1) for n in range(rng.randrange(30)))]
         pts, dts, durations = np.array(mp4.timestamps(times)).T
-        assert pts[0] == 0 and len(set(pts)) == len(pts)
-        assert (np.diff(dts) > 0).all() and (dts <= pts).all() and (durations > 0).all()
+        assert pts[0] == 0
+        assert len(set(pts)) == len(pts)
+        assert (np.diff(dts) > 0).all()
+        assert (dts <= pts).all()
+        assert (durations > 0).all()
         assert pts / mp4.TICKS == pytest.approx(times, abs=0.001)
 
 

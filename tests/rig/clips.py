@@ -145,4 +145,4 @@ class ClipCamera:
             assert {event["id"]: event["offset"] for event in clip.events} == one.events
             shown += [(event, clip.number_at(offset)) for event, offset in one.events.items()]
         assert sorted(shown) == sorted(self.events.items())
-        return played
+        return sorted(played, key=lambda clip: clip.numbers[0])

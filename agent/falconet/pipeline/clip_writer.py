@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import av
@@ -39,7 +39,11 @@ class _Job:
     frames: Sequence[FramePosition]
     privacy: PrivacyConfig = field(default_factory=PrivacyConfig)
     redactions: Mapping[int, Redaction | None] | None = None
-    """None if the packets are copied."""
+    """None if the job is for the remuxer."""
+
+    @property
+    def may_copy(self) -> bool:
+        return not self.privacy.is_on and mp4.can_remux(self.clip, self.stream)
 
 
 class ClipWriter:
@@ -83,12 +87,17 @@ class ClipWriter:
         with self._changed:
             if not self._once:
                 for job in [job for job in self._jobs if job.redactions is not None]:
-                    self._fail(job, problem + "re-encoded")
+                    if job.may_copy:  # it was only to be checked for damage
+                        self._jobs.remove(job)
+                        self._jobs.add(unchecked := replace(job))
+                        self._submit(unchecked, wait=False, check_damage=False)
+                    else:
+                        self._fail(job, problem + "re-encoded")
             self._changed.wait_for(lambda: not self._jobs, None if self._once else STOP_SECONDS)
             for job in list(self._jobs):
                 self._fail(job, problem + "written")
 
-    def _submit(self, job: _Job, wait: bool) -> None:
+    def _submit(self, job: _Job, wait: bool, check_damage: bool = True) -> None:
         """The redactions are taken now, while the detections of their moments are still known."""
         job.privacy, clip = self._privacy_config, job.clip
         if job.privacy.blur and not all(e.frame.offset.is_checked for e, _ in clip.events):
@@ -100,7 +109,7 @@ class ClipWriter:
         if job.privacy.is_on:
             times = scene_times(clip, job.frames)
             job.redactions = {n: self._privacy.redaction_at(times[n]) for n in chosen_packets(clip)}
-        elif mp4.can_remux(clip, job.stream):
+        elif job.may_copy and not (check_damage and mp4.may_be_damaged(clip, job.stream)):
             job.redactions = None
         else:
             job.redactions = dict.fromkeys(chosen_packets(clip))
@@ -112,10 +121,11 @@ class ClipWriter:
         self._link.send(ThreadAssigned(threading.get_ident(), self._camera))  # in case of a crash
         try:
             self._check(job)
-            if job.redactions is None:
-                file = mp4.remux(job.clip, job.stream)
+            clip, stream, pace = job.clip, job.stream, partial(self._pace, job)
+            if job.redactions is None or (job.may_copy and mp4.is_intact(clip, stream, pace)):
+                file = mp4.remux(clip, stream)
             else:
-                file = reencode(job.clip, job.stream, job.redactions, partial(self._pace, job))
+                file = reencode(clip, stream, job.redactions, pace)
             with self._changed:
                 self._check(job)
                 for part in in_parts(Evidence(self._camera, "clip", file.offsets, file.content)):

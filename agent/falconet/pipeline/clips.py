@@ -15,12 +15,12 @@ import structlog
 from falconet.analytics.events import Event
 from falconet.config.history import ClipsConfig
 from falconet.config.schema import Config
-from falconet.errors import CameraError
 from falconet.pipeline.clip_writer import ClipWriter
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.privacy import CameraPrivacy
 from falconet.video.clip_cutting import ClipEvent, Cut, Window, cut, windows
 from falconet.video.held_video import REORDER_FRAMES, FramePosition, HeldVideo, Segment
+from falconet.video.main_stream import MainFile
 from falconet.video.metadata import FrameMeta
 from falconet.video.source import VideoSource
 
@@ -148,27 +148,19 @@ class ClipRecorder:
         return complete
 
     def _cut_window(self, segment: Segment, window: Window, config: ClipsConfig) -> list[Cut]:
-        buffer, events, clips = segment.stream.buffer, window.events, []
-        problem = "no keyframe before the event is held; shorten the camera's keyframe interval"
-        # More than one round is needed only for a file, when a clip's size limit is reached.
+        stream, events, clips = segment.stream, window.events, []
+        # More than one round is needed only under `--once`, when a clip's size limit is reached.
         while events:
             first = events[0].frame.time
-            try:
-                if self._once:
-                    _read_file(segment, first - config.before, first, window.end)
-            except CameraError as error:
-                problem = str(error)
-                break
-            start = first - config.before
-            keyframe = buffer.keyframe_before(start) or buffer.keyframe_near(start - 3600)
-            packets = buffer.since(keyframe) if keyframe else []
+            if self._once and isinstance(stream, MainFile):
+                _read_file(stream, first - config.before, first, window.end)
+            packets = stream.buffer.from_keyframe(first - config.before)
             found, events = cut(packets, events, config.before, config.after)
             clips += found
-            if keyframe and events and events[0].frame.time > buffer.newest:
-                problem = "the main stream has no video of this moment"
             if not (found and self._once):
                 break
         if events:
+            problem = "the video of this moment, or the keyframe before it, is not held"
             self._writer.refuse((event.id for event in events), problem)
         return clips
 
@@ -177,9 +169,9 @@ class ClipRecorder:
             self._writer.write(clip, segment.stream, segment.frames.copy())
 
 
-def _read_file(segment: Segment, start: float, first_event: float, end: float) -> None:
-    stream, buffer = segment.stream, segment.stream.buffer
-    margin = REORDER_FRAMES * stream.clock.interval
+def _read_file(stream: MainFile, start: float, first_event: float, end: float) -> None:
+    buffer, margin = stream.buffer, REORDER_FRAMES * stream.interval
     buffer.clip_start = start
-    stream.fill(first_event, lambda: buffer.newest >= first_event + margin)
-    stream.fill(first_event, lambda: buffer.newest >= end + margin or buffer.is_nearly_full)
+    buffer.extend([])  # drops the packets of the clip before
+    stream.read_until(lambda: buffer.newest >= first_event + margin)
+    stream.read_until(lambda: buffer.newest >= end + margin or buffer.is_nearly_full)

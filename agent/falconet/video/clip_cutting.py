@@ -86,12 +86,15 @@ def cut(
 def scene_times(clip: Cut, frames: Sequence[FramePosition]) -> list[float]:
     """For each packet: an analysed frame's own scene time, and in proportion between those."""
     finder, known = _PacketFinder(clip.packets), {}
-    times = [one.time for one in clip.packets]
-    first, last = min(times), max(times)
+    # Not the packets' own times: that of the first may have been corrected.
+    origin = clip.packets[-1].time - clip.times[-1]
+    times = [origin + time for time in clip.times]
+    last = max(times)
     for frame in frames:
-        # A frame between two packets is from a substream of a higher rate.
-        is_inside = first <= (time := frame.time) <= last
-        known[finder.exact_time(frame, time) if is_inside else time] = frame.scene_time
+        time = frame.time
+        if origin <= time <= last:
+            time = finder.exact_time(frame, time)
+        known[origin if time == clip.packets[0].time else time] = frame.scene_time
     analysed = sorted(known)
     # Outside the analysed frames, both clocks are taken to run at the same speed.
     outside = np.subtract(times, np.clip(times, analysed[0], analysed[-1]))

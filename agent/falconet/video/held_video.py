@@ -6,7 +6,6 @@ is opened a second time: under `--once` the decoder may be minutes ahead of the 
 file is then read only as far as a clip needs it.
 """
 
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -129,7 +128,10 @@ class _TappedStream(MainStream):
 
     def packet_of(self, timing: FrameTiming) -> TimedPacket | None:
         if timing.pts is None:
-            return self.buffer.newest_where(lambda one: one.arrived <= (timing.arrival_time or 0))
+            arrived = timing.arrival_time or 0
+            return self.buffer.newest_where(
+                lambda one: one.packet.pts is None and one.arrived <= arrived
+            )
         ticks = round(timing.pts / self._tick)
         return self.buffer.newest_where(lambda one: one.packet.pts == ticks)
 
@@ -218,7 +220,7 @@ class HeldVideo:
         if not (stream := self._stream_of(decoded)):
             self._end_segment()
             return
-        stream.buffer.seconds = before + HELD_SECONDS
+        stream.buffer.seconds = 0 if self._once else before + HELD_SECONDS
         if not (segment := self._segment) or segment.stream is not stream:
             self._end_segment()
             segment = self._segment = Segment(stream)
@@ -271,7 +273,7 @@ class HeldVideo:
         if not self._once and isinstance(stream := segment.stream, MainFile):
             played = self._played(stream) + segment.offset.seconds
             played += REORDER_FRAMES * stream.interval
-            stream.fill(math.inf, lambda: stream.buffer.newest >= played)
+            stream.read_until(lambda: stream.buffer.newest >= played)
 
     def _follow_matcher(
         self,

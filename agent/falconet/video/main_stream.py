@@ -93,6 +93,10 @@ class MainFile(MainStream):
             buffer.clear()
             self._first, self._parameter_sets = buffer.end, self.nal_parser.stated_parameter_sets()
             self._has_keyframe = False
+        return self.read_until(is_enough)
+
+    def read_until(self, is_enough: Callable[[], object]) -> bool:
+        """As `fill`, but it never goes back."""
         while not is_enough():
             if not (batch := list(islice(self._packets, FILE_BATCH_PACKETS))):
                 return False

@@ -1,7 +1,7 @@
 """Writes a cut as an MP4 file in memory, with the camera's own packets or with new ones."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import pairwise
@@ -12,6 +12,7 @@ import orjson
 
 from falconet.errors import CameraError
 from falconet.video.clip_cutting import Cut
+from falconet.video.decoded import DECODER_DEADLINE, MAX_PIXELS
 from falconet.video.decoder import Decoder, DecoderOutput
 from falconet.video.main_stream import MainStream
 from falconet.video.nal import NalRole
@@ -58,6 +59,28 @@ def can_remux(clip: Cut, stream: MainStream) -> bool:
         first = memoryview(clip.packets[0].packet)
         return clip.has_timestamps and stream.nal_parser.role(first) is NalRole.IDR
     return stream.codec == "hevc" and clip.has_timestamps
+
+
+def may_be_damaged(clip: Cut, stream: MainStream) -> bool:
+    """FFmpeg marks the packets that MPEG-TS has lost a part of, but not those of RTP."""
+    is_udp = stream.address.scheme.startswith("rtsp") and stream.address.transport == "udp"
+    return is_udp or any(one.packet.is_corrupt for one in clip.packets)
+
+
+def is_intact(clip: Cut, stream: MainStream, pace: Callable[[], None]) -> bool:
+    """Decodes as strictly as Chromium, which stops with an error at a frame that lacks a part."""
+    codec = stream.new_stream().codec_context
+    codec.extradata = b"".join(clip.packets[0].parameter_sets or ())
+    codec.options = {"err_detect": "explode", "max_pixels": str(MAX_PIXELS)}
+    codec.thread_count = 1
+    try:
+        for one in clip.packets:
+            pace()
+            with DECODER_DEADLINE:
+                codec.decode(decodable(one, stream, has_sets=True))
+    except av.FFmpegError:
+        return False
+    return True
 
 
 def remux(clip: Cut, stream: MainStream) -> ClipFile:

@@ -93,6 +93,13 @@ class PacketBuffer:
         with self._lock:
             return next((key for key in reversed(self._keyframes) if key.time <= time), None)
 
+    def from_keyframe(self, start: float) -> list[TimedPacket]:
+        """All packets from the keyframe before this time, or else from the oldest keyframe."""
+        with self._lock:
+            oldest = self._keyframes[0] if self._keyframes else None
+        first = self.keyframe_before(start) or oldest
+        return self.since(first) if first else []
+
     def keyframe_near(self, time: float) -> TimedPacket | None:
         with self._lock:
             return min(self._keyframes, key=lambda key: abs(key.time - time), default=None)
