@@ -185,6 +185,9 @@ cameras:
     #   allow_remote_devices: false
     #   areas:
     #     office: {points: [[0, 0], [0.3, 0], [0.3, 0.5], [0, 0.5]]}
+    # tamper:
+    #   after: 10
+    #   view: 1  # change it to accept a new view
   desk:
     url: /dev/video0
     # size: 1280x720

@@ -48,6 +48,11 @@ PERSON = {"label": "person", "score": 0.912, "track_id": 4}
             "yard EVENT person #4 crossed gate (in)",
         ),
         ("cameras/yard", {"state": "down", "reason": "no route"}, "camera yard is down: no route"),
+        (
+            "cameras/yard",
+            {"state": "streaming", "reason": None, "tamper": "covered"},
+            "camera yard is streaming, and covered",
+        ),
         ("models/m", None, "model m is removed"),
     ],
 )

@@ -116,7 +116,7 @@ def _is_wanted(topic: str, body: Any, camera: str | None, model: str | None, eve
         case ["models", name]:
             return model in (None, name)
         case ["events", _]:
-            return model in (None, body["model"])
+            return model in (None, body.get("model", model))  # tampering concerns every model
         case ["results", _, _]:
             return not events
     return topic == "status"
@@ -137,6 +137,8 @@ def format_message(topic: str, body: Any) -> str:
         case [kind, name]:
             state = ": ".join(filter(None, [body["state"], body["reason"]])) if body else "removed"
             text = f"{kind[:-1]} {name} is {state}"
+            if tamper := body and body.get("tamper"):
+                text += f", and {tamper}"
             if substream := body and body.get("substream"):
                 text += f"; {substream['reason'] or 'its substream is ' + substream['state']}"
         case _:
