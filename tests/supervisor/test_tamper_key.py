@@ -1,6 +1,7 @@
 """The `tamper` key, in the real agent and in its stored file."""
 
 import json
+import time
 
 import cv2
 import jsonschema
@@ -13,6 +14,7 @@ from falconet.pipeline.tamper_reference import ReferenceFile
 from falconet.preprocess import Frame
 from rig import ROOT, eventually
 from rig.agents import falconet, write_config
+from rig.graphs import blob_model
 from rig.media import write_video
 from rig.scenes import camera_with
 from rig.views import COVER, OTHER, VIEW, noisy
@@ -39,12 +41,23 @@ def wait_for_kind(heard, kind):
     eventually(is_shown, 60)
 
 
+def stored_bytes(web, event, file):
+    evidence = json.loads(web.get(f"/api/events/{event['id']}").text).get("evidence", {})
+    return evidence.get(file, {}).get("bytes", 0)
+
+
 def test_a_camera_that_is_turned_during_a_restart_alerts_until_its_view_is_accepted(
-    start, heard, operator, rtsp, own, tmp_path, state_dir
+    start, heard, operator, rtsp, own, tmp_path, state_dir, colours
 ):
     camera = own(rtsp.publish(film(tmp_path / "right.mp4", (VIEW, 20))))
-    keys = {"url": rtsp.url(), "tamper": {"after": 1}, "motion": {"look_every": 60}, "models": []}
-    agent = start(cameras={"cam": keys}, history=True, http={"listen": "127.0.0.1:0"})
+    keys = {"url": rtsp.url(), "tamper": {"after": 1}, "motion": {"look_every": 60}}
+    agent = start(
+        cameras={"cam": keys | {"clips": {"before": 1, "after": 0}}},
+        models={"m": {"source": colours["source"], "devices": ["npu:absent"]}},
+        history=True,
+        http={"listen": "127.0.0.1:0"},
+        remote={"enabled": True},
+    )
     eventually(lambda: list(state_dir.glob("agents/box/tamper/*.json")))
     agent.process.terminate()
     camera.stop()
@@ -58,8 +71,8 @@ def test_a_camera_that_is_turned_during_a_restart_alerts_until_its_view_is_accep
     web = HttpClient.of(agent)
     assert json.loads(web.get("/healthz").text)["problems"].count("camera cam is turned") == 1
     assert web.metric("camera_tampered", kind="turned") == web.metric("camera_tampered") == 1
-    stored = lambda: json.loads(web.get(f"/api/events/{alert['id']}").text)
-    assert eventually(lambda: stored().get("evidence", {}).get("snapshot"))["bytes"] > 1000
+    for file in "snapshot", "clip":
+        eventually(lambda file=file: stored_bytes(web, alert, file) > 1000)
 
     operator.apply({"cameras": {"cam": {"tamper": {"view": 2}}}})
     wait_for_kind(heard, None)
@@ -80,11 +93,23 @@ def test_each_episode_of_a_file_has_one_alert(tmp_path, colours, broker, heard, 
         "mjpeg": {"url": film(tmp_path / "v.avi", (VIEW, 10), noise=0, **mjpeg), "fps": 2},
         "still": {"url": film(tmp_path / "still.mp4", (VIEW, 20))},
     }
-    cameras = {name: keys | {"tamper": {"after": 3}} for name, keys in cameras.items()}
-    cameras["off"] = {"url": clip}
-    config = write_config(tmp_path, {"m": colours}, cameras, broker)
+    cameras["ruled"] = {
+        "url": film(tmp_path / "short.mp4", (VIEW, 4), (COVER, 5)),
+        "models": ["blobs"],
+        "zones": {"all": {"points": [[0, 0], [1, 0], [1, 1], [0, 1]], "anchor": "centre"}},
+        "rules": {"tamper": {"zone": "all", "cooldown": 60}},
+    }
+    cameras = {n: {"models": ["m"], "tamper": {"after": 3}} | keys for n, keys in cameras.items()}
+    cameras["off"] = {"url": clip, "models": ["m"]}
+    blobs = {"source": blob_model(tmp_path / "blobs.onnx"), "labels": ["blob"]}
+    config = write_config(tmp_path, {"m": colours, "blobs": blobs}, cameras, broker)
     assert falconet("run", "-c", config, "--once").returncode == 0
     heard.state("status", "offline")
+    del cameras["ruled"]
+    alerts = [e for e in heard.all("events/ruled") if e["type"] == "alert"]
+    assert {(e["rule"], e.get("zone"), e.get("tamper")) for e in alerts} == {
+        ("tamper", "all", None), ("tamper", None, "covered"),
+    }  # fmt: skip
     both = ["covered", "turned"]
     assert {name: [e["tamper"] for e in heard.all(f"events/{name}")] for name in cameras} == {
         "plain": both, "gated": both, "cropped": both,
@@ -99,13 +124,17 @@ def test_each_episode_of_a_file_has_one_alert(tmp_path, colours, broker, heard, 
 def test_a_switch_of_streams_is_harmless_and_a_turn_during_a_drop_is_found(
     start, heard, rtsp, own, tmp_path
 ):
-    right = film(tmp_path / "right.mp4", (VIEW, 20))
+    views = [VIEW.copy() for _ in range(20)]
+    for second, view in enumerate(views):  # a loop in which nothing moves would be frozen
+        view[80:100, 14 * second : 14 * second + 10] = 255
+    right = film(tmp_path / "right.mp4", *((view, 1) for view in views))
     small = tmp_path / "small.mp4"
-    pictures = [cv2.resize(noisy(VIEW, n), (176, 144), interpolation=3) for n in range(100)]
+    pictures = [cv2.resize(noisy(views[n // 5], n), (176, 144)) for n in range(100)]
     write_video(
         small, [np.dstack([p] * 3) for p in pictures], rate=5, options={"g": "5", "bf": "0"}
     )
-    main, sub = own(rtsp.publish(right)), own(rtsp.publish(small, "cam-sub"))
+    began = time.time()
+    main, sub = own(rtsp.publish(right, "cam", began)), own(rtsp.publish(small, "cam-sub", began))
     keys = {"url": rtsp.url(), "substream": rtsp.url("cam-sub"), "tamper": {"after": 2}}
     start(cameras={"cam": keys})
     heard.wait("results/cam/m", 30)
