@@ -89,6 +89,23 @@ def test_check_names_the_outputs_and_a_path_that_cannot_be_written(tmp_path):
 
 
 @pytest.mark.long
+def test_a_visit_that_a_crash_ends_gets_its_left(start, heard, own, car_park, tmp_path):
+    receiver, file = own(Receiver()), tmp_path / "events.jsonl"
+    car_park["cameras"]["cam"]["url"] = media.square_clip(tmp_path / "parked.mp4", [80] * 600)
+    agent = start(**car_park, outputs={"hook": {"webhook": receiver.url}, "log": {"file": file}})
+    (entered,) = heard.wait("events/cam")
+    eventually(lambda: receiver.accepted and events_in(file))
+    heard.more("stats", 2)
+    agent.process.kill()
+    own(agent.again())
+
+    def has_left(events):
+        return ("left", entered["visit"]) in [(event["type"], event["visit"]) for event in events]
+
+    eventually(lambda: has_left(receiver.accepted) and has_left(events_in(file)))
+
+
+@pytest.mark.long
 @pytest.mark.parametrize("trouble", ["full", "read-only"])
 def test_no_event_is_lost_on_a_failing_disk(start, heard, own, car_park, tmp_path, trouble):
     disk, receiver = own(SmallDisk(tmp_path / "disk", 2)), own(Receiver())

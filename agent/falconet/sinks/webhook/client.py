@@ -86,7 +86,7 @@ class WebhookClient:
         headers["Content-Type"] = "application/json"
         if login := protocol.basic_login(url):
             headers["Authorization"] = login
-        for_proxy = {}
+        for_proxy: dict[str, str] = {}
         if proxy and (login := protocol.basic_login(proxy)):
             # Only an https request has a tunnel, with headers of its own.
             (for_proxy if url.scheme == "https" else headers)["Proxy-Authorization"] = login
