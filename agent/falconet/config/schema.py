@@ -16,7 +16,7 @@ from falconet.config.camera import CameraConfig
 from falconet.config.history import History, HistoryConfig
 from falconet.config.http import Http, HttpConfig
 from falconet.config.model import ModelConfig
-from falconet.config.outputs import MAX_OUTPUTS, OutputConfig
+from falconet.config.outputs import MAX_OUTPUTS, Outputs
 from falconet.config.remote import OnDemandConfig, RemoteConfig
 from falconet.config.section import Section
 from falconet.config.server import MAX_SERVERS, Segment, ServerConfig
@@ -68,8 +68,8 @@ class Config(Section):
     history: History = HistoryConfig()
     """What the box keeps of its events. `history: true` sets only `enabled`. Only the local file
     sets it."""
-    outputs: dict[Name, OutputConfig] = Field({}, max_length=MAX_OUTPUTS)
-    """Sinks of your own, which get results, events or state. Only the local file defines them."""
+    outputs: Outputs = Field({}, max_length=MAX_OUTPUTS)
+    """Webhooks, files and sinks of your own, which get events. Only the local file defines them."""
     homeassistant: Annotated[scene.HomeAssistantConfig, BeforeValidator(_enabled)] = Field(
         default_factory=scene.HomeAssistantConfig
     )
