@@ -18,13 +18,14 @@ _SECRET_KEYS = {
     "http": ("token", "metrics_token"),
     "servers": ("token", "key_password"),
 }
+_URL_KEYS = ("url", "substream", "source", "webhook")
 _SECRET_VARIABLE = re.compile(r"pass|token|secret|key$", re.IGNORECASE)
 _URL_ENDS_IN_SECRET = re.compile(
     r"(\w+://)?[^/:]*:[^/@]*|.*(pass\w*|pwd|token)=[^&]*", re.IGNORECASE
 )
-_SECRET_ON_LINE = re.compile(r"(password|token)\s*:\s*\S|://[^/\s]*:.", re.IGNORECASE)
+_SECRET_ON_LINE = re.compile(r"(password|token|secret)\s*:\s*\S|://[^/\s]*:.", re.IGNORECASE)
 _SECRET_AS_COMMENT = re.compile(
-    r"(password|token|url|substream) *:( [^\s'\"]+)? #\S.*[}\]]", re.IGNORECASE
+    r"(password|token|secret|url|substream|webhook) *:( [^\s'\"]+)? #\S.*[}\]]", re.IGNORECASE
 )
 _SECRET_TAIL = re.compile(r"[:=].*|(?<=password).+|(?<=token)\W.*", re.IGNORECASE | re.DOTALL)
 _JOINED_VARIABLE = re.compile(r"[^:/=@.?&}]\$\{|\}[^:/@.?&$]")
@@ -55,6 +56,8 @@ _OTHER_SYNTAX = "the indentation does not match, or text follows a closing quote
 
 def is_secret(key: Sequence[str]) -> bool:
     section, name = (key[0].lower(), key[-1].lower()) if key else ("", "")
+    if section == "outputs" and len(key) == 3:
+        return name == "secret"
     if section in ("drivers", "outputs"):
         return len(key) == 4 and bool(_SECRET_VARIABLE.search(name))
     if section == "cameras":  # cameras.NAME.rules.NAME.options.KEY
@@ -142,7 +145,7 @@ def may_continue(key: Sequence[str], value: yaml.Node, name: yaml.Node) -> bool:
 
 
 def _is_url(key: Sequence[str], text: str) -> bool:
-    return (bool(key) and key[-1].lower() in ("url", "substream", "source")) or "://" in text
+    return (bool(key) and key[-1].lower() in _URL_KEYS) or "://" in text
 
 
 def _is_bare(node: yaml.Node) -> bool:
