@@ -9,7 +9,9 @@ from falconet.config.load import load
 from falconet.config.schema import Config
 from falconet.errors import ConfigError
 from falconet.model_store.labels import read_labels
+from falconet.sinks.file import why_unwritable
 from falconet.sinks.mqtt_service import broker_of
+from falconet.sinks.webhook.route import proxy_for, tls_context
 
 
 def main(arguments: Namespace) -> int:
@@ -20,6 +22,7 @@ def main(arguments: Namespace) -> int:
             if isinstance(labels, Path):
                 read_labels(labels)
     check_rules(config.cameras)
+    outputs = [line for name in config.outputs for line in _describe_output(config, name)]
     unchecked = [name for name in config.cameras if not _checks_blur(config, name)]
     has_schedule = any(rule.when for c in config.cameras.values() for rule in c.rules.values())
     time_zone = config.agent.time_zone() if has_schedule or config.history.enabled else None
@@ -37,7 +40,24 @@ def main(arguments: Namespace) -> int:
         if camera.substream:
             for stage, cause in _uncached_stages(config, name):
                 print(f"    note: {cause}, so {stage} may need the main stream for every detection")
+    for line in outputs:
+        print(line)
     return 0
+
+
+def _describe_output(config: Config, name: str) -> Iterator[str]:
+    """Raises ConfigError. A file gets only a warning, as the service may run as another user."""
+    output = config.outputs[name]
+    target = output.webhook or output.file or f"the sink {output.sink}"
+    yield f"  output {name}: {', '.join(output.send)} -> {target}"
+    if output.webhook:
+        tls_context(name, output)
+        if proxy := proxy_for(output.webhook):
+            yield f"    note: it is reached through the proxy {proxy}"
+    elif output.file and (cause := why_unwritable(output.file)):
+        yield f"    warning: {cause}"
+    elif output.file and not output.file.is_relative_to(config.agent.state_dir):
+        yield f"    note: under the systemd unit, this needs ReadWritePaths={output.file.parent}"
 
 
 def _checks_blur(config: Config, camera: str) -> bool:
