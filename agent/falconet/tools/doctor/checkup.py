@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from uv import find_uv_bin
 
 from falconet.config.schema import Config
-from falconet.tools.doctor import decoding, drivers, hardware, models, network
+from falconet.tools.doctor import decoding, drivers, hardware, models, network, outputs
 from falconet_drivers.checks import Finding, FixCommands
 
 CAMERAS_AT_ONCE = 16
@@ -33,6 +33,7 @@ async def checkup(config: Config, file: Path | None) -> list[Finding]:
     )
     networked = [broker, *(finding for findings in cameras for finding in findings)]
     decoders = await decoding.check_decoding(config, fixes)
+    local += outputs.check_outputs(config, fixes)
     return [_check_state_dir(config.agent.state_dir, fixes), *local, *networked, *decoders]
 
 
