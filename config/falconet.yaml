@@ -202,6 +202,14 @@ history:
   # max_mb: 2000
 
 outputs:
+  # office:
+  #   webhook: https://hooks.example/falconet
+  #   secret: ${HOOK_SECRET}
+  #   send: [alerts]
+  #   max_mb: 64
+  #   tls: {ca: /etc/falconet/office-ca.pem}
+  # log:
+  #   file: /var/lib/falconet/events.jsonl
   # visits:
   #   sink: csv
   #   send: [events]
