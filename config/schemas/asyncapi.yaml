@@ -364,14 +364,15 @@ components:
             type: object
             required: [delivered, waiting, dropped, restarts, problem]
             properties:
-              delivered: {<<: *count, description: Messages that this output's sink has taken.}
-              waiting: {<<: *count, description: Messages in its queue.}
+              delivered: {<<: *count, description: Messages that this output has delivered.}
+              waiting: {<<: *count, description: Messages in its queue or outbox.}
+              refused: {<<: *count, description: "Only for a webhook: how many of the waiting events its receiver has refused."}
               dropped:
                 type: object
                 additionalProperties: *count
                 description: The numbers of `events`, `state` and `results` that it never got, or failed on.
-              restarts: {<<: *count, description: How often its process was started again.}
-              problem: {<<: *maybeText, description: "Why it is down, or why it has dropped a message in the last 10 minutes."}
+              restarts: {<<: *count, description: How often the process of a `sink` was started again.}
+              problem: {<<: *maybeText, description: "Why it is down, keeps refused events, cannot use the disk, or has dropped a message in the last 10 minutes."}
         history:
           type: object
           required: [events, snapshots, clips, bytes, waiting, dropped, evicted, damaged, problem]
