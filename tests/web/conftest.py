@@ -8,6 +8,12 @@ from rig.agents import RunningAgent, write_config
 from rig.web_clients import HttpClient, PageClient
 
 RIGHT_HALF = {"points": [[0.5, 0], [1, 0], [1, 1], [0.5, 1]], "enter_after": 0, "leave_after": 0}
+COUNT_BLOB_URLS = """{
+    const { createObjectURL, revokeObjectURL } = URL;
+    window.blobUrls = new Set();
+    URL.createObjectURL = (blob) => [...blobUrls.add(createObjectURL(blob))].at(-1);
+    URL.revokeObjectURL = (url) => blobUrls.delete(url) && revokeObjectURL(url);
+}"""
 
 
 @pytest.fixture(scope="session")
@@ -60,7 +66,8 @@ def visit(own):
 
 @pytest.fixture
 def browse():
-    """`browse(url)` gives a page. An error or warning, such as a breach of its CSP, fails the test."""
+    """`browse(url)` gives a page. An error or warning, such as a breach of its CSP, fails the test,
+    unless it has a text of `browse.expected`. The page's `blobUrls` are those not yet released."""
     program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
     need(program, "needs Chromium: apt install chromium-headless-shell")
     expect.set_options(timeout=60_000)
@@ -76,9 +83,12 @@ def browse():
             page = browser.new_page(**device)
             page.on("console", note)
             page.on("pageerror", lambda error: complaints.append(error.stack))
+            page.set_default_timeout(60_000)
+            page.add_init_script(COUNT_BLOB_URLS)
             page.goto(url)
             return page
 
+        browse.expected = ["ERR_CONNECTION_REFUSED"]
         yield browse
         browser.close()
-    assert not [text for text in complaints if "ERR_CONNECTION_REFUSED" not in text]
+    assert not [text for text in complaints if not any(part in text for part in browse.expected)]

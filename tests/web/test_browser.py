@@ -9,17 +9,13 @@ import yaml
 from playwright.sync_api import expect
 
 from rig import eventually
+from rig.browser import PHONE, fits, is_dark, press
 from rig.web_clients import HttpClient
 
 TOKEN = "a+token&of%sixteen"
 HOSTILE = "<img src=x onerror=alert(1)>"
-PHONE = {"viewport": {"width": 360, "height": 740}, "has_touch": True, "is_mobile": True}
 MIDDLE_ROW = """canvas => [...canvas.getContext('2d')
     .getImageData(0, Math.round(canvas.height * 72 / 128), canvas.width, 1).data]"""
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).first.click()
 
 
 def spots(page, points):
@@ -39,11 +35,6 @@ def drag(page, *points):
 
 def near(points):
     return [pytest.approx(point, abs=0.01) for point in points]
-
-
-def is_dark(page):
-    colour = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    return int(colour.removeprefix("rgb(").split(",")[0]) < 128
 
 
 def test_signing_in_watching_and_drawing(start, operator, browse, blobs, walk):
@@ -76,6 +67,7 @@ def test_signing_in_watching_and_drawing(start, operator, browse, blobs, walk):
     page.locator("#events a:has(img[src])").first.click()
     assert eventually(lambda: page.locator("#event img").evaluate("img => img.naturalWidth")) == 128
     page.keyboard.press("Escape")
+    expect(page.locator("#events-not-kept")).to_contain_text("history: true", use_inner_text=True)
     assert not page.locator("img[src=x]").count()
     assert not is_dark(page)
     press(page, "Switch between light and dark")
@@ -121,11 +113,13 @@ def test_signing_in_watching_and_drawing(start, operator, browse, blobs, walk):
     assert (phone.url, is_dark(phone)) == (web.url, True)
     press(phone, "Draw zones")
     press(phone, "Add mask")
+    expect(phone.locator(".editor")).to_contain_text("A mask hides nothing")
     corners = [[0.1, 0.1], [0.4, 0.1], [0.1, 0.4]]
     for spot in spots(phone, corners):
         phone.touchscreen.tap(*spot)
     assert applied(phone, 4)["masks"]["mask-1"]["points"] == near(corners)
-    assert phone.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    expect(phone.locator(".notes")).to_contain_text("It hides nothing")
+    assert fits(phone)
 
     # Where it may not apply, it gives text that `config patch` takes.
     agent.edit(lambda config: config["http"].update(edit=False))
@@ -167,4 +161,4 @@ def test_alerts_and_rule_failures_are_listed(start, browse, blobs, walk, tmp_pat
             f'Alert once: {HOSTILE}cam · {{"count":3}}',
         ]
     )
-    assert page.evaluate("document.documentElement.scrollWidth") == PHONE["viewport"]["width"]
+    assert fits(page)

@@ -55,7 +55,7 @@ class Overview:
 
 
 def _time_zone(config: Config) -> tzinfo:
-    """The page names the zone that it uses. Where a wrong zone matters, the agent does not start."""
+    """UTC is a safe fallback here, because the page names the zone that it uses."""
     try:
         return config.agent.time_zone()
     except ConfigError:

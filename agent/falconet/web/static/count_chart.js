@@ -1,8 +1,9 @@
 // A bar chart of counts. A second series hangs below the axis and is hatched, so colour is not needed.
 
 import { formatNumber, make, table } from "./elements.js";
+import { total } from "./periods.js";
 
-const MAX_TICKS = 8;
+const MAX_TICKS = 6;
 
 /** `series` has one or two keys of the periods. */
 export function countChart(title, periods, series, by) {
@@ -39,8 +40,8 @@ export function countChart(title, periods, series, by) {
   };
   select(periods.findLastIndex((period) => series.some((key) => period[key])));
 
-  const sum = (key) => periods.reduce((amount, period) => amount + period[key], 0);
-  const legend = series.map((key, n) => make("span", make(`span.swatch.fill-${n}`), make("b", formatNumber(sum(key))), ` ${key}`));
+  const sums = total(periods);
+  const legend = series.map((key, n) => make("span", make(`span.swatch.fill-${n}`), make("b", formatNumber(sums[key])), ` ${key}`));
   const scale = [top, 0, top].slice(0, series.length + 1);
   const rows = periods.map((period, n) => [names[n], ...series.map((key) => period[key])]);
   return make(

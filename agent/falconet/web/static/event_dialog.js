@@ -25,6 +25,7 @@ export class EventDialog {
     byId("event-media").append(this.clip.video, this.snapshot.element);
     byId("event-actions").prepend(this.clip.play, this.clip.save);
     byId("event-actions").before(this.clip.status);
+    byId("event-link").onclick = () => this.#copyLink();
     byId("event-close").onclick = () => this.#leave();
     byId("event").oncancel = () => this.#leave();
     byId("event").onclick = ({ target }) => target === byId("event") && this.#leave();
@@ -34,7 +35,6 @@ export class EventDialog {
     if (id === this.#id) return;
     this.close();
     this.#id = id;
-    byId("event-link").href = linkTo({ view: this.api.box.history ? "history" : "live", event: id });
     this.#say("Loading…");
     byId("event").showModal();
     const listed = this.lists.map((list) => list.get(id)).find(Boolean);
@@ -55,7 +55,15 @@ export class EventDialog {
     this.snapshot.release();
     this.clip.release();
     this.#say("");
+    byId("event-address").replaceChildren();
     byId("event").close();
+  }
+
+  /** Without TLS, a browser gives the page no clipboard. The user then copies the text. */
+  async #copyLink() {
+    const { href } = new URL(linkTo({ view: this.api.box.history ? "history" : "live", event: this.#id }), location.href);
+    const isCopied = await navigator.clipboard?.writeText(href).then(() => true, () => false);
+    byId("event-address").replaceChildren(isCopied ? "Copied: " : "Copy this: ", make("code", href));
   }
 
   #leave() {

@@ -5,20 +5,19 @@ import { formatNumber, make } from "./elements.js";
 const MAX_DATA_CHARACTERS = 120;
 const TRACK_DIGITS = 100_000; // pictures show the last five digits too
 
-export function headline({ type, label, zone, line, rule, tamper, message }) {
+export function headline({ type, label, zone, line, rule, message }) {
   if (type === "rule_error") return make("p.bad", "Rule ", make("b", rule), " failed");
   if (type !== "alert") {
     return make("p", make("b", label), type === "dwelling" ? " is dwelling in " : ` ${type} `, make("b", zone ?? line));
   }
-  const text = message ?? tamper;
-  return make("p", make("span.pill.warn", "Alert"), " ", make("b", rule), text ? `: ${text}` : "");
+  return make("p", make("span.pill.warn", "Alert"), " ", make("b", rule), message ? `: ${message}` : "");
 }
 
 export function details(event) {
   const { type, label, track_id, zone, line, count, direction, duration, reason, data, error, failures } = event;
   const parts = [
     event.camera,
-    ...(type === "alert" ? [zone, line, label, event.message && event.tamper] : []),
+    ...(type === "alert" ? [zone, line, label, event.tamper] : []),
     typeof track_id === "number" && `#${track_id % TRACK_DIGITS}`,
     direction,
     typeof count === "number" && `count ${count}`,

@@ -3,7 +3,7 @@
 import { DAY_MS, localTime, utcOffset } from "./time.js";
 
 export const MAX_DAYS = { hour: 32, day: 800 };
-const STEP_MS = { hour: 30 * 60_000, day: DAY_MS / 4 }; // shorter than any local hour or day
+const STEP_MS = { hour: DAY_MS / 96, day: DAY_MS / 24 }; // in every zone, hours begin on a quarter
 
 export const daysBetween = (since, until) => (asUtc(until) - asUtc(since)) / DAY_MS;
 
