@@ -161,7 +161,7 @@ def cpu(folder: Path, data: Path, seconds: float) -> None:
         for name, (used, results, count) in grown.items():
             kept = heard[name].all("stats")[-1].get("history", {})
             print(
-                f"{name:20}{results / seconds:5.1f} frames and {count / seconds:.2f} events a second,"
+                f"{name:20}{results / seconds:5.1f} frames and {count / seconds:.2f} events/s,"
                 f" {1000 * used / results:.2f} ms a frame: {used / results / plain - 1:+.1%};"
                 f" {kept.get('snapshots', 0)} pictures, {kept.get('clips', 0)} clips"
             )

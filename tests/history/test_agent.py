@@ -11,7 +11,7 @@ import time
 import pytest
 
 from falconet.config.schema import Config
-from falconet.errors import InvalidInputError, OutputError
+from falconet.errors import InvalidInputError, OutputError, StorageError
 from falconet.history.limits import MIB, Limits
 from falconet.history.reader import EventQuery, HistoryReader
 from falconet.history.store import HistoryStore
@@ -137,6 +137,17 @@ def test_what_a_failing_disk_holds_up_is_limited_and_is_stored_later(folder, mon
     assert (stats["events"], stats["waiting"]) == (6 if once else 3, 0)
     assert stats["dropped"] == {"events": 1 if once else 4, "snapshots": 0, "clips": int(not once)}
     assert ("bytes" if once else "problem") in clip
+
+
+def test_damage_that_only_a_reader_meets_is_reported(folder):
+    put(store := HistoryStore(folder, Limits(14, MIB), 0), event(message="intact"))
+    store.close()
+    file = folder / "history.sqlite"
+    file.write_bytes(file.read_bytes().replace(b'"intact"', b"\0" * 8))
+    sink = HistorySink(Config.model_validate({"agent": {"id": "box"}, "history": "true"}), False)
+    with pytest.raises(StorageError, match="cannot read"):
+        sink.reader.events(EventQuery())
+    assert sink.problems == ["a part of the history is damaged, and cannot be read"]
 
 
 @pytest.mark.long

@@ -3,6 +3,7 @@
 import os
 import re
 import sqlite3
+import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ import orjson
 from falconet.config.schema import Config
 from falconet.errors import InvalidInputError, StorageError
 from falconet.history import database
+from falconet.history.damaged import is_damage
 from falconet.history.evidence import EvidenceKind
 from falconet.history.evidence_files import path_of
 from falconet.spelling import choose
@@ -86,6 +88,8 @@ class HistoryReader:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.found_damage_at = float("-inf")
+        """On the monotonic clock. The writer notices only the damage in the pages that it uses."""
         self._path = folder / database.FILE_NAME
 
     @contextmanager
@@ -95,6 +99,8 @@ class HistoryReader:
             with closing(self._open()) as db:
                 yield db
         except (sqlite3.Error, orjson.JSONDecodeError) as error:
+            if is_damage(error) or isinstance(error, orjson.JSONDecodeError):
+                self.found_damage_at = time.monotonic()
             raise StorageError(f"cannot read {self._path}: {error}") from None
 
     def _open(self) -> sqlite3.Connection:

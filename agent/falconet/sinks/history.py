@@ -30,6 +30,7 @@ MAX_WAITING_BYTES = 64 * MIB
 EVENT_BYTES = 16 * MIB
 """Events may use this much more, so that clips never take their place."""
 STALL_SECONDS = 30.0
+DAMAGE_SECONDS = 600.0  # for how long a failed read is reported
 ONCE_SECONDS = 20.0  # how long --once waits for a history that stores nothing
 TOO_SLOW = "the disk was too slow, or failed"
 
@@ -125,6 +126,8 @@ class HistorySink(BuiltinSink):
             found.append("the history is not written: the disk does not answer")
         elif now < self._last_drop + STALL_SECONDS:
             found.append("the history cannot keep up, and drops what is new")
+        if now < self.reader.found_damage_at + DAMAGE_SECONDS:
+            found.append("a part of the history is damaged, and cannot be read")
         return found
 
     def counters(self) -> Payload:
