@@ -204,7 +204,7 @@ history:
 outputs:
   # office:
   #   webhook: https://hooks.example/falconet
-  #   secret: ${HOOK_SECRET}
+  #   secret: ${HOOK_SECRET:-a-long-random-secret}
   #   send: [alerts]
   #   max_mb: 64
   #   tls: {ca: /etc/falconet/office-ca.pem}
