@@ -90,7 +90,7 @@ def _edges(texture: _Levels) -> Edges:
     across, down = padded[1:-1, 2:] - padded[1:-1, :-2], padded[2:, 1:-1] - padded[:-2, 1:-1]
     strength = _means(across**2 + down**2, 2) + WEAK_EDGE**2
     edges = _means(across**2 - down**2, 2) + 2j * _means(across * down, 2)
-    return (edges / strength).astype(np.complex64)
+    return np.asarray(edges / strength, np.complex64)
 
 
 def _without_shading(levels: _Levels) -> _Levels:
@@ -104,7 +104,7 @@ def _without_shading(levels: _Levels) -> _Levels:
 def _means(levels: NDArray[np.uint8] | _Levels, side: int) -> _Levels:
     rows = levels.reshape(-1, side, levels.shape[1]).sum(1, np.float32)
     sums: _Levels = np.add.reduce([rows[:, n::side] for n in range(side)])
-    return sums / side**2
+    return sums / np.float32(side**2)
 
 
 def _tiles(levels: NDArray[np.uint8] | _Levels, side: int) -> NDArray[np.uint8] | _Levels:

@@ -83,7 +83,8 @@ class TamperMonitor:
             if not ((camera := self._config) and camera.tamper):
                 return False
             self._checked, file = meta.scene_time, self._file
-            detector = self._detector = self._detector or TamperDetector(file and file.load(camera))
+            if not (detector := self._detector):
+                detector = self._detector = TamperDetector(file.load(camera) if file else None)
             picture = TamperPicture(captured.frame, watched_area(camera.rotate))
             detector.update(picture, meta.scene_time, meta.keyframes, camera.tamper.after)
             if detector.kind is not self._health.tamper:
