@@ -123,7 +123,7 @@ class StorageError(FalconetError):
 
 
 class OutputError(FalconetError):
-    """The `--jsonl` file or a user's sink does not accept messages."""
+    """The `--jsonl` file or an output does not accept messages."""
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
