@@ -86,10 +86,16 @@ class NalParser:
                     return role
         return NalRole.REFERENCE
 
+    def sps(self, packet: memoryview) -> bytes:
+        """The sequence parameter sets before the packet's first slice."""
+        return self.parameter_sets(packet, ParameterSets()).sps
+
     def parameter_sets(self, packet: memoryview, earlier: ParameterSets) -> ParameterSets:
         """`earlier`, with those that come before the packet's first slice in their place."""
+        if not self._roles:
+            return earlier
         units = takewhile(lambda unit: unit and not self._roles[unit[0]], self._units(packet))
-        return self._replaced(earlier, islice(units, MAX_UNITS)) if self._roles else earlier
+        return self._replaced(earlier, islice(units, MAX_UNITS))
 
     def stated_parameter_sets(self) -> ParameterSets:
         """Those of the SDP or of the container."""
