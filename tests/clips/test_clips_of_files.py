@@ -48,6 +48,7 @@ def test_events_that_overlap_share_a_clip_from_the_first_frame_to_the_last(video
     assert (first.numbers[0], second.numbers[0], second.numbers[-1]) == (0, 125, 199)
 
 
+@long
 def test_a_busy_camera_gets_clips_of_a_minute_that_repeat_little(tmp_path):
     busy = numbered_video(tmp_path / "busy.mp4", range(700), (96, 48), gop=5, rate=5)
     clips = ClipCamera(busy, clips={"before": 5, "after": 5}).run(range(0, 700, 4)).clips()
@@ -119,6 +120,7 @@ def test_a_clip_is_shown_as_the_camera_is(tmp_path, written, keys, privacy):
     assert np.abs(corners[0] - corners[1]).max() < 12
 
 
+@long
 def test_the_main_file_gives_the_clip_of_a_substream_that_starts_later(tmp_path):
     main = numbered_video(tmp_path / "main.mp4", size=(384, 192), b_frames=2)
     sub = numbered_video(tmp_path / "sub.mp4", range(12, 200))
@@ -134,7 +136,7 @@ def test_a_clip_at_its_size_limit_ends_and_the_next_begins(video, monkeypatch):
 
 
 def test_pictures_have_no_clip_and_say_so(tmp_path):
-    av.VideoFrame.from_ndarray(numbered(7), "rgb24").save(tmp_path / "one.png")
+    av.VideoFrame.from_ndarray(numbered(7), "rgb24").save(f"{tmp_path}/one.png")
     (evidence,) = ClipCamera(tmp_path / "one.png").run([7]).evidence
     assert evidence.problem == "the camera gives single pictures, and no video"
 
@@ -151,6 +153,7 @@ def test_a_private_area_is_black_in_every_frame(video):
     (clip,) = ClipCamera(video, privacy=LOWER_HALF).run([82, 83]).clips()
     assert max(picture[48:].max() for picture in clip.pictures) < 15
     assert len(clip.numbers) <= 10 * clip.times[-1] + 3
+    assert clip.numbers[0] == 82 - 25
 
 
 class Redactions:
@@ -171,11 +174,11 @@ class Redactions:
 
 
 def test_each_frame_gets_the_redaction_of_its_own_moment_and_a_withheld_one_is_black(video):
-    record = Redactions(withheld=range(60, 70))
+    record = Redactions(withheld=range(65, 75))
     (clip,) = ClipCamera(video, privacy_record=record, privacy=LOWER_HALF, fps=5).run([85]).clips()
     assert record.moments == pytest.approx({number: number / 25 for number in record.moments})
     black = [picture.max() < 15 for picture in clip.pictures]
-    assert black == [number in range(60, 70) for number in record.moments]
+    assert black == [number in range(65, 75) for number in record.moments]
     assert any(black)
 
 

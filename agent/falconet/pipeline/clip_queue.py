@@ -22,7 +22,7 @@ class ClipQueue:
 
     def __init__(self, name: str, max_jobs: int, niceness: int = 0) -> None:
         self._executor = ThreadPoolExecutor(1, name, _lower_priority, (niceness,))
-        self._max_jobs = max_jobs
+        self.max_jobs = max_jobs
         self._jobs = self._bytes = 0
         self._changed = threading.Condition()
 
@@ -37,7 +37,7 @@ class ClipQueue:
         return True
 
     def _has_room(self, size: int) -> bool:
-        fits = self._jobs < self._max_jobs and self._bytes + size <= MAX_WAITING_BYTES
+        fits = self._jobs < self.max_jobs and self._bytes + size <= MAX_WAITING_BYTES
         return fits or not self._jobs
 
     def _release(self, size: int) -> None:

@@ -70,7 +70,7 @@ class ClipWriter:
 
     def write(self, clip: Cut, stream: MainStream, frames: Sequence[FramePosition]) -> None:
         """Under `--once` it waits for room in the queue."""
-        job = _Job(clip, stream, frames)
+        job = _Job(clip, stream.without_packets(), frames)
         with self._changed:
             self._jobs.add(job)
         self._submit(job, wait=self._once)
@@ -114,7 +114,9 @@ class ClipWriter:
         else:
             job.redactions = dict.fromkeys(chosen_packets(clip))
         queue, work = (REMUXER, "written") if job.redactions is None else (ENCODER, "re-encoded")
-        if not queue.submit(partial(self._run, job), clip.bytes, wait):
+        # A busy camera leaves room for the others.
+        has_share = wait or len(self._jobs) <= queue.max_jobs // 2
+        if not has_share or not queue.submit(partial(self._run, job), clip.bytes, wait):
             self._fail(job, f"too many clips are waiting to be {work}")
 
     def _run(self, job: _Job) -> None:

@@ -42,6 +42,8 @@ class Cut:
     """When each packet is shown, in seconds from the start of the clip."""
     events: list[tuple[ClipEvent, int]]
     """Each with the index of its packet."""
+    start: float
+    """`before` the first event, on the clock of `times`. It is negative if no video is that old."""
 
     @property
     def bytes(self) -> int:
@@ -183,4 +185,5 @@ def _cut_run(
             times.append(one.time - first_time)
             newest = max(newest, one.time)
     index = {one.number: n for n, one in enumerate(packets)}
-    return Cut(packets, times, [(event, index.get(one.number, 0)) for event, one in events])
+    located = [(event, index.get(one.number, 0)) for event, one in events]
+    return Cut(packets, times, located, start - first_time)

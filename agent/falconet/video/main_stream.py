@@ -1,5 +1,6 @@
 """A camera's main stream as held packets: for the detail that a substream lacks, and for clips."""
 
+import copy
 import math
 import threading
 import time
@@ -7,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import islice
+from typing import Self
 
 import av
 import structlog
@@ -54,6 +56,12 @@ class MainStream(ABC):
                 self._parameter_sets = one.parameter_sets = found
                 self._has_keyframe = True
         self.buffer.extend(packets)
+
+    def without_packets(self) -> Self:
+        """For a clip that waits: it must not keep all the packets of a lost connection alive."""
+        twin = copy.copy(self)
+        twin.buffer = PacketBuffer()
+        return twin
 
     @abstractmethod
     def new_stream(self) -> DetachedStream:
@@ -118,14 +126,14 @@ class MainFile(MainStream):
         """0 if the file does not state its length."""
         # AVI has no timestamps. FFmpeg numbers its packets, which is wrong for B-frames.
         is_avi = container.format.name == "avi"
-        self.has_timestamps = not (is_avi and stream.codec_context.has_b_frames)
+        self.has_timestamps = has_timestamps = not (is_avi and stream.codec_context.has_b_frames)
         self.interval = interval
 
         def read() -> Iterator[TimedPacket]:
             with suppress(av.FFmpegError):  # what follows the damage has no detail
                 for packet in container.demux(stream):
                     if packet.size:
-                        if not self.has_timestamps:
+                        if not has_timestamps:
                             packet.pts = None
                         pts = None if packet.pts is None else packet.pts * tick
                         shown = clock.advance(pts, packet.is_keyframe)

@@ -1,8 +1,9 @@
 """Decodes a cut and encodes it as H.264: for privacy, or for a codec that browsers do not play."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
-from typing import Any, cast
+from typing import Any
 
 import av
 import numpy as np
@@ -27,9 +28,14 @@ _BT601, _LIMITED_RANGE = 6, 1  # what FFmpeg converts BGR to; a browser would gu
 
 
 def chosen_packets(clip: Cut) -> list[int]:
-    """The indexes of those that are encoded again: MAX_RATE a second, and each event's."""
+    """The indexes of those that are encoded again: MAX_RATE a second, and each event's.
+
+    The frames between a keyframe and the start are only decoded.
+    """
     sampler, of_events = Sampler(MAX_RATE), {index for _, index in clip.events}
     shown = sorted(range(len(clip.times)), key=clip.times.__getitem__)
+    first = max((time for time in clip.times if time <= clip.start + 1e-6), default=0)
+    shown = [index for index in shown if clip.times[index] >= first]
     return [index for index in shown if sampler.takes(clip.times[index]) or index in of_events]
 
 
@@ -43,6 +49,8 @@ def reencode(
 
     A frame that must be withheld is black. Raises PrivacyError if all are, and CameraError.
     """
+    origin = min(clip.times[index] for index in redactions)
+    clip = replace(clip, times=[time - origin for time in clip.times])
     encoder, withheld, shown = None, None, 0
     packets: list[av.Packet[Any]] = []
     for index, frame in _frames(clip, stream, redactions, pace):
@@ -99,7 +107,7 @@ def _frames(
 def _new_encoder(frame: Frame) -> VideoCodecContext:
     shape = crop_size(frame)  # in square pixels
     scale = min(1, MAX_SIDE / max(shape))
-    encoder = cast(VideoCodecContext, av.CodecContext.create("libx264", "w"))
+    encoder = av.CodecContext.create("libx264", "w")
     encoder.width, encoder.height = (max(2, round(side * scale / 2) * 2) for side in shape)
     encoder.pix_fmt, encoder.colorspace, encoder.color_range = "yuv420p", _BT601, _LIMITED_RANGE
     encoder.time_base, encoder.framerate = mp4.TIME_BASE, Fraction(MAX_RATE)
