@@ -5,6 +5,7 @@ import re
 import signal
 import threading
 import time
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -13,7 +14,7 @@ import pytest
 from falconet.sinks.retained_pictures import PictureComment, read_comment, seconds_left
 from rig import eventually, graphs, media
 from rig.agents import falconet, write_config
-from rig.servers import WebServer
+from rig.servers import WebServer, free_port
 from rig.subscriber import ROOT_TOPIC, Subscriber
 from rig.web_clients import HttpClient, PageClient
 
@@ -161,6 +162,17 @@ def test_a_retained_picture_expires(start, heard, blobs, camera, broker, own, pr
         agent.edit(lambda config: config["cameras"]["cam"].pop("zones"))
         own(agent.again())
     eventually(lambda: not retained(broker))
+
+
+@pytest.mark.long
+def test_a_picture_expires_on_the_embedded_broker(start, blobs, camera, own):
+    broker = SimpleNamespace(port=free_port())
+    mqtt = {"embedded_port": broker.port, "snapshot_expiry": 10}
+    agent = start(models={"m": blobs}, cameras={"cam": camera}, mqtt=mqtt)
+    agent.logged("connected to the broker")
+    eventually(lambda: retained(broker))
+    eventually(lambda: not retained(broker))
+    assert agent.log.count("connected to the broker") == 1
 
 
 @pytest.mark.long

@@ -112,6 +112,15 @@ def test_areas_alone_leave_the_choice_of_frames_free(write):
         ask(now, config=yard(rotate=90))
 
 
+@pytest.mark.parametrize(
+    ("file", "patch"),
+    [(yard(regions="auto"), yard(masks={"x": AREA})), (yard(publish="never"), yard(publish=None))],
+)
+def test_some_keys_fix_others(write, file, patch):
+    with pytest.raises(ConfigError, match="local config file"):
+        ask(started(write(file)), config=patch)
+
+
 def test_the_file_weakens_it(write):
     now = started(write())
     write(yard(privacy=None))

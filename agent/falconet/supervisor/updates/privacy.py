@@ -88,13 +88,24 @@ def _changes(new: Config, name: str, base: Config, original: str) -> Iterator[st
     reason = f"camera {original} has privacy, so {_ONLY_THE_FILE} change this"
     if not camera.privacy.hides_all_of(old.privacy):
         yield f"cameras.{name}.privacy: {_ONLY_THE_FILE} remove a label, or remove or move an area"
-    free = FREE_CAMERA_KEYS if old.privacy.blur else FREE_CAMERA_KEYS | FREE_WITHOUT_BLUR
-    yield from (f"cameras.{name}.{key}: {reason}" for key in _changed_keys(camera, old, free))
+    for key in _changed_keys(camera, old, _free_keys(old)):
+        yield f"cameras.{name}.{key}: {reason}"
     models, old_models = new.models_with_pixels_of(name), base.models_with_pixels_of(original)
     needed = set(base.models_of(original)) if old.privacy.blur else set()
     if not needed <= models.keys() <= old_models.keys():
         yield f"cameras.{name}.models: {reason}; its models are: {', '.join(old_models) or 'none'}"
     yield from (f"{key}: {reason}" for key in _changed_model_keys(models, old_models))
+
+
+def _free_keys(camera: CameraConfig) -> frozenset[str]:
+    free = FREE_CAMERA_KEYS
+    if not camera.privacy.blur:
+        free |= FREE_WITHOUT_BLUR
+    elif camera.regions:  # the detector looks closer only at what these keep
+        free -= {"filters", "masks", "track"}
+    if camera.publish == "never":  # results may hold outlines and texts
+        free -= {"publish"}
+    return free
 
 
 def _changed_model_keys(
