@@ -144,8 +144,8 @@ def cpu(folder: Path, data: Path, seconds: float) -> None:
             sections = {"agent": own, "history": history}
             config = write_config(folder, {"m": model}, {"cam": its_camera}, broker, **sections)
             agents[name] = RunningAgent(config, "--log-level", "warning")
-            stack.callback(agents[name].process.kill)
-        eventually(lambda: all(one.all("events/cam") for one in heard.values()), 300)
+            stack.callback(agents[name].stop)  # it prints the warnings
+        eventually(lambda: all(one.all("events/cam") for one in heard.values()), 90)
         time.sleep(15)  # until the first pictures and clips have loaded their libraries
 
         def totals(name: str) -> tuple[float, int, int]:
