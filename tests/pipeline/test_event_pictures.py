@@ -74,10 +74,9 @@ def camera():
     pictures.configure(home_assistant_config({"cam": {"zones": {"z": {"points": MIDDLE}}}}))
 
     def evidence(*events):
-        sent.clear()
         pictures.add_events([{"model": "m", "visit": "v", "pts": 7.0} | e for e in events])
         pictures._encoder.submit(int).result()
-        return list(sent)
+        return [sent.pop(0) for _ in range(len(sent))]
 
     return pictures, evidence
 
@@ -97,6 +96,26 @@ def test_a_left_shows_the_subject_and_not_the_empty_room(camera):
     pictures.forget_ended_tracks("m", [])
     (late,) = evidence({"id": "d", "type": "alert", "track_id": 1})
     assert (late.content, late.problem) == (None, "no frame with its subject was held")
+
+
+@pytest.mark.parametrize(
+    ("then", "frame_shown"), [("whole", 3), ("late", 1), ("left", 1), ("stopped", 1)]
+)
+def test_an_entered_waits_for_its_subject_to_come_wholly_into_view(camera, then, frame_shown):
+    (pictures, evidence), at_the_edge = camera, {"detections": [seen(1, x=20)]}
+    pictures.add_result("m", grey_frame(1), at_the_edge)
+    assert evidence({"id": "a", "type": "entered", "track_id": 1}) == []
+    pictures.add_result("m", grey_frame(2), at_the_edge)
+    assert evidence() == []
+    if then == "whole":
+        pictures.add_result("m", grey_frame(3), {"detections": [seen(1, x=60)]})
+    elif then == "late":
+        pictures.add_result("m", frame(25), at_the_edge)
+    elif then == "stopped":
+        pictures.finish()
+    (sent,) = evidence(*[{"id": "b", "type": "left", "track_id": 1}][: then == "left"])
+    assert "a" in sent.events
+    assert b'"frame":%d,' % frame_shown in sent.content
 
 
 def test_events_of_one_frame_share_a_picture_and_a_flood_spares_alerts(camera, monkeypatch):

@@ -19,7 +19,7 @@ from falconet.history.evidence import Evidence
 from falconet.payloads import Payload, encode, pts_of, timestamp
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.detail import is_reduced
-from falconet.pipeline.sightings import BestSightings
+from falconet.pipeline.sightings import BestSightings, Sighting
 from falconet.pipeline.snapshots import with_comment
 from falconet.token_bucket import TokenBucket
 from falconet.video.metadata import CapturedFrame
@@ -30,6 +30,7 @@ RATE = (5, 20)  # pictures a second, and in a burst. An alert does not count
 MAX_WAITING = 16
 MAX_EVENTS = 512  # of one picture: their IDs must fit in a JPEG comment
 FINISH_SECONDS = 0.3
+ENTERING_SECONDS = 2.0  # how long an `entered` waits for its subject to come wholly into view
 
 
 @dataclass
@@ -65,6 +66,8 @@ class EventPictures:
         self._sightings: defaultdict[str, BestSightings] = defaultdict(BestSightings)
         self._visitors: dict[str, int] = {}
         """The track of each open visit. With `grace`, its `left` may come after the track's end."""
+        self._entering: dict[str, tuple[Event, float]] = {}
+        """By visit: each `entered` whose picture waits, with the scene time at which that began."""
         self._rate = TokenBucket(*RATE)
         self._waiting = 0
         self._encoder = ThreadPoolExecutor(1, f"camera {camera}: event pictures")
@@ -97,6 +100,7 @@ class EventPictures:
             with self._changed:
                 self._newest_results[model] = captured, fields["detections"]
                 self._sightings[model].add(captured, fields["detections"])
+                self._start_pictures(self._due_entries(model, captured.meta.scene_time))
 
     def forget_ended_tracks(self, model: str, living: Collection[int | None]) -> None:
         with self._changed:
@@ -106,21 +110,47 @@ class EventPictures:
     def add_events(self, events: Sequence[Event]) -> None:
         """Events whose subjects are in the same frame share one picture."""
         with self._changed:
-            if self.is_wanted:
-                for start in range(0, len(events), MAX_EVENTS):
-                    for picture in self._choose_pictures(events[start : start + MAX_EVENTS]):
-                        self._submit(picture)
+            due = []
             for event in events:
                 if event["type"] == "left":
                     self._visitors.pop(event["visit"], None)
+                    if waiting := self._entering.pop(event["visit"], None):
+                        due.append(waiting[0])
                 elif event["type"] == "entered":
                     self._visitors[event["visit"]] = event["track_id"]
+                    if (sighting := self._sighting_of(event)) and sighting.is_cut_off:
+                        now = self._newest_results[event["model"]][0].meta.scene_time
+                        self._entering[event["visit"]] = event, now
+                        continue
+                due.append(event)
+            self._start_pictures(due)
 
     def finish(self) -> None:
         with self._changed:
+            entering, self._entering = self._entering, {}
+            self._start_pictures([event for event, _ in entering.values()])
             self._changed.wait_for(
                 lambda: not self._waiting, None if self._once else FINISH_SECONDS
             )
+
+    def _due_entries(self, model: str, now: float) -> list[Event]:
+        due = []
+        for visit, (event, since) in list(self._entering.items()):
+            sighting = self._sighting_of(event)
+            waits = sighting and sighting.is_cut_off and 0 <= now - since < ENTERING_SECONDS
+            if event["model"] == model and not waits:
+                due.append(self._entering.pop(visit)[0])
+        return due
+
+    def _start_pictures(self, events: Sequence[Event]) -> None:
+        if self.is_wanted:
+            for start in range(0, len(events), MAX_EVENTS):
+                for picture in self._choose_pictures(events[start : start + MAX_EVENTS]):
+                    self._submit(picture)
+
+    def _sighting_of(self, event: Event) -> Sighting | None:
+        sightings = self._sightings.get(event["model"])
+        return sightings.by_track.get(event["track_id"]) if sightings else None
 
     def _choose_pictures(self, events: Sequence[Event]) -> list[_Picture]:
         pictures: dict[int, _Picture] = {}
@@ -142,8 +172,7 @@ class EventPictures:
             return self._newest_frame, []
         if event.get("track_id") is None:
             return self._newest_results.get(event["model"], (None, []))
-        sightings = self._sightings.get(event["model"])
-        if sighting := sightings and sightings.by_track.get(event["track_id"]):
+        if sighting := self._sighting_of(event):
             return sighting.captured, [sighting.detection]
         return None, []
 

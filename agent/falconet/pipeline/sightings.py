@@ -24,6 +24,10 @@ class Sighting(NamedTuple):
     detection: Detection
     quality: float
 
+    @property
+    def is_cut_off(self) -> bool:
+        return _is_cut_off(self.detection, self.captured.meta)
+
 
 class BestSightings:
     """For the tracks of one model."""
@@ -73,6 +77,9 @@ class BestSightings:
 def _quality(found: Detection, meta: FrameMeta) -> float:
     x1, y1, x2, y2 = found["box"]
     size = math.sqrt(max(0, (x2 - x1) * (y2 - y1)))
-    to_edge = min(x1, y1, meta.width - x2, meta.height - y2)
-    is_cut_off = to_edge < EDGE_FRACTION * meta.height
-    return float(found["score"]) * size * (CUT_OFF_WEIGHT if is_cut_off else 1)
+    return float(found["score"]) * size * (CUT_OFF_WEIGHT if _is_cut_off(found, meta) else 1)
+
+
+def _is_cut_off(found: Detection, meta: FrameMeta) -> bool:
+    x1, y1, x2, y2 = found["box"]
+    return bool(min(x1, y1, meta.width - x2, meta.height - y2) < EDGE_FRACTION * meta.height)
