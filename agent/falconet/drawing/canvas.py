@@ -35,9 +35,9 @@ class Canvas:
         # The core does not filter as it shrinks, so the last halving is done by averaging.
         first = np.clip(frame.resolution, size, 2 * size).tolist()
         picture = Preprocessor(*first, order="bgr", layout="nhwc", dtype="uint8")(frame)[0]
-        self._picture: NDArray[Any] = cv2.resize(
-            picture, size.tolist(), interpolation=cv2.INTER_AREA
-        )
+        self._picture: NDArray[Any] = picture
+        if first != size.tolist():
+            self._picture = cv2.resize(picture, size.tolist(), interpolation=cv2.INTER_AREA)
         self._hidden = redaction(self._picture) if redaction else None
         self._width, self._height = size.tolist()
         self._scale = size / whole
