@@ -1,5 +1,6 @@
 #include "falconet/analytics/zone.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 namespace falconet::analytics {
@@ -28,13 +29,12 @@ std::vector<ZoneEvent> Zone::update(const TrackedResult& result) {
 }
 
 bool Zone::resume(const TrackedResult& result, TrackKey key, double since, bool is_dwelling) {
-  for (const TrackState& track : result.tracks) {
-    if (track.key != key || visits_.count(key) > 0) continue;
-    visits_[key] = {track, result.model, result.aspect, since, result.now, is_dwelling};
-    changing_.erase(key);
-    return true;
-  }
-  return false;
+  const auto track = std::find_if(result.tracks.begin(), result.tracks.end(),
+                                  [&](const TrackState& one) { return one.key == key; });
+  if (track == result.tracks.end() || visits_.count(key) > 0) return false;
+  visits_[key] = {*track, result.model, result.aspect, since, result.now, is_dwelling};
+  changing_.erase(key);
+  return true;
 }
 
 std::optional<double> Zone::leave(TrackKey key) {
