@@ -1,13 +1,13 @@
 """The history with a million events, and what it adds to a busy camera.
 
     python benchmarks/history.py pages [--events 1000000]
-    python benchmarks/history.py cpu DATA [--seconds 80]
+    python benchmarks/history.py cpu DATA [--model FastestDet.onnx] [--seconds 80]
 
 pages  Stores events of 16 cameras over 13 days. Then it times a page of 50 for each combination of
        the filters: with common values, with rare ones, and with values that never come together;
        at the newest event, in the middle and near the oldest.
 cpu    Agents with and without history run at the same time. Each plays PETS 2009 S2.L1 as H.264
-       at 10 frames a second through FastestDet, with three lines and a zone. All their processes
+       at 10 frames a second through the model, with three lines and a zone. All their processes
        are counted, and the broker is not. DATA holds models/ and pets/, as for the tests.
 """
 
@@ -120,8 +120,8 @@ def cpu_seconds(agent: RunningAgent) -> float:
     return sum(sum(process.cpu_times()[:4]) for process in processes)
 
 
-def cpu(folder: Path, data: Path, seconds: float) -> None:
-    model = {"source": data / "models/FastestDet.onnx", "family": "fastestdet", "only": ["person"]}
+def cpu(folder: Path, data: Path, source: str, seconds: float) -> None:
+    model = {"source": data / "models" / source, "only": ["person"]}
     camera = {
         "url": as_h264(data / "pets/S2L1.avi", folder / "pets.mp4"),
         "lines": {f"x{n}": {"points": [[n / 4, 1], [n / 4, 0]]} for n in (1, 2, 3)},
@@ -173,13 +173,14 @@ def main() -> None:
     parts.add_parser("pages").add_argument("--events", type=int, default=1_000_000)
     busy = parts.add_parser("cpu")
     busy.add_argument("data", type=Path)
+    busy.add_argument("--model", default="FastestDet.onnx", help="a file in DATA/models")
     busy.add_argument("--seconds", type=float, default=80)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.part == "pages":
             pages(Path(folder, "history"), arguments.events)
         else:
-            cpu(Path(folder), arguments.data.resolve(), arguments.seconds)
+            cpu(Path(folder), arguments.data.resolve(), arguments.model, arguments.seconds)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ FILES_IN_FOLDER = 1000
 
 
 def path_of(history: Path, number: int, kind: str) -> Path:
-    return history / FOLDER_NAME / str(number // FILES_IN_FOLDER) / f"{number}.{EXTENSIONS[kind]}"
+    return history / f"{FOLDER_NAME}/{number // FILES_IN_FOLDER}/{number}.{EXTENSIONS[kind]}"
 
 
 def write_file(path: Path, content: bytes) -> None:
