@@ -11,6 +11,7 @@ from falconet.errors import PrivacyError
 from falconet.pipeline import clip_queue, clip_writer
 from falconet.video import mp4, packet_buffer
 from falconet.video.nal import NalParser
+from falconet.video.stream_matcher import StreamMatcher
 from rig import eventually, media
 from rig.cameras import pictures
 from rig.clips import ClipCamera, number_in, numbered, numbered_video
@@ -180,6 +181,30 @@ def test_each_frame_gets_the_redaction_of_its_own_moment_and_a_withheld_one_is_b
     black = [picture.max() < 15 for picture in clip.pictures]
     assert black == [number in range(65, 75) for number in record.moments]
     assert any(black)
+
+
+@long
+def test_the_main_stream_is_blurred_by_the_substreams_moments_or_not_at_all(tmp_path, monkeypatch):
+    main = numbered_video(tmp_path / "main.mp4", size=(384, 192), b_frames=2)
+    keys = {"substream": str(numbered_video(tmp_path / "sub.mp4", range(12, 200))), "fps": 5}
+    keys["privacy"] = {"blur": ["person"]}
+    record = Redactions(withheld=())
+    ClipCamera(main, privacy_record=record, **keys).run([62]).clips()
+    assert record.moments == pytest.approx({n: (n - 12) / 25 for n in record.moments})
+
+    monkeypatch.setattr(StreamMatcher, "confirm", lambda *_: False)
+    (evidence,) = ClipCamera(main, privacy_record=record, **keys).run([62]).evidence
+    assert evidence.content is None
+    assert "not matched in time" in evidence.problem
+
+
+def test_parameter_sets_that_were_sent_only_once_are_in_a_later_clip(tmp_path):
+    stream = numbered_video(tmp_path / "a.h264", range(120)).read_bytes()
+    units = stream.split(b"\0\0\1")
+    kept = [unit for n, unit in enumerate(units) if n < 3 or unit[0] & 31 not in (7, 8)]
+    assert len(kept) < len(units)
+    (tmp_path / "once.h264").write_bytes(b"\0\0\1".join(kept))
+    assert len(ClipCamera(tmp_path / "once.h264").run([90]).clips()) == 1
 
 
 def test_a_clip_with_every_frame_withheld_is_a_problem(video):
