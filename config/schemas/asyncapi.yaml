@@ -300,7 +300,7 @@ components:
               dropped: {<<: *count, description: Frames lost because decoding fell behind.}
               damaged: {<<: *count, description: Frames and pictures that could not be read.}
               failures: {<<: *count, description: How often the camera went down.}
-              held_bytes: {<<: *count, description: "With `substream`: the size of the main stream's packets that are held now."}
+              held_bytes: {<<: *count, description: "With `substream` or `clips`: the size of the main stream's packets that are held now."}
               main_decoded: {<<: *count, description: "With `substream`: frames of the main stream that were decoded."}
               main_missed: {<<: *count, description: "With `substream`: requests for detail that got none."}
               models:

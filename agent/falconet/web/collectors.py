@@ -53,7 +53,7 @@ def of_cameras(status: StatusSnapshot) -> Iterator[Metric]:
         yield family(f"camera_{name}_total", meaning, "camera", rows)
     yield family(
         "camera_held_bytes",
-        "The main stream's packets that are held for detail.",
+        "The main stream's packets that are held for detail or clips.",
         "camera",
         ((name, camera.counters.held_bytes) for name, camera in cameras.items()),
     )
