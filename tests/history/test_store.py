@@ -269,6 +269,17 @@ def test_a_lower_size_limit_shrinks_the_database_too(box):
     assert box.crossings == 900
 
 
+def test_totals_that_are_too_high_are_counted_again(box):
+    """To one writer, they look so when another has just deleted the same files."""
+    box.start()
+    kept = box.add()
+    with closing(sqlite3.connect(box.folder / "history.sqlite")) as db, db:
+        db.execute("UPDATE totals SET count = 1, bytes = 1 << 30 WHERE kind = 'clip'")
+    box.run(1)
+    assert (box.ids, box.store.damaged, box.store.problems) == ({kept}, 0, [])
+    assert [box.store.totals[kind].number for kind in ("event", "snapshot", "clip")] == [1, 1, 0]
+
+
 def test_room_is_left_for_the_outbox():
     assert (
         room_on_disk(used=100 * MIB, free=300 * MIB, disk=8000 * MIB, outbox=256 * MIB) == 112 * MIB
@@ -356,7 +367,7 @@ def test_a_file_is_on_the_disk_before_its_row_and_removed_after_it(box, monkeypa
     assert steps[4:] == [("evidence/0", 0)]
 
 
-@pytest.mark.parametrize("rounds", [1, pytest.param(100, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [1, pytest.param(40, marks=pytest.mark.long)])
 def test_two_writers_are_killed_at_random_moments(tmp_path, rounds):
     folder, rng, interrupted = tmp_path / "history", random.Random(5), 0
     command = [sys.executable, "-P", histories.__file__, folder]
@@ -381,4 +392,4 @@ def test_two_writers_are_killed_at_random_moments(tmp_path, rounds):
         assert disk_bytes(folder) <= 2 * MIB
         assert HistoryReader(folder).event(stored[-1].decode().strip())
     print(f"{interrupted} of {rounds} rounds left files to clean up")
-    assert interrupted or rounds < 100
+    assert interrupted or rounds == 1

@@ -175,13 +175,13 @@ class HistoryStore:
         elif kind := first_to_delete({kind: total.bytes for kind, total in self.totals.items()}):
             excess, rows = int(self.bytes - target * (1 - SPARE_SHARE)), self._rows_at_once()
             if kind == "event":
-                each = self.bytes // self.totals[kind].number
+                each = self.bytes // max(1, self.totals[kind].number)
                 count = tables.delete_events(min(rows, 1 + excess // each))
             else:
                 count = tables.delete_evidence(kind, excess, rows)
-            if not count:
-                raise KeyError(f"the total of the kind {kind} is wrong")
-            if not self.evicted:
+            if not count:  # another writer was first, or the totals are damaged
+                tables.recount()
+            elif not self.evicted:
                 self._log.warning("the history is full, so its oldest is deleted early", kind=kind)
             self.evicted = self.evicted + Counter({kind: count})
             self._must_checkpoint = not tables.checkpoint()  # which makes the file smaller

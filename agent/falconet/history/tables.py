@@ -78,6 +78,14 @@ class HistoryTables:
     def totals(self) -> dict[str, Total]:
         return {kind: Total(*rest) for kind, *rest in self.db.execute("SELECT * FROM totals")}
 
+    def recount(self) -> None:
+        """It reads every row, so it is only for totals that may be wrong."""
+        self.db.execute(
+            "UPDATE totals SET (count, bytes) = (SELECT count(*), coalesce(sum(size), 0) FROM ("
+            "SELECT 'event' AS its_kind, length(payload) AS size FROM events "
+            "UNION ALL SELECT kind, disk_bytes FROM files) WHERE its_kind = totals.kind)"
+        )
+
     def database_bytes(self) -> int:
         """Without the log, but with the pages that are so far only in the log."""
         query = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
