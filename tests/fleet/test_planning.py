@@ -7,8 +7,8 @@ from falconet.errors import ConfigError
 from falconet.supervisor.updates import plans
 from falconet.supervisor.updates.desired import LocalConfig
 from falconet.supervisor.updates.documents import digest
-from falconet.supervisor.updates.history import RevisionHistory
 from falconet.supervisor.updates.request import ConfigMessage
+from falconet.supervisor.updates.revisions import RevisionHistory
 from falconet.tools.fleet import planning
 from falconet.tools.fleet.remote_agent import RemoteAgent
 from falconet.tools.fleet.reports import ConfigStateReport, Difference, StatusReport

@@ -7,8 +7,8 @@ from falconet.errors import ConfigError
 from falconet.supervisor.updates import plans
 from falconet.supervisor.updates.desired import LocalConfig
 from falconet.supervisor.updates.documents import merge_patch
-from falconet.supervisor.updates.history import Revision, RevisionHistory
 from falconet.supervisor.updates.request import Action, ConfigMessage
+from falconet.supervisor.updates.revisions import Revision, RevisionHistory
 
 URL, OPEN_URL = "rtsp://yard.example/stream1", "rtsp://gate.example/stream1"
 AREA = {"points": [[0, 0], [0.3, 0], [0.3, 0.5]]}

@@ -7,8 +7,8 @@ from falconet.config import outputs
 from falconet.errors import ConfigError
 from falconet.supervisor.updates import plans
 from falconet.supervisor.updates.desired import LocalConfig
-from falconet.supervisor.updates.history import Revision, RevisionHistory
 from falconet.supervisor.updates.request import Action, ConfigMessage
+from falconet.supervisor.updates.revisions import Revision, RevisionHistory
 
 URL = "rtsp://camera.example/stream1"
 RULE = {"python": "own.py", "options": {"limit": "1", "token": "Hunter2"}}

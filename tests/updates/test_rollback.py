@@ -9,8 +9,8 @@ import yaml
 from falconet.errors import ConfigError
 from falconet.supervisor.updates import plans
 from falconet.supervisor.updates.desired import LocalConfig
-from falconet.supervisor.updates.history import MAX_REVISIONS, RevisionHistory
 from falconet.supervisor.updates.request import ConfigMessage
+from falconet.supervisor.updates.revisions import MAX_REVISIONS, RevisionHistory
 from falconet.supervisor.updates.storage import StoredState
 from rig import eventually
 

@@ -11,7 +11,7 @@ import pytest
 
 from falconet.errors import StorageError
 from falconet.supervisor.updates import revision_store
-from falconet.supervisor.updates.history import RequestLog, Revision, RevisionHistory
+from falconet.supervisor.updates.revisions import RequestLog, Revision, RevisionHistory
 from falconet.supervisor.updates.storage import HistoryFile, StoredState
 from falconet.tasks import background
 from rig import eventually, graphs

@@ -11,8 +11,8 @@ from falconet.serving.placement import PlacementRole, PlacementState
 from falconet.serving.status import PlacementStatus
 from falconet.supervisor.updates import plans
 from falconet.supervisor.updates.desired import LocalConfig
-from falconet.supervisor.updates.history import RevisionHistory
 from falconet.supervisor.updates.request import ConfigMessage
+from falconet.supervisor.updates.revisions import RevisionHistory
 from falconet.web import access, collectors
 from falconet.web.recent_events import RecentEvents
 

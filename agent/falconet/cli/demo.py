@@ -41,6 +41,9 @@ def main(arguments: Namespace) -> int:
     own |= {"http": given.http} if given.http.listen else {}
     rest = {"http": {"listen": "on", "edit": True}, "on_demand": "false"}
     config = from_flags(Config, settings | rest, given).model_copy(update=own)
+    for name, camera in given.cameras.items():
+        if camera.privacy.is_on and config.cameras["camera"].url in (camera.url, camera.substream):
+            raise ConfigError(f"camera {name} has privacy, which the demo would not hide")
     local = LocalConfig(Path("demo"), config, _as_written(settings))
     seconds = arguments.seconds or (math.inf if sys.stdout.isatty() else DEMO_SECONDS)
 

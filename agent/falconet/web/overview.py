@@ -10,8 +10,8 @@ from falconet.errors import ConfigError
 from falconet.payloads import Payload, encode, shapes_of
 from falconet.supervisor.agent import Agent
 from falconet.supervisor.updates.documents import differences
-from falconet.supervisor.updates.history import Revision
 from falconet.supervisor.updates.reconciler import Reconciler
+from falconet.supervisor.updates.revisions import Revision
 from falconet.supervisor.updates.storage import StoredState
 
 MAX_KEYS = 12

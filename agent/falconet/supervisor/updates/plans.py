@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from falconet.errors import ConfigError
 from falconet.supervisor.updates.desired import DesiredConfig, LocalConfig
 from falconet.supervisor.updates.documents import digest
-from falconet.supervisor.updates.history import FileRead, Revision, RevisionHistory
 from falconet.supervisor.updates.proposal import check_media, propose
 from falconet.supervisor.updates.request import Action, ConfigMessage
 from falconet.supervisor.updates.revalidation import record_origins, revalidate, sent_secrets
+from falconet.supervisor.updates.revisions import FileRead, Revision, RevisionHistory
 
 
 @dataclass(frozen=True)

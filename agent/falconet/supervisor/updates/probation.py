@@ -6,7 +6,7 @@ from falconet.serving.model import ServedModel
 from falconet.serving.placement import BROKEN, PlacementState
 from falconet.serving.status import ModelState
 from falconet.supervisor.runtime import Runtime
-from falconet.supervisor.updates.history import MAX_CRASHES
+from falconet.supervisor.updates.revisions import MAX_CRASHES
 
 _CAMERA = "cameras/"  # no model's name has a slash
 

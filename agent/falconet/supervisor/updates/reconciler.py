@@ -31,13 +31,13 @@ from falconet.supervisor.runtime import Runtime
 from falconet.supervisor.updates import plans
 from falconet.supervisor.updates.desired import DesiredConfig, LocalConfig
 from falconet.supervisor.updates.documents import digest
-from falconet.supervisor.updates.history import MAX_CRASHES, RequestLog
 from falconet.supervisor.updates.plans import UpdatePlan
 from falconet.supervisor.updates.privacy import added_privacy
 from falconet.supervisor.updates.probation import Probation, in_trouble
 from falconet.supervisor.updates.request import Action, ConfigAnswer, ConfigMessage
 from falconet.supervisor.updates.request_queue import ConfigRequest, ConfigRequestQueue
 from falconet.supervisor.updates.revision_store import RevisionStore
+from falconet.supervisor.updates.revisions import MAX_CRASHES, RequestLog
 from falconet.supervisor.updates.storage import StoredState
 from falconet.supervisor.updates.transaction import Transaction
 from falconet.tasks import background, in_thread, wait_at_most

@@ -10,8 +10,8 @@ from contextlib import suppress
 from falconet.errors import ConfigError
 from falconet.supervisor.updates.desired import DesiredConfig, LocalConfig
 from falconet.supervisor.updates.documents import Json
-from falconet.supervisor.updates.history import Revision, RevisionHistory
 from falconet.supervisor.updates.proposal import with_allowlists
+from falconet.supervisor.updates.revisions import Revision, RevisionHistory
 from falconet.supervisor.updates.secrets import Secret, secrets_in, variable_uses
 
 

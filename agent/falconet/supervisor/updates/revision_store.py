@@ -14,8 +14,8 @@ from falconet.errors import StorageError
 from falconet.payloads import Payload, encode
 from falconet.sinks.mqtt_service import MqttService
 from falconet.sinks.outbox.table import Priority
-from falconet.supervisor.updates.history import MAX_CRASHES, RequestLog, RevisionHistory
 from falconet.supervisor.updates.request import ConfigAnswer, RequestId
+from falconet.supervisor.updates.revisions import MAX_CRASHES, RequestLog, RevisionHistory
 from falconet.supervisor.updates.storage import HistoryFile, StoredState
 from falconet.tasks import in_thread
 

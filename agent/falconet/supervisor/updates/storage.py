@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from falconet.errors import StorageError
 from falconet.files import locked, replace_file
 from falconet.supervisor.updates.documents import Json
-from falconet.supervisor.updates.history import RequestLog, RevisionHistory
+from falconet.supervisor.updates.revisions import RequestLog, RevisionHistory
 
 FILE_NAME = "config.json"
 FORMAT = 1

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from falconet.errors import StorageError
-from falconet.supervisor.updates.history import (
+from falconet.supervisor.updates.revisions import (
     MAX_ANSWERS,
     MAX_REVISIONS,
     FileRead,
