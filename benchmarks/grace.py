@@ -3,6 +3,7 @@
 python benchmarks/grace.py
 """
 
+import argparse
 import itertools
 import random
 import time
@@ -47,6 +48,7 @@ class CarPark:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
     parks, results = (
         {grace: CarPark(grace) for grace in (0, 300)},
         parked_cars(BAYS, random.Random(0)),

@@ -28,7 +28,8 @@ def import_earlier() -> None:
         (package := Path(folder, EARLIER)).mkdir()
         subprocess.run(["tar", "-x", "-C", package], input=archive, check=True)
         for file in package.rglob("*.py"):
-            file.write_text(file.read_text().replace(PRESENT, EARLIER))
+            text = file.read_text().replace("scene import RuleConfig", "rules import RuleConfig")
+            file.write_text(text.replace(PRESENT, EARLIER))
         sys.path.append(folder)
         importlib.import_module(f"{EARLIER}.scene")
         sys.path.remove(folder)

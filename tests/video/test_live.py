@@ -21,7 +21,7 @@ def test_rtsp(start, heard, rtsp, own, tmp_path, codec, decoder):
     start(cameras={"cam": {"url": rtsp.url()}})
     assert heard.state("cameras/cam", "streaming") == {
         "state": "streaming", "reason": None, "width": 64, "height": 48, "decoder": decoder,
-        "substream": None, "tamper": None,
+        "substream": None, "tamper": None, "privacy": None,
     }  # fmt: skip
     assert set(winners(heard.wait("results/cam/m", 30))) == {"red", "green", "blue"}
     assert "with TCP" in rtsp.log.read_text()
