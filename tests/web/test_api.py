@@ -5,7 +5,6 @@ import json
 import random
 import re
 import signal
-import socket
 from collections import deque
 from contextlib import ExitStack, closing
 from datetime import datetime
@@ -241,7 +240,7 @@ def test_clients_that_do_not_read_hold_up_nobody_and_leave_no_open_file(client):
 
 
 @pytest.mark.long
-def test_a_large_answer_is_refused_and_a_stalled_client_loses_its_turn(client):
+def test_a_large_answer_is_refused_and_stalled_clients_hold_up_only_large_answers(client):
     visit = {"type": "entered", "camera": "park", "label": "car" * 80}
     start = int(datetime.fromisoformat("2026-11-02T00:00Z").timestamp())
     visits = (
@@ -253,14 +252,13 @@ def test_a_large_answer_is_refused_and_a_stalled_client_loses_its_turn(client):
     with closing(database.connect(file, "rw")) as db, database.transaction(db):
         counts.add(db, visits)
     assert "over 16 MiB" in client.error("/api/counts", 400)
-    request = f"GET /api/counts?until=2026-11-09 HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {TOKEN}\r\n\r\n"
+    large = "/api/counts?until=2026-11-09"
     with ExitStack() as stack:
-        for _ in range(api.MAX_LISTS):
-            stalled = stack.enter_context(socket.create_connection(("127.0.0.1", client.port)))
-            stalled.sendall(request.encode())
-            assert stalled.recv(12) == b"HTTP/1.1 200"
-        eventually(lambda: client.ask("/api/events").status == 200, 60)
+        assert [stack.enter_context(client.begin(large)).status for _ in range(3)] == [200] * 3
+        assert client.ask("/api/events").status == 200
+        assert "other large answers" in client.error(large, 503)
         client.agent.logged("cut short")
+        assert client.ask(large, "HEAD").status == 200
     with closing(database.connect(file, "rw")) as db:  # other tests share this agent
         db.execute("DELETE FROM counts WHERE camera = 'park'")
 

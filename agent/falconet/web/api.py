@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
 from dataclasses import fields
 from datetime import tzinfo
 from functools import partial
@@ -28,10 +27,12 @@ from falconet.web import access
 
 THREADS = 4
 MAX_LISTS = 2
-"""How many lists of events or counts are made or sent at once. Each is held in memory."""
+"""How many lists of events or counts are made at once. The other threads stay free for files."""
 MAX_COUNTS_BYTES = 16 << 20
+MAX_SENDING_BYTES = 48 << 20
+"""Of the lists that wait in memory for their clients. A list of one chunk is always sent."""
 WAIT_SECONDS = 20.0  # for a turn, and for the disk
-SEND_SECONDS = 15.0  # for one chunk; a client that stops reading must not keep its turn
+SEND_SECONDS = 15.0  # for one chunk; a client that stops reading must not keep its memory
 CHUNK_BYTES = 128 << 10
 
 _EVENT_KEYS = [field.name for field in fields(EventQuery)]
@@ -69,6 +70,7 @@ class HistoryApi:
         # Threads of its own: a disk that hangs must not take those that connect to the broker.
         self._threads = ThreadPoolExecutor(THREADS, "api")
         self._turns = asyncio.Semaphore(MAX_LISTS)
+        self._sending_bytes = 0
 
     def add_routes(self, routes: web.UrlDispatcher) -> None:
         routes.add_get("/api/counts", self._counts)
@@ -93,8 +95,7 @@ class HistoryApi:
                 heading = {"timezone": str(zone), "by": query.by}
                 return _within_limit(csv_lines(rows) if is_csv else _json_parts(heading, rows))
 
-        async with self._turn():
-            return await _send_list(request, _CSV if is_csv else _JSON, await self._run(answer))
+        return await self._list(request, _CSV if is_csv else _JSON, answer)
 
     async def _events(self, request: web.Request) -> web.StreamResponse:
         reader, given = await self._admit(request, _EVENT_KEYS)
@@ -102,8 +103,30 @@ class HistoryApi:
         def answer() -> bytes:
             return encode(reader.events(EventQuery(**self._with_times(given))))
 
-        async with self._turn():
-            return await _send_list(request, _JSON, await self._run(answer))
+        return await self._list(request, _JSON, answer)
+
+    async def _list(
+        self, request: web.Request, headers: dict[str, str], make: Callable[[], bytes | bytearray]
+    ) -> web.StreamResponse:
+        """The turn ends before the sending, so that a slow client holds up no other."""
+        async with asyncio.timeout(WAIT_SECONDS), self._turns:
+            body = await self._run(make)
+        if len(body) > max(CHUNK_BYTES, MAX_SENDING_BYTES - self._sending_bytes):
+            raise web.HTTPServiceUnavailable(
+                text="other large answers are still being sent; try again later, or ask for less"
+            )
+
+        async def chunks() -> AsyncIterator[bytes]:
+            for start in range(0, len(body), CHUNK_BYTES):
+                yield bytes(body[start : start + CHUNK_BYTES])
+
+        response = web.StreamResponse(headers=headers)
+        response.content_length = len(body)
+        self._sending_bytes += len(body)
+        try:
+            return await _send(request, response, chunks())
+        finally:
+            self._sending_bytes -= len(body)
 
     async def _event(self, request: web.Request) -> web.Response:
         reader, _ = await self._admit(request, ())
@@ -165,15 +188,6 @@ class HistoryApi:
     async def _run(self, job: Callable[[], _T]) -> _T:
         async with asyncio.timeout(WAIT_SECONDS):
             return await asyncio.wrap_future(self._threads.submit(job))
-
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        async with asyncio.timeout(WAIT_SECONDS):
-            await self._turns.acquire()
-        try:
-            yield
-        finally:
-            self._turns.release()
 
 
 def _parse_query(pairs: Iterable[tuple[str, str]], keys: Collection[str]) -> dict[str, Any]:
@@ -260,18 +274,6 @@ def _requested_range(request: web.Request, size: int) -> range | None:
             text=f"the file has only {size} bytes", headers={"Content-Range": f"bytes */{size}"}
         )
     return part
-
-
-async def _send_list(
-    request: web.Request, headers: dict[str, str], body: bytes | bytearray
-) -> web.StreamResponse:
-    async def chunks() -> AsyncIterator[bytes]:
-        for start in range(0, len(body), CHUNK_BYTES):
-            yield bytes(body[start : start + CHUNK_BYTES])
-
-    response = web.StreamResponse(headers=headers)
-    response.content_length = len(body)
-    return await _send(request, response, chunks())
 
 
 async def _send(
