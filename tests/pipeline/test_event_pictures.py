@@ -83,8 +83,10 @@ def camera():
 
 def test_a_left_shows_the_subject_and_not_the_empty_room(camera):
     pictures, evidence = camera
-    pictures.add_result("m", grey_frame(1), {"detections": [seen(1)]})
-    evidence({"id": "a", "type": "entered", "track_id": 1})
+    pictures.add_result("m", grey_frame(1), {"detections": [seen(9)]})
+    evidence({"id": "a", "type": "entered", "track_id": 9})
+    for track in 9, 1:  # `grace` resumes the visit with another track
+        pictures.keep_sightings([SimpleNamespace(id="v", left={"track_id": track})])
     pictures.add_result("m", grey_frame(2), {"detections": [seen(1, size=(80, 200))]})
     pictures.add_result("m", grey_frame(3), {"detections": []})
     pictures.forget_ended_tracks("m", [])

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
@@ -11,6 +11,7 @@ from datetime import UTC, datetime, tzinfo
 import structlog
 
 from falconet.analytics.events import Detection, Event
+from falconet.analytics.visits import SavedVisit
 from falconet.config.camera import CameraConfig
 from falconet.config.schema import Config
 from falconet.drawing import draw
@@ -65,7 +66,7 @@ class EventPictures:
         self._newest_results: dict[str, tuple[CapturedFrame, list[Detection]]] = {}
         self._sightings: defaultdict[str, BestSightings] = defaultdict(BestSightings)
         self._visitors: dict[str, int] = {}
-        """The track of each open visit. With `grace`, its `left` may come after the track's end."""
+        """The track of each saved visit. Its `left` may come after the track's end."""
         self._entering: dict[str, tuple[Event, float]] = {}
         """By visit: each `entered` whose picture waits, with the scene time at which that began."""
         self._rate = TokenBucket(*RATE)
@@ -102,6 +103,11 @@ class EventPictures:
                 self._sightings[model].add(captured, fields["detections"])
                 self._start_pictures(self._due_entries(model, captured.meta.scene_time))
 
+    def keep_sightings(self, visits: Iterable[SavedVisit]) -> None:
+        """A visit is saved again when it is interrupted, and when another track resumes it."""
+        with self._changed:
+            self._visitors |= {visit.id: visit.left["track_id"] for visit in visits}
+
     def forget_ended_tracks(self, model: str, living: Collection[int | None]) -> None:
         with self._changed:
             if sightings := self._sightings.get(model):
@@ -116,13 +122,12 @@ class EventPictures:
                     self._visitors.pop(event["visit"], None)
                     if waiting := self._entering.pop(event["visit"], None):
                         due.append(waiting[0])
-                elif event["type"] == "entered":
-                    self._visitors[event["visit"]] = event["track_id"]
-                    if (sighting := self._sighting_of(event)) and sighting.is_cut_off:
-                        now = self._newest_results[event["model"]][0].meta.scene_time
-                        self._entering[event["visit"]] = event, now
-                        continue
-                due.append(event)
+                sighting = self._sighting_of(event) if event["type"] == "entered" else None
+                if sighting and sighting.is_cut_off:
+                    now = self._newest_results[event["model"]][0].meta.scene_time
+                    self._entering[event["visit"]] = event, now
+                else:
+                    due.append(event)
             self._start_pictures(due)
 
     def finish(self) -> None:

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from falconet.analytics.events import Event, new_event_id
+from falconet.analytics.visits import SavedVisit, pack_visits
 from falconet.payloads import SCHEMA, encode
 from falconet.pipeline.clips import ClipRecorder
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.event_pictures import EventPictures
-from falconet.pipeline.messages import SceneChanged
+from falconet.pipeline.messages import SceneChanged, VisitsSaved
 from falconet.video.metadata import FrameMeta
 
 
@@ -20,6 +21,10 @@ class EventPublisher:
         self._heading = {"schema": SCHEMA, "agent": context.agent, "camera": camera}
         self._pictures = pictures
         self._clips = clips
+
+    def save_visits(self, visits: Sequence[SavedVisit]) -> None:
+        self._link.send(VisitsSaved(self._camera, pack_visits(visits)))
+        self._pictures.keep_sightings(visits)
 
     def publish(
         self, events: Sequence[Event], latest: FrameMeta | None, occupancy: bytes | None = None
