@@ -6,12 +6,12 @@ import time
 
 from falconet.analytics.events import Detection, Event, SceneInput, left_id, new_event_id
 from falconet.analytics.scene import Scene, SceneSetup, SceneUpdate
-from falconet.analytics.visits import pack_visits, unpack_visits
+from falconet.analytics.visits import unpack_visits
 from falconet.families.inputs import Box
 from falconet.payloads import Payload, encode, pts_of, timestamp
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.events import EventPublisher
-from falconet.pipeline.messages import CameraSpec, DetectorsChanged, VisitsSaved
+from falconet.pipeline.messages import CameraSpec, DetectorsChanged
 from falconet.pipeline.snapshots import Snapshots
 from falconet.video.metadata import FrameMeta
 
@@ -133,7 +133,7 @@ class CameraAnalytics:
         if detectors != known and is_blind:
             self._link.send(DetectorsChanged(self._camera, detectors))
         if visits := self.scene.take_unsaved():
-            self._link.send(VisitsSaved(self._camera, pack_visits(visits)))
+            self._events.save_visits(visits)
         for event in events:
             if event["type"] == "entered":
                 event["id"] = new_event_id()
