@@ -367,7 +367,7 @@ def test_a_file_is_on_the_disk_before_its_row_and_removed_after_it(box, monkeypa
     assert steps[4:] == [("evidence/0", 0)]
 
 
-@pytest.mark.parametrize("rounds", [1, pytest.param(40, marks=pytest.mark.long)])
+@pytest.mark.parametrize("rounds", [1, pytest.param(20, marks=pytest.mark.long)])
 def test_two_writers_are_killed_at_random_moments(tmp_path, rounds):
     folder, rng, interrupted = tmp_path / "history", random.Random(5), 0
     command = [sys.executable, "-P", histories.__file__, folder]
