@@ -5,12 +5,11 @@ from argparse import Namespace
 from collections.abc import Iterable
 from itertools import islice
 
-from falconet.cli.events import open_history, time_flag
+from falconet.cli.events import open_history, time_flag, write_out
 from falconet.cli.formatting import terminal_safe
 from falconet.cli.table import table
 from falconet.config.load import load
 from falconet.encoding import encode
-from falconet.errors import OutputError
 from falconet.history import counts
 from falconet.history.counts_csv import csv_lines
 
@@ -32,28 +31,18 @@ def main(arguments: Namespace) -> int:
     with open_history(config, "counts").connect() as connection:
         rows = counts.read(connection, query, zone)
         if arguments.csv or arguments.json:
-            _write(csv_lines(rows) if arguments.csv else (encode(row) + b"\n" for row in rows))
+            lines = csv_lines(rows) if arguments.csv else (encode(row) + b"\n" for row in rows)
+            write_out(lines)
         else:
             _print_tables(rows, query.by, str(zone))
     return 0
-
-
-def _write(lines: Iterable[bytes]) -> None:
-    """A file that was cut short, as on a full disk, must not look like a success."""
-    try:
-        sys.stdout.buffer.writelines(lines)
-        sys.stdout.buffer.flush()
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise OutputError(f"cannot write the counts: {error.strerror}") from None
 
 
 def _print_tables(rows: Iterable[counts.CountRow], by: counts.Period, zone: str) -> None:
     heading = [f"{by} ({zone})", *counts.NAMES, *counts.COUNTERS]
     cells, is_empty = (_cells(row, by) for row in rows), True
     while part := list(islice(cells, ROWS_IN_TABLE)):
-        print(table([heading, *part]))
+        write_out([f"{table([heading, *part])}\n".encode()])
         is_empty = False
     if is_empty:
         print("falconet: the history has no such counts", file=sys.stderr)

@@ -3,10 +3,10 @@
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, tzinfo
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import orjson
@@ -14,7 +14,7 @@ import orjson
 from falconet.cli.formatting import format_event, terminal_safe
 from falconet.config.load import load
 from falconet.config.schema import Config
-from falconet.errors import ConfigError, InvalidInputError, StorageError
+from falconet.errors import ConfigError, InvalidInputError, OutputError, StorageError
 from falconet.history import database
 from falconet.history.evidence import EvidenceKind
 from falconet.history.reader import MAX_LIMIT, EventQuery, HistoryReader, StoredEvent, folder_of
@@ -58,6 +58,17 @@ def time_flag(arguments: Namespace, name: str, zone: tzinfo) -> float | None:
         raise ConfigError(f"--{name}: {error}") from None
 
 
+def write_out(parts: Iterable[bytes]) -> None:
+    """A file that was cut short, as on a full disk, must not look like a success."""
+    try:
+        sys.stdout.buffer.writelines(parts)
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise OutputError(f"cannot write to stdout: {error.strerror}") from None
+
+
 def _list(reader: HistoryReader, arguments: Namespace, zone: tzinfo) -> None:
     query = EventQuery(
         time_flag(arguments, "since", zone),
@@ -65,10 +76,11 @@ def _list(reader: HistoryReader, arguments: Namespace, zone: tzinfo) -> None:
         limit=min(arguments.limit or MAX_LIMIT, MAX_LIMIT),
         **{name: getattr(arguments, name) for name in database.FILTERS},
     )
-    event = None
-    for event in islice(_all_pages(reader, query), arguments.limit):
-        print(orjson.dumps(event).decode() if arguments.json else _line(event, zone))
-    if event is None:
+    events = islice(_all_pages(reader, query), arguments.limit)
+    lines = (orjson.dumps(e) if arguments.json else _line(e, zone).encode() for e in events)
+    if first := next(lines, None):
+        write_out(line + b"\n" for line in chain([first], lines))
+    else:
         print("falconet: the history has no such event", file=sys.stderr)
 
 
@@ -84,14 +96,9 @@ def _all_pages(reader: HistoryReader, query: EventQuery) -> Iterator[StoredEvent
 
 def _line(event: StoredEvent, zone: tzinfo) -> str:
     when = datetime.fromisoformat(event["time"]).astimezone(zone).isoformat(" ", "seconds")
-    kept = ", ".join(kind for kind in ("snapshot", "clip") if "bytes" in _about(event, kind))
+    kept = ", ".join(k for k in ("snapshot", "clip") if "bytes" in event["evidence"].get(k, {}))
     text = f"{when}  {event['id']}  {event['camera']}: {format_event(event)}"
     return terminal_safe(f"{text}  [{kept}]" if kept else text)
-
-
-def _about(event: StoredEvent, kind: str) -> dict[str, object]:
-    about: dict[str, object] = event["evidence"].get(kind, {})
-    return about
 
 
 def _save(reader: HistoryReader, event_id: str, kind: EvidenceKind, output: Path | None) -> None:
@@ -104,5 +111,4 @@ def _save(reader: HistoryReader, event_id: str, kind: EvidenceKind, output: Path
     elif sys.stdout.isatty():
         raise ConfigError(f"give --output FILE for the {kind}, or redirect it into a file")
     else:
-        sys.stdout.buffer.write(content)
-        sys.stdout.buffer.flush()
+        write_out([content])
