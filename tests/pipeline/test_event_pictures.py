@@ -4,6 +4,7 @@ import json
 import random
 import re
 from types import SimpleNamespace
+from unittest.mock import Mock, patch
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 
 from falconet.errors import PrivacyError
 from falconet.pipeline.event_pictures import RATE, EventPictures
+from falconet.pipeline.events import EventPublisher
 from falconet.pipeline.sightings import BestSightings
 from falconet.preprocess import Frame
 from falconet.video.metadata import CapturedFrame, FrameMeta
@@ -141,3 +143,17 @@ def test_a_withheld_picture_gives_its_reason(camera):
     pictures.add_result("m", captured, {"detections": []})
     (withheld,) = evidence({"id": "a", "type": "alert"})
     assert (withheld.content, withheld.problem) == (None, "the model is down")
+
+
+def test_the_left_of_an_earlier_run_gets_no_clip_of_this_run():
+    clips = Mock()
+    publisher = EventPublisher("cam", Mock(agent="box"), Mock(), clips)
+    publisher.publish([{"type": "entered", "visit": "new"}], None)
+    with patch("falconet.pipeline.events.pack_visits"):
+        publisher.save_visits([SimpleNamespace(id="resumed")])
+    lefts = [{"type": "left", "visit": visit, "frame": 5} for visit in ("new", "resumed", "old")]
+    publisher.publish(lefts, None)
+    assert (clips.add_events.call_args[0][0], clips.refuse.call_args[0][0]) == (
+        lefts[:2],
+        lefts[2:],
+    )

@@ -71,7 +71,7 @@ class ClipRecorder:
             shows_end = event.get("reason") == "camera_lost"
             found = held.find(math.inf if number is None else number)
             if not found or not (number in (None, found[1].number) or shows_end):
-                missing.append(event["id"])
+                missing.append(event)
                 continue
             segment, frame = found
             with self._lock:
@@ -79,8 +79,11 @@ class ClipRecorder:
                 waiting.append(ClipEvent(event["id"], event.get("pts"), frame, shows_end))
                 self._pin(segment, [waiting[-1]])
             self._check_offset(held, frame)
-        if missing:
-            self._writer.refuse(missing, held.problem)
+        self.refuse(missing, held.problem)
+
+    def refuse(self, events: Sequence[Event], problem: str) -> None:
+        if events and self._config:
+            self._writer.refuse((event["id"] for event in events), problem)
 
     def add_result(self, model: str, meta: FrameMeta) -> None:
         """After the result's events."""

@@ -21,10 +21,13 @@ class EventPublisher:
         self._heading = {"schema": SCHEMA, "agent": context.agent, "camera": camera}
         self._pictures = pictures
         self._clips = clips
+        self._seen_visits: set[str] = set()
+        """The open visits that have had a track in this process."""
 
     def save_visits(self, visits: Sequence[SavedVisit]) -> None:
         self._link.send(VisitsSaved(self._camera, pack_visits(visits)))
         self._pictures.keep_sightings(visits)
+        self._seen_visits |= {visit.id for visit in visits}
 
     def publish(
         self, events: Sequence[Event], latest: FrameMeta | None, occupancy: bytes | None = None
@@ -36,4 +39,17 @@ class EventPublisher:
         self._link.send(SceneChanged(self._camera, encoded, occupancy))
         if shown := [event for event in events if event["type"] != "rule_error"]:
             self._pictures.add_events(shown)
-            self._clips.add_events(shown, latest)
+            self._add_to_clips(shown, latest)
+
+    def _add_to_clips(self, events: Sequence[Event], latest: FrameMeta | None) -> None:
+        """The `frame` of an earlier run's `left` would be taken for another frame of this run."""
+        own, inherited = [], []
+        for event in events:
+            is_inherited = event["type"] == "left" and event["visit"] not in self._seen_visits
+            (inherited if is_inherited else own).append(event)
+            if event["type"] == "entered":
+                self._seen_visits.add(event["visit"])
+            elif event["type"] == "left":
+                self._seen_visits.discard(event["visit"])
+        self._clips.add_events(own, latest)
+        self._clips.refuse(inherited, "its subject was last seen before a restart")
