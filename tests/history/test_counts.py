@@ -145,6 +145,8 @@ def test_filters_and_events_that_do_not_count(database):
         "door zone till 1",
     ]
     assert found(camera="' OR 1 --") == []
+    counts.add(database, [entered(0, zone="Tür Straße")])
+    assert found(zone=" TU\u0308R STRASSE") == ["door zone Tür Straße 1"]
 
 
 @pytest.mark.parametrize("jump", [3650 * DAY, 401 * DAY, -20_000 * DAY])

@@ -14,15 +14,14 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
+from functools import cache, partial
 from itertools import groupby
 from typing import Any, Literal
 
-from falconet.errors import InvalidInputError
-from falconet.spelling import repair_unicode
+from falconet.history.filters import check_filters, folded
 
 KEPT_DAYS = 400
 SPARE_DAYS = 30  # how long the clock may be wrong before that shortens the 400 days
-MAX_NAME_CHARACTERS = 256
 
 DAY = 86_400
 QUARTER = 900
@@ -64,14 +63,8 @@ class CountQuery:
     label: str | None = None
 
     def __post_init__(self) -> None:
-        if self.since is not None and self.until is not None and self.since > self.until:
-            raise InvalidInputError("since: must not be later than until")
-        for key in "camera", "zone", "line", "label":
-            name = getattr(self, key) or ""
-            if len(name) > MAX_NAME_CHARACTERS or repair_unicode(name)[1]:
-                raise InvalidInputError(
-                    f"{key}: must be text of at most {MAX_NAME_CHARACTERS} characters"
-                )
+        names = {key: getattr(self, key) for key in ("camera", "zone", "line", "label")}
+        check_filters(self.since, self.until, names)
 
 
 def counter_of(event: Mapping[str, Any]) -> tuple[str, str, str] | None:
@@ -148,14 +141,13 @@ def _parts(
     last: int | None,
 ) -> Iterator[tuple[int, tuple[str, ...], str, int]]:
     """What each stored row adds to each period, in the order of the periods' first quarters."""
-    where, values = _filters(query)
-    select = f"SELECT camera, kind, name, label, counter, quarters FROM counts WHERE {where}"
+    is_selected = cache(partial(_is_selected, query))
+    select = "SELECT camera, kind, name, label, counter, quarters FROM counts WHERE day = ?"
     for day in _days(connection, first, last):
         rows = [
             ((camera, kind, name, label), counter, _unpack(quarters))
-            for camera, kind, name, label, counter, quarters in connection.execute(
-                select, (day, *values)
-            )
+            for camera, kind, name, label, counter, quarters in connection.execute(select, (day,))
+            if is_selected(camera, kind, name, label)
         ]
         midnight = day * QUARTERS_IN_DAY
         quarters = range(midnight, midnight + QUARTERS_IN_DAY) if rows else ()
@@ -179,18 +171,13 @@ def _unpack(quarters: bytes) -> tuple[int, ...]:
         raise error from None
 
 
-def _filters(query: CountQuery) -> tuple[str, list[str]]:
+def _is_selected(query: CountQuery, camera: str, kind: str, name: str, label: str) -> bool:
     """With both a zone and a line, the rows of each are selected."""
-    equals = "= trim(?) COLLATE NOCASE"
-    same = {f"camera {equals}": query.camera, f"label {equals}": query.label}
-    shapes = {
-        f"kind = 'zone' AND name {equals}": query.zone,
-        f"kind = 'line' AND name {equals}": query.line,
-    }
-    tests = ["day = ?", *(test for test, value in same.items() if value is not None)]
-    if either := " OR ".join(test for test, value in shapes.items() if value is not None):
-        tests.append(f"({either})")
-    return " AND ".join(tests), [value for value in (same | shapes).values() if value is not None]
+    shape = query.zone if kind == "zone" else query.line
+    if shape is None and (query.zone, query.line) != (None, None):
+        return False
+    pairs = (query.camera, camera), (shape, name), (query.label, label)
+    return all(typed is None or folded(typed) == folded(stored) for typed, stored in pairs)
 
 
 def _days(connection: sqlite3.Connection, first: int | None, last: int | None) -> Iterator[int]:
