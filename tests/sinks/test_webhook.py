@@ -106,16 +106,27 @@ def test_a_receiver_that_takes_nothing_for_a_while_gets_all_in_order(run_output,
     assert receiver.numbers == [0, 1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("status", [413, 500])
-def test_a_refused_event_is_kept_and_blocks_no_other(run_output, receiver, monkeypatch, status):
-    monkeypatch.setattr(webhook, "POSSIBLE_REFUSAL_SECONDS", 0.05)
+@pytest.mark.parametrize("failures", range(3, 9))
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_receiver_may_recover_between_any_two_requests(run_output, receiver, status, failures):
+    async def scenario(sink):
+        receiver.answer = lambda _: status if len(receiver.requests) < failures else 200
+        send(sink, range(10))
+        await until(lambda: len(receiver.accepted) == 10)
+
+    run_output(scenario, webhook=receiver.url)
+    first, *others = receiver.numbers
+    assert others == sorted(others)
+    assert first == 0 or status in protocol.REFUSALS
+
+
+def test_a_refused_event_is_kept_and_blocks_no_other(run_output, receiver, monkeypatch):
     monkeypatch.setattr(webhook, "REFUSED_SECONDS", 0.01)
 
     async def scenario(sink):
-        receiver.answer = lambda event: status if event["n"] in (1, 3) else 200
+        receiver.answer = lambda event: 413 if event["n"] in (1, 3) else 200
         send(sink, range(5))
         await until(lambda: receiver.numbers == [0, 2, 4])
-        monkeypatch.setattr(webhook, "POSSIBLE_REFUSAL_SECONDS", 300.0)
         tries = len(receiver.requests)
         await until(lambda: len(receiver.requests) > tries + 3)
         assert "keeps refused events: for event 000" in sink.problems[0]

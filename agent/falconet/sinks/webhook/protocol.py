@@ -16,10 +16,9 @@ from falconet.urls import Url
 
 MAX_RETRY_AFTER = 3600.0
 
-# The receiver objects to this one event.
+# The receiver objects to this one event. Not 403 or 500: they usually mean that it is broken for
+# all events, whose order must then be kept.
 REFUSALS = (400, 409, 413, 415, 422)
-# Usually the receiver is broken. But one event can also crash a handler, or match a firewall rule.
-POSSIBLE_REFUSALS = (403, 500)
 
 _HINTS = {
     401: "check the login or token in the URL, the secret, and this machine's clock",

@@ -4,8 +4,8 @@ A refused event must not block the others. But it cannot be deleted either, beca
 also answer 400 to a wrong secret. So it stays in the outbox, and the next event is sent.
 
 If a receiver refuses everything for a while, new events must not overtake the old ones when it
-recovers. So the first event that was refused since the last delivery is tried before each new one.
-When any refused event is accepted, sending starts again at the oldest.
+recovers. So the first event of a series of refusals is tried before each new one, and once more
+after a new one is accepted. When a refused event is accepted, sending starts again at the oldest.
 """
 
 import asyncio
@@ -26,11 +26,10 @@ from falconet.sinks.outbox.store import OutboxStore
 from falconet.sinks.outbox.table import Priority, StoredMessage
 from falconet.sinks.output import MAX_UNDELIVERED, OutputSink
 from falconet.sinks.webhook.client import WebhookClient
-from falconet.sinks.webhook.protocol import POSSIBLE_REFUSALS, REFUSALS, AnswerError
+from falconet.sinks.webhook.protocol import REFUSALS, AnswerError
 from falconet.tasks import background, wait_at_most
 
 REFUSED_SECONDS = 60.0  # between two tries of refused events, while other events are accepted
-POSSIBLE_REFUSAL_SECONDS = 300.0  # how long such answers must last to count as refusals
 PAUSE_SECONDS = 0.05  # after a refusal, so that a refused backlog is not a flood of requests
 
 
@@ -47,11 +46,11 @@ class WebhookSink(OutputSink):
         self._refused: deque[int] = deque()
         """The `seq` of each refused event, in order."""
         self._first_refused: int | None = None
-        """The `seq` of the first refusal since the last delivery."""
+        """The `seq` that began the series of refusals, while all events may be refused."""
+        self._has_just_accepted = False
         self._refusal = ""
         self._refused_turn = 0
         self._refused_due = 0.0
-        self._failing_since: float | None = None
 
     def event(self, event: dict[str, Any]) -> None:
         if self._config.takes(event):
@@ -136,16 +135,8 @@ class WebhookSink(OutputSink):
             self._start_at_oldest()
         await self._forget_dropped()
         message = await self._outbox.first_after(self._position)
-        if self._openings != self._outbox.openings:
+        if self._openings != self._outbox.openings or await self._try_refused(bool(message)):
             return
-        is_due = time.monotonic() >= self._refused_due
-        if self._first_refused is not None and (message or is_due):
-            if await self._try_again(self._first_refused):
-                return
-        elif self._refused and is_due:
-            self._refused_turn = (self._refused_turn + 1) % len(self._refused)
-            if await self._try_again(self._refused[self._refused_turn]):
-                return
         if message is None:
             self._failure = None
             if self._untried <= 0:
@@ -159,6 +150,19 @@ class WebhookSink(OutputSink):
             self._refused.append(message.seq)
             self._first_refused = self._first_refused or message.seq
         self._progress.set()
+
+    async def _try_refused(self, has_new: bool) -> bool:
+        """Tries a refused event, if it is time. Returns whether sending starts at the oldest."""
+        is_due, is_last_try = time.monotonic() >= self._refused_due, self._has_just_accepted
+        if self._first_refused is not None and (has_new or is_due or is_last_try):
+            starts_again = await self._try_again(self._first_refused)
+            if is_last_try:  # the receiver works, so it objects to no more than that event
+                self._first_refused = None
+            return starts_again
+        if self._refused and is_due:
+            self._refused_turn = (self._refused_turn + 1) % len(self._refused)
+            return await self._try_again(self._refused[self._refused_turn])
+        return False
 
     async def _try_again(self, seq: int) -> bool:
         message = await self._outbox.first_after(seq - 1)
@@ -176,27 +180,19 @@ class WebhookSink(OutputSink):
         try:
             await self._client.post(message.topic, message.payload)
         except AnswerError as error:
-            if not self._is_refusal(error.status, message):
+            if error.status not in REFUSALS:
                 raise
+            self._has_just_accepted = False
             self._failure, self._refusal = None, f"for event {message.topic}, {error}"
             self._refused_due = time.monotonic() + self._refusal_retry.failed(error)
             await asyncio.sleep(error.retry_after or PAUSE_SECONDS)
             return False
         self._outbox.delete(message.seq)
         self._delivered += 1
-        self._failure = self._failing_since = self._first_refused = None
+        self._failure, self._has_just_accepted = None, True
         self._retry.succeeded()
         self._progress.set()
         return True
-
-    def _is_refusal(self, status: int, message: StoredMessage) -> bool:
-        if status not in POSSIBLE_REFUSALS:
-            return status in REFUSALS
-        if message.seq <= self._position:  # it was refused before
-            return True
-        now = time.monotonic()
-        self._failing_since = self._failing_since or now
-        return now - self._failing_since >= POSSIBLE_REFUSAL_SECONDS
 
     def _start_at_oldest(self) -> None:
         self._openings, self._position, self._first_refused = self._outbox.openings, 0, None
