@@ -58,6 +58,13 @@ def test_a_crowd_must_last_and_must_end_before_the_next_alert():
     assert "track_id" not in alerts(simulator)[0]
 
 
+def test_a_crowd_that_has_gone_does_not_last_while_its_tracks_do():
+    simulator = watch({"zone": "till", "count": 3, "for": 60})
+    stand(simulator, 55, people=3)
+    stand(simulator, 30, people=2)
+    assert alerts(simulator) == []
+
+
 def test_an_alert_waits_for_the_cooldown_if_it_is_still_true():
     simulator = watch({"zone": "till", "cooldown": 10})
     stand(simulator, 15, people=3)
@@ -84,6 +91,15 @@ def test_somebody_who_stays_after_closing_time_raises_an_alert():
     simulator.time = "2026-01-01T11:00:00.000Z"
     stand(simulator, 5)
     assert len(alerts(simulator)) == 1
+
+
+@pytest.mark.parametrize("rule", [{}, {"count": 1}])
+def test_somebody_who_goes_just_before_closing_time_raises_none(rule):
+    simulator = watch({"zone": "till", "when": "20:00-06:00"} | rule)
+    stand(simulator, 30)
+    simulator.time = "2026-01-01T20:00:00.000Z"
+    simulator.play(10)
+    assert simulator.event_types == ["entered", "left"]
 
 
 def test_a_clock_that_was_never_set_does_not_silence_a_rule():

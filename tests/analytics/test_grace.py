@@ -212,6 +212,38 @@ def test_an_alert_rule_sees_one_visit_from_its_true_start():
     assert alerts == [("soon", 1), ("late", 42)]
 
 
+@pytest.mark.parametrize("reason", INTERRUPTIONS)
+def test_a_resumed_visit_does_not_repeat_its_alert(reason):
+    rules = {"soon": {"zone": "bay", "for": 1}}
+    camera = RestartableScene(**bay(grace=0), rules=rules)
+    camera.play(2, lambda _: [car_at()])
+    camera.configure(**bay(), rules=rules)
+    for _ in range(2):
+        INTERRUPTIONS[reason](camera, 20)
+        camera.show()
+        camera.play(2, lambda _: [car_at()])
+    assert camera.story == ["entered", "dwelling", "alert"]
+
+
+@pytest.mark.parametrize("reason", INTERRUPTIONS)
+def test_a_zone_is_not_free_while_the_car_that_it_first_sees_is_entering(reason):
+    camera = RestartableScene(**bay(grace=0, enter_after=2, dwell_after=0))
+    for _ in range(2):
+        for step in range(30):
+            assert total(camera) != len(camera.scene.uncounted_zones)
+            camera.show(*[car_at()] * (step != 5))
+        assert total(camera) == 1
+        INTERRUPTIONS[reason](camera, 20)
+
+
+@pytest.mark.parametrize("found", [[], [car_at(100)], [car_at(label="dog")], [car_at(score=0.6)]])
+def test_a_zone_is_free_at_its_first_result_if_nothing_will_enter(found):
+    camera = RestartableScene(**bay(enter_after=60, labels="car", min_score=0.7))
+    camera.show(*found)
+    camera.show(car_at(570))
+    assert camera.scene.uncounted_zones == []
+
+
 def test_a_login_is_no_part_of_the_view():
     def view(url):
         return view_of(camera_with(url=url))

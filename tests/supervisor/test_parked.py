@@ -80,7 +80,12 @@ def test_a_visit_outlasts_crashes_and_one_without_grace_ends_for_every_sink(
     bays = [count["zones"]["bay"] for count in counts]
     occupied = [n for n, bay in enumerate(bays) if bay["total"]]
     assert occupied == list(range(occupied[0], len(bays) - 1))
-    assert bays[0]["unknown"] == "connecting"
+    assert bays[0]["unknown"] in (
+        "connecting",
+        "model_down",
+        "no_results",
+    )  # the broker may be late
+    assert all(zone["total"] or zone["unknown"] for c in counts for zone in c["zones"].values())
     assert {"down", None} <= {bays[n].get("unknown") for n in occupied}
 
 

@@ -129,6 +129,11 @@ class Scene:
         live = {name for name, model in self._models.items() if model.is_live}
         return {name: name in live for name in self._detectors}
 
+    @property
+    def uncounted_zones(self) -> list[str]:
+        """Zones that have had no result, or whose first result's objects are still entering."""
+        return self._zones.uncounted
+
     def prepare(
         self, config: CameraConfig, time_zone: tzinfo = UTC, models: Collection[str] | None = None
     ) -> SceneSetup:
@@ -183,6 +188,9 @@ class Scene:
         zones = rules.get(_ZONES)
         self._zones = zones if isinstance(zones, ZoneRule) else self._no_zones
         self._events += self._zones.adopt(waiting)
+        for rule in rules.values():
+            if isinstance(rule, ZoneAlertRule):
+                rule.adopt(waiting)
         return self._take_update(recount=True)
 
     def filter(self, result: SceneInput) -> list[Detection]:
@@ -338,6 +346,7 @@ class Scene:
             self._zones.interrupt({track.key for track in ended}, given.scene, reason, since)
             self._zones.pause_search(partial(self._continues, model))
         self._report_ended(ended, given, reason)
+        self._zones.forget_model(given.scene.model)
 
     def _report_ended(
         self, tracks: Iterable[_core.TrackState], given: RuleInput, reason: str

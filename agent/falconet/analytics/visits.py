@@ -42,6 +42,8 @@ class SavedVisit:
     has_dwelt: bool
     waits_since: float | None = None
     """None while a track has the visit."""
+    alerts: tuple[str, ...] = ()
+    """The rules that have raised their alert for it. The supervisor fills this in."""
 
     @property
     def id(self) -> str:

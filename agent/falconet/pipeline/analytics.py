@@ -45,6 +45,7 @@ class CameraAnalytics:
         """By visit."""
         self._detectors: dict[str, bool] | None = None
         """As the supervisor knows them. None before the first config."""
+        self._uncounted: list[str] = []
         self._moves_checked = 0.0
 
     def predict(self, model: str, meta: FrameMeta) -> list[Box]:
@@ -96,7 +97,7 @@ class CameraAnalytics:
             waiting = unpack_visits(visits) if self._detectors is None else []
             self._left_ids |= {visit.id: visit.left["id"] for visit in waiting}
             events = self.scene.configure(setup, waiting).events
-            self._publish(events, encode(self.scene.occupancy))
+            self._publish(events, has_new_counts=True)
 
     def reopen(self) -> None:
         """The source is opened again with other settings. Tracks and scene time continue."""
@@ -124,9 +125,9 @@ class CameraAnalytics:
             self._send(self.scene.tick(now + (self._scene_lead or 0.0)))
 
     def _send(self, update: SceneUpdate) -> None:
-        self._publish(update.events, None if update.occupancy is None else encode(update.occupancy))
+        self._publish(update.events, has_new_counts=update.occupancy is not None)
 
-    def _publish(self, events: list[Event], occupancy: bytes | None) -> None:
+    def _publish(self, events: list[Event], has_new_counts: bool) -> None:
         """A zone becomes unknown before its count falls, and known after its count is right."""
         detectors, known = self.scene.detectors, self._detectors
         is_blind = not all(detectors.values())
@@ -140,11 +141,21 @@ class CameraAnalytics:
                 self._left_ids[event["visit"]] = left_id(event["id"])
             elif event["type"] == "left":
                 event["id"] = self._left_ids.pop(event["visit"])
+        before, self._uncounted = self._uncounted, self.scene.uncounted_zones
+        occupancy = self._occupancy() if has_new_counts or self._uncounted != before else None
         if events or occupancy is not None:
             self._events.publish(events, self._latest, occupancy)
         if detectors != known and not is_blind:
             self._link.send(DetectorsChanged(self._camera, detectors))
         self._detectors = detectors
+
+    def _occupancy(self) -> bytes:
+        """The supervisor adds the other reasons for `unknown`."""
+        if counts := self.scene.occupancy:
+            zones = counts["zones"]
+            unknown = {name: zones[name] | {"unknown": "no_results"} for name in self._uncounted}
+            counts = counts | {"zones": zones | unknown}
+        return encode(counts)
 
 
 def _scene_input(

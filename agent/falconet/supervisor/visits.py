@@ -22,6 +22,8 @@ class OpenVisits:
         self._store = store
         self._announced: dict[str, SavedVisit] = {}
         """Their `entered` comes next."""
+        self._alerts: dict[str, tuple[str, ...]] = {}
+        """By visit, also without `grace`, which an edit may add."""
 
     def publish(self, event: Event) -> None:
         """Drops the events of a visit that has ended, as it may have during a handover."""
@@ -35,8 +37,13 @@ class OpenVisits:
                 self._save(saved, with_event=True)
         elif kind == "dwelling" and visit in self.saved:
             self._save(replace(self.saved[visit], has_dwelt=True), with_event=True)
+        elif kind == "alert" and visit in self.lefts:
+            self._alerts[visit] = (*self._alerts.get(visit, ()), event["rule"])
+            if visit in self.saved:
+                self._save(self.saved[visit], with_event=True)
         elif kind == "left":
             del self.lefts[visit]
+            self._alerts.pop(visit, None)
             if self.saved.pop(visit, None) and self._store:
                 self._store.forget(visit)
 
@@ -50,7 +57,7 @@ class OpenVisits:
 
     def adopt(self, visit: SavedVisit) -> None:
         """A waiting visit of the agent's last run."""
-        self.lefts[visit.id] = visit.left
+        self.lefts[visit.id], self._alerts[visit.id] = visit.left, visit.alerts
         self._save(visit)
 
     def interrupt(self, reason: str, seen: float, seen_time: str, now: float) -> None:
@@ -81,6 +88,7 @@ class OpenVisits:
         heading = {
             key: entered[key] for key in ("schema", "agent", "camera", "id") if key in entered
         }
-        visit = self.saved[visit.id] = replace(visit, left=heading | visit.left)
+        alerts = self._alerts.get(visit.id, ())
+        visit = self.saved[visit.id] = replace(visit, left=heading | visit.left, alerts=alerts)
         if self._store:
             self._store.save(visit, with_event)

@@ -10,6 +10,7 @@ from falconet import _core
 from falconet.analytics.events import Event
 from falconet.analytics.labels import normalized
 from falconet.analytics.rules.base import ModelState, RuleInput, SceneRule, SceneView, Visit
+from falconet.analytics.visits import SavedVisit
 from falconet.config.rules import AnswerConfig, RuleConfig
 
 FIRST_PLAUSIBLE_YEAR = 2026  # a box with no battery for its clock starts in 1970
@@ -26,7 +27,7 @@ class AlertRule(SceneRule):
         self._time_zone = time_zone
         self._labels = {label.casefold() for label in config.labels or ()}
         self._answer = config.answer and AnswerCondition(config.answer)
-        self._last_alert = -math.inf
+        self._last_alert = self._last_held_back = -math.inf
 
     def retire(self, successor: SceneRule | None, models: Sequence[ModelState]) -> list[Event]:
         if isinstance(successor, AlertRule):
@@ -36,17 +37,24 @@ class AlertRule(SceneRule):
     def _has_label(self, label: str) -> bool:
         return not self._labels or label.casefold() in self._labels
 
-    def _take_alert(self, scene: SceneView) -> bool:
-        """If the schedule and the cooldown allow an alert now, this starts the next cooldown."""
+    def _take_alert(self, scene: SceneView, last_seen: float) -> bool:
+        """If an alert may be raised now, this starts the next cooldown."""
+        if not self._is_allowed(scene):
+            self._last_held_back = scene.now
+            return False
+        if last_seen <= self._last_held_back < scene.now:  # the object may have gone since then
+            return False
+        self._last_alert = scene.now
+        return True
+
+    def _is_allowed(self, scene: SceneView) -> bool:
         # `abs`, because another source has another scene time.
         if abs(scene.now - self._last_alert) < self.config.cooldown:
             return False
-        if self.config.when and scene.time.year >= FIRST_PLAUSIBLE_YEAR:
-            local_time = scene.time.astimezone(self._time_zone)
-            if not any(schedule.includes(local_time) for schedule in self.config.when):
-                return False
-        self._last_alert = scene.now
-        return True
+        if not self.config.when or scene.time.year < FIRST_PLAUSIBLE_YEAR:
+            return True
+        local_time = scene.time.astimezone(self._time_zone)
+        return any(schedule.includes(local_time) for schedule in self.config.when)
 
 
 class ZoneAlertRule(AlertRule):
@@ -57,8 +65,13 @@ class ZoneAlertRule(AlertRule):
         self._matching_since: dict[str, float] = {}
         """By visit."""
         self._reported: set[str] = set()
+        self._reported_earlier: set[str] = set()
+        """By an earlier process. Such a visit is out of this rule's sight until it is resumed."""
         self._crowded_since: float | None = None
         self._is_crowd_reported = False
+
+    def adopt(self, visits: Sequence[SavedVisit]) -> None:
+        self._reported_earlier |= {visit.id for visit in visits if self._name in visit.alerts}
 
     def update(self, given: RuleInput) -> list[Event]:
         assert self.config.zone
@@ -69,14 +82,15 @@ class ZoneAlertRule(AlertRule):
             if self._matches(visit)
         }
         if self.config.count:
-            return list(self._check_count(scene, self.config.count))
-        self._reported &= visits.keys()
+            return list(self._check_count(scene, visits, self.config.count))
+        self._reported = (self._reported | self._reported_earlier) & visits.keys()
         return list(self._check_each(scene, visits))
 
     def retire(self, successor: SceneRule | None, models: Sequence[ModelState]) -> list[Event]:
         """An edit of the rule does not repeat its alerts."""
         if isinstance(successor, ZoneAlertRule):
             successor._reported = self._reported
+            successor._reported_earlier = self._reported_earlier
             if (successor.config.zone, successor.config.count) == (
                 self.config.zone,
                 self.config.count,
@@ -99,7 +113,7 @@ class ZoneAlertRule(AlertRule):
             if (
                 seconds >= self.config.for_
                 and name not in self._reported
-                and self._take_alert(scene)
+                and self._take_alert(scene, track.last_seen)
             ):
                 self._reported.add(name)
                 fields = {"zone": self.config.zone, "visit": name, "duration": round(seconds, 3)}
@@ -107,14 +121,19 @@ class ZoneAlertRule(AlertRule):
                     "model": track.model
                 }
 
-    def _check_count(self, scene: SceneView, least: int) -> Iterator[Event]:
+    def _check_count(
+        self, scene: SceneView, visits: Mapping[str, Visit], least: int
+    ) -> Iterator[Event]:
         if (count := len(self._matching_since)) < least:
             self._crowded_since, self._is_crowd_reported = None, False
             return
         if self._crowded_since is None:
             self._crowded_since = scene.now
-        seconds = max(0.0, scene.now - self._crowded_since)
-        if seconds >= self.config.for_ and not self._is_crowd_reported and self._take_alert(scene):
+        # As for one visit, only up to the time at which enough of them were last detected.
+        last_seen = sorted(visits[name].track.last_seen for name in self._matching_since)[-least]
+        seconds = max(0.0, last_seen - self._crowded_since)
+        is_due = seconds >= self.config.for_ and not self._is_crowd_reported
+        if is_due and self._take_alert(scene, last_seen):
             self._is_crowd_reported = True
             fields = {"zone": self.config.zone, "count": count, "duration": round(seconds, 3)}
             yield scene.event("alert", None, rule=self._name, **fields)
@@ -131,7 +150,7 @@ class LineAlertRule(AlertRule):
         for crossed in filter(self._matches, given.crossings.get(self.config.line, ())):
             times.append(now)
             has_enough = len(times) == times.maxlen and abs(now - times[0]) <= config.for_
-            if has_enough and self._take_alert(given.scene):
+            if has_enough and self._take_alert(given.scene, now):
                 count = {"count": config.count} if config.count else {}
                 alerts.append(crossed | {"type": "alert", "rule": self._name, **count})
                 times.clear()

@@ -153,12 +153,12 @@ class RuleInput:
 
     def scene_with_tracks(self) -> SceneView:
         """With the confirmed tracks, in a list of its own."""
-        return replace(self.scene, tracks=[*self._confirmed_tracks])
+        return replace(self.scene, tracks=[t for t in self.tracks if t.id is not None])
 
     @cached_property
-    def _confirmed_tracks(self) -> list[TrackView]:
-        tracks = (TrackView(*fields) for fields in self.result.fields())
-        return [track for track in tracks if track.id is not None]
+    def tracks(self) -> list[TrackView]:
+        """Those that were detected in this result, the unconfirmed ones too."""
+        return [TrackView(*fields) for fields in self.result.fields()]
 
 
 ModelState = tuple[RuleInput, Sequence[_core.TrackState]]

@@ -24,7 +24,7 @@ from falconet.analytics.rules.base import (
     tally,
 )
 from falconet.analytics.visits import SavedVisit, covers, shape_of
-from falconet.config.scene import TrackConfig, ZoneConfig
+from falconet.config.scene import FilterConfig, TrackConfig, ZoneConfig
 from falconet.families.inputs import Box
 
 # Intersections over union. A saved place is renewed well before it could no longer resume a visit.
@@ -34,6 +34,7 @@ DISPLACED_IOU = 0.3
 STILL_TIME_SHARE = 0.2  # as in the tracker
 MODEL_SWAP_SECONDS = 10.0
 """How long a visit waits for the model that has replaced its own, also without `grace`."""
+_NO_LIMITS = FilterConfig()
 
 
 @dataclass
@@ -107,7 +108,16 @@ class ZoneRule(SceneRule):
         for name, zone in self._zones.items():
             occupancy["zones"][name] = zone.count()
 
+    @property
+    def uncounted(self) -> list[str]:
+        return [name for name, zone in self._zones.items() if zone.entering or not zone.models_seen]
+
     # Interruptions.
+
+    def forget_model(self, model: str) -> None:
+        """Its tracks have ended, so its next result is a first one."""
+        for zone in self._zones.values():
+            zone.models_seen.discard(model)
 
     def adopt(self, visits: Sequence[SavedVisit]) -> list[Event]:
         """Takes the waiting visits of an earlier process. Ends those that cannot be resumed."""
@@ -214,6 +224,9 @@ class _NamedZone:
         self.waiting: dict[str, _WaitingVisit] = {}
         self.unsaved: set[str] = set()
         """The visits that the supervisor must hear of again."""
+        self.models_seen: set[str] = set()
+        self.entering: set[int] = set()
+        """The tracks that were inside at their model's first result, and are not counted yet."""
         self._name = name
         self._clock = clock
         self._zone = _core.Zone(config)
@@ -236,8 +249,15 @@ class _NamedZone:
                 yield self._event(kind, track, given.scene, duration=duration)
             else:
                 yield self._left(track, given.scene, "moved", duration)
+        if given.scene.model not in self.models_seen:
+            self.models_seen.add(given.scene.model)
+            self.entering |= {track.key for track in given.tracks}
+        if self.entering:
+            first = (track for track in given.tracks if track.key in self.entering)
+            self.entering -= {track.key for track in first if not self._is_entering(track)}
 
     def leave(self, track: _core.TrackState, given: RuleInput, reason: str) -> list[Event]:
+        self.entering.discard(track.key)
         duration = self._zone.leave(track.key)
         if duration is None:
             return []
@@ -333,6 +353,16 @@ class _NamedZone:
                 track = TrackView(*fields)
                 yield self._saved(track, scene_of(track.model), "restart", last_inside - since)
 
+    def _is_entering(self, track: TrackView) -> bool:
+        config = self.config
+        x, y = _core.anchor_of(track.scaled_box, config.anchor, track._aspect)
+        return (
+            track.key not in self._open
+            and _core.distance_outside(config.points, x, y, track._aspect) == 0
+            and covers(config, track.model, track.label)
+            and not _fails_new_limit(track, _NO_LIMITS, config)
+        )
+
     def _needs_saving(self, key: int) -> None:
         if self.config.grace:
             self.unsaved.add(self._open[key].id)
@@ -381,7 +411,7 @@ class _NamedZone:
         return event | {"label": visit.label}
 
 
-def _fails_new_limit(track: TrackView, before: ZoneConfig, config: ZoneConfig) -> bool:
+def _fails_new_limit(track: TrackView, before: FilterConfig, config: ZoneConfig) -> bool:
     """Only a limit that the edit has made stricter: a visit outlasts a score that has fallen."""
     x1, y1, x2, y2 = track.scaled_box
     area = (x2 - x1) * (y2 - y1) / track._aspect
