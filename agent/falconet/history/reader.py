@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,11 @@ from falconet.history import database
 from falconet.history.damaged import is_damage
 from falconet.history.evidence import EvidenceKind
 from falconet.history.evidence_files import path_of
+from falconet.history.filters import check_filters, folded
 from falconet.spelling import choose
 
 DEFAULT_LIMIT = 50
 MAX_LIMIT = 1000
-MAX_FILTER_CHARACTERS = 256
 EVENT_TYPES = ("entered", "left", "dwelling", "crossed", "alert", "rule_error")
 UNKNOWN_EVENT = "the history has no event with this ID; it may have expired"
 DELETED = "it was deleted to make room"
@@ -64,13 +65,7 @@ class EventQuery:
             raise InvalidInputError(f"limit: must be from 1 to {MAX_LIMIT}")
         if self.cursor is not None and not _CURSOR.fullmatch(self.cursor):
             raise InvalidInputError("cursor: must be the `next` of an earlier answer")
-        if self.since is not None and self.until is not None and self.since > self.until:
-            raise InvalidInputError("since: must not be later than until")
-        for name, value in self.filters.items():
-            if len(value) > MAX_FILTER_CHARACTERS or re.search("[\ud800-\udfff]", value):
-                raise InvalidInputError(
-                    f"{name}: must be text of at most {MAX_FILTER_CHARACTERS} characters"
-                )
+        check_filters(self.since, self.until, self.filters)
         if self.type is not None:
             try:
                 choose(self.type.strip(), EVENT_TYPES, "type")
@@ -119,6 +114,7 @@ class HistoryReader:
     def events(self, query: EventQuery) -> dict[str, Any]:
         """One page, newest first. `next` is the cursor of the following page, if there is one."""
         with self.connect() as db:
+            db.create_function("folded", 1, cache(folded), deterministic=True)
             db.execute("BEGIN")  # so that no event is deleted between the queries
             found = db.execute(*_page_query(query)).fetchall()
             events = [_stored_event(db, number) for _, number in found[: query.limit]]
@@ -178,13 +174,13 @@ def _page_query(query: EventQuery) -> tuple[str, list[object]]:
         end = min(end, (int(place[1]), int(place[2])))
     index, where = "events_by_time", "time BETWEEN ? AND ? AND (time < ? OR number < ?)"
     if filters := query.filters:
-        tests = " AND ".join(f"{name} = ? COLLATE NOCASE" for name in filters)
+        tests = " AND ".join(f"folded({name}) = ?" for name in filters)
         index = "events_by_series"
         where += f" AND series IN (SELECT id FROM series WHERE {tests})"
     return (
         f"SELECT time, number FROM events INDEXED BY {index} WHERE {where} "
         "ORDER BY time DESC, number DESC LIMIT ?",
-        [first, end[0], *end, *filters.values(), query.limit + 1],
+        [first, end[0], *end, *map(folded, filters.values()), query.limit + 1],
     )
 
 
