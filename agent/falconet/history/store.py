@@ -20,6 +20,7 @@ from falconet.history.limits import MIB, Limits, first_to_delete, room_on_disk
 from falconet.history.tables import MAX_FILES_IN_BATCH, HistoryTables, NewEvent, Total
 
 NO_ROOM = "there was no room for it"
+NO_ROOM_SECONDS = 600.0  # for how long that is reported
 EXPIRY_SECONDS = 60.0
 SAVE_SECONDS = 3600.0
 RESERVE_BYTES = 128 << 10
@@ -59,6 +60,8 @@ class HistoryStore:
         self._timer = _timer()
         self._has_read_clock = False
         self._next_expiry = self._next_save = self._damage_shown_until = 0.0
+        self._no_room_until: dict[str, float] = {}
+        self._has_evicted = False
         self._must_checkpoint = False
         self._is_held_back = False
 
@@ -122,6 +125,7 @@ class HistoryStore:
         if isinstance(item, NewEvent) or item.content is None:
             return item
         self.evicted = self.evicted + Counter([item.kind])  # a new one, as the event loop reads it
+        self._no_room_until[item.kind] = self._timer + NO_ROOM_SECONDS
         return replace(item, content=None, problem=NO_ROOM)
 
     def _rows_at_once(self) -> int:
@@ -181,7 +185,8 @@ class HistoryStore:
                 count = tables.delete_evidence(kind, excess, rows)
             if not count:  # another writer was first, or the totals are damaged
                 tables.recount()
-            elif not self.evicted:
+            elif not self._has_evicted:
+                self._has_evicted = True
                 self._log.warning("the history is full, so its oldest is deleted early", kind=kind)
             self.evicted = self.evicted + Counter({kind: count})
             self._must_checkpoint = not tables.checkpoint()  # which makes the file smaller
@@ -195,6 +200,9 @@ class HistoryStore:
             yield "the disk is nearly full, so the history keeps less than history.max_mb"
         elif self.bytes > room:
             yield "the counts alone fill history.max_mb, so no events are kept"
+        for kind, until in self._no_room_until.items():
+            if self._timer < until:
+                yield f"a {kind} was too large for history.max_mb or the disk, and was not kept"
         if self._is_held_back:
             days = round((self._clock.shown - self._clock.expected) / DAY)
             yield (
