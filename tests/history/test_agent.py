@@ -66,7 +66,6 @@ def test_events_are_read_over_mqtt_and_by_the_command(tmp_path, own, models, cam
     shown, hidden = heard.wait("events/open")[0], heard.wait("events/shut")[0]
     del shown["seq"]
     assert ask(heard, "event", shown["id"])["event"].items() > shown.items()
-    eventually(lambda: HistoryReader(folder).file(shown["id"], "snapshot"))
 
     parts, offset = [], 0
     while offset is not None:
@@ -137,6 +136,25 @@ def test_what_a_failing_disk_holds_up_is_limited_and_is_stored_later(folder, mon
     assert (stats["events"], stats["waiting"]) == (6 if once else 3, 0)
     assert stats["dropped"] == {"events": 1 if once else 4, "snapshots": 0, "clips": int(not once)}
     assert ("bytes" if once else "problem") in clip
+
+
+def test_a_picture_is_awaited_and_one_that_never_comes_has_a_reason(folder):
+    soon, never = event(), event()
+
+    async def run():
+        config = Config.model_validate({"agent": {"id": "box"}, "history": "true"})
+        async with (sink := HistorySink(config, False)).running():
+            sink.event(soon)
+            sink.event(never)
+            asyncio.get_running_loop().call_soon(sink.evidence, evidence("snapshot", 9, soon))
+            await sink.wait_for_picture(soon["id"].upper())
+            await sink.catch_up(30)
+            assert sink.reader.file(soon["id"], "snapshot")
+            await sink.finish()
+            await sink.catch_up(30)
+            assert "no frame" in sink.reader.event(never["id"])["evidence"]["snapshot"]["problem"]
+
+    asyncio.run(run())
 
 
 def test_damage_that_only_a_reader_meets_is_reported(folder):

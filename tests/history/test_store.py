@@ -16,10 +16,11 @@ from types import SimpleNamespace
 
 import pytest
 
+from falconet.analytics.events import left_for
 from falconet.errors import InvalidInputError, StorageError
 from falconet.history import counts, tables
 from falconet.history.clock import DAY
-from falconet.history.evidence import Evidence
+from falconet.history.evidence import NO_FRAME, Evidence
 from falconet.history.limits import MIB, Limits, room_on_disk
 from falconet.history.reader import DELETED, EventQuery, HistoryReader
 from falconet.history.store import NO_ROOM, HistoryStore
@@ -100,9 +101,28 @@ def test_an_event_comes_back_with_its_evidence_and_is_stored_once(box):
         box.reader.part(first["id"], "snapshot")
 
 
+def test_a_left_without_a_frame_shares_the_picture_of_its_entered(box):
+    entered, other = (event(5, type="entered", zone="till") for _ in range(2))
+    left, picture = (
+        left_for(entered) | {"time": event(9)["time"]},
+        evidence("snapshot", 99, entered),
+    )
+    put(store := box.start(), entered, picture, other, evidence("snapshot", 50, other))
+    store.write(deque([tables.NewEvent.of(left, for_broker=True)]))
+    unknown, late = left_for(event(type="entered", zone="till")), left_for(other)
+    ids = dict.fromkeys(one["id"] for one in (left, unknown, late))
+    put(store, unknown, late, *[Evidence("door", "snapshot", ids, None, NO_FRAME)] * 2)
+    put(store, evidence("snapshot", 70, late))
+    assert box.reader.event(unknown["id"])["evidence"] == {"snapshot": {"problem": NO_FRAME}}
+    assert not box.reader.was_for_broker(left["id"])
+    store._tables.delete_events(2)
+    assert box.reader.part(left["id"], "snapshot") == (picture.content, 99)
+    assert rows_and_files(box.folder) == ([(0, 99), (2, 70)],) * 2
+
+
 def test_pages_of_any_filters_equal_a_plain_search(box):
     rng = random.Random(3)
-    values = {"camera": ["a", "B", "x' OR 1"], "label": ["car", "%"], "zone": ["z", None]}
+    values = {"camera": ["a", "Tür", "x' OR 1"], "label": ["car", "%"], "zone": ["z", None]}
     events = [
         event(rng.randrange(40), **{name: rng.choice(some) for name, some in values.items()})
         for _ in range(150)
@@ -251,6 +271,8 @@ def test_clips_go_first_and_the_size_limit_always_holds(box, sizes):
     assert (about[0]["clip"], about[-1]["clip"]["bytes"]) == ({"problem": DELETED}, 80_000)
     put(store, huge := event(), evidence("clip", MIB, huge))
     assert box.reader.event(huge["id"])["evidence"] == {"clip": {"problem": NO_ROOM}}
+    assert "a clip was too large for history.max_mb" in store.problems[0]
+    box.run(601)
     put(store, *(more := [event(message="m" * 1500) for _ in range(400)]))
     assert more[-1]["id"] in box.ids
     assert events[0]["id"] not in box.ids

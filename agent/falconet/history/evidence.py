@@ -6,6 +6,9 @@ from typing import Literal
 
 EvidenceKind = Literal["snapshot", "clip"]
 
+NO_FRAME = "no frame with its subject was held"
+"""With this problem, a `left` shares the picture of its `entered` in the history."""
+
 
 @dataclass(frozen=True)
 class Evidence:

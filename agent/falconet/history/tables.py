@@ -17,22 +17,29 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from falconet.analytics.events import new_event_id
+from falconet.analytics.events import left_id, new_event_id
 from falconet.encoding import encode
 from falconet.history import counts, database
 from falconet.history.clock import HistoryClock
-from falconet.history.evidence import Evidence
+from falconet.history.evidence import NO_FRAME, Evidence
 from falconet.history.evidence_files import delete_files, path_of, sync_folder, write_file
 from falconet.history.limits import Limits
 
 MAX_FILES_IN_BATCH = 32
+MAX_LATER_VISITS = 1000  # how far a `left` looks back for its `entered`, in its zone and label
 NAME_BYTES = 64  # a file's entry in its folder, with room for the gaps between entries
 
 _ADD_SERIES = f"INSERT INTO series VALUES (NULL{', ?' * len(database.FILTERS)})"
 _FIND_SERIES = f"SELECT id FROM series WHERE {' AND '.join(f'{n} IS ?' for n in database.FILTERS)}"
-_WITHOUT_EVIDENCE = """
-    SELECT number FROM events WHERE id = ?
-    AND NOT EXISTS (SELECT 1 FROM evidence WHERE event = number AND kind = ?)
+_EVIDENCE_OF = """
+    SELECT number, event IS NOT NULL, problem
+    FROM events LEFT JOIN evidence ON event = number AND kind = ? WHERE id = ?
+"""
+_EARLIER_ENTRIES = """
+    SELECT number, id, for_broker FROM events WHERE time <= :time AND series = (
+        SELECT its.id FROM series own JOIN series its USING (camera, label, zone)
+        WHERE own.id = :series AND own.type = 'left' AND its.type = 'entered'
+    ) ORDER BY time DESC LIMIT :limit
 """
 
 
@@ -134,8 +141,15 @@ class HistoryTables:
     def _add_evidence(self, evidence: Evidence) -> Path | None:
         kind, offsets, number, path = evidence.kind, {}, None, None
         for event_id, offset in evidence.events.items():
-            for (event,) in self.db.execute(_WITHOUT_EVIDENCE, (bytes.fromhex(event_id), kind)):
-                offsets[event] = offset
+            found = self.db.execute(_EVIDENCE_OF, (kind, bytes.fromhex(event_id))).fetchall()
+            for event, has_evidence, problem in found:
+                is_late = problem == NO_FRAME and evidence.content is not None
+                if is_late:
+                    self.db.execute(
+                        "DELETE FROM evidence WHERE (event, kind) = (?, ?)", (event, kind)
+                    )
+                if is_late or not has_evidence:
+                    offsets[event] = offset
         if offsets and (content := evidence.content) is not None:
             number = self._next_file()
             delete_files(self._folder, [number])  # another writer may have been killed
@@ -145,7 +159,27 @@ class HistoryTables:
             self.db.execute("INSERT INTO files VALUES (?, ?, ?, ?, ?)", row)
         rows = [(event, kind, number, at, evidence.problem) for event, at in offsets.items()]
         self.db.executemany("INSERT INTO evidence VALUES (?, ?, ?, ?, ?)", rows)
+        if evidence.problem == NO_FRAME:
+            for event in offsets:
+                self._share_picture_of_entered(event)
         return path
+
+    def _share_picture_of_entered(self, event: int) -> None:
+        """It does nothing unless the event is a `left`."""
+        query = "SELECT id, time, series FROM events WHERE number = ?"
+        own_id, time, series = self.db.execute(query, (event,)).fetchone()
+        values = {"time": time, "series": series, "limit": MAX_LATER_VISITS}
+        for entered, its_id, for_broker in self.db.execute(_EARLIER_ENTRIES, values).fetchall():
+            if left_id(its_id.hex()) == own_id.hex():
+                file = "(SELECT file FROM evidence WHERE event = :entered AND kind = 'snapshot')"
+                for statement in (
+                    f"UPDATE evidence SET file = {file} WHERE event = :left AND kind = 'snapshot'",
+                    f"UPDATE files SET events = events + 1 WHERE number = {file}",
+                    "UPDATE events SET for_broker = for_broker AND :allowed WHERE number = :left",
+                ):
+                    values = {"entered": entered, "left": event, "allowed": for_broker}
+                    self.db.execute(statement, values)
+                return
 
     def _next_file(self) -> int:
         return int(self.db.execute("SELECT next_file FROM state").fetchone()[0])

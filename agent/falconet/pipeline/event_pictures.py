@@ -16,7 +16,7 @@ from falconet.config.camera import CameraConfig
 from falconet.config.schema import Config
 from falconet.drawing import draw
 from falconet.errors import PrivacyError
-from falconet.history.evidence import Evidence
+from falconet.history.evidence import NO_FRAME, Evidence
 from falconet.payloads import Payload, encode, pts_of, timestamp
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.detail import is_reduced
@@ -169,7 +169,7 @@ class EventPictures:
             picture.events.append(event)
             picture.subjects += [found for found in subjects if found not in picture.subjects]
         if unseen:
-            self._send(unseen, None, "no frame with its subject was held")
+            self._send(unseen, None, NO_FRAME)
         return list(pictures.values())
 
     def _best_frame(self, event: Event) -> tuple[CapturedFrame | None, list[Detection]]:

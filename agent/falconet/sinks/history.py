@@ -1,6 +1,7 @@
 """The sink that stores events, pictures and clips. One thread does all its work on the disk."""
 
 import asyncio
+import math
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Mapping
@@ -13,7 +14,7 @@ import structlog
 
 from falconet.config.schema import Config
 from falconet.errors import OutputError, StorageError
-from falconet.history.evidence import Evidence
+from falconet.history.evidence import NO_FRAME, Evidence
 from falconet.history.limits import MIB, Limits
 from falconet.history.reader import HistoryReader, folder_of
 from falconet.history.store import HistoryStore, Item, size_of
@@ -32,6 +33,8 @@ EVENT_BYTES = 16 * MIB
 STALL_SECONDS = 30.0
 DAMAGE_SECONDS = 600.0  # for how long a failed read is reported
 ONCE_SECONDS = 20.0  # how long --once waits for a history that stores nothing
+PICTURE_SECONDS = 5.0
+"""How long after its event a picture is awaited. None comes from a process that has crashed."""
 TOO_SLOW = "the disk was too slow, or failed"
 
 
@@ -59,6 +62,8 @@ class HistorySink(BuiltinSink):
         self._waiting: deque[Item] = deque()
         self._writing: deque[Item] = deque()
         """The thread's, while it works. It removes what it has stored."""
+        self._without_picture: dict[str, tuple[float, str]] = {}
+        """By ID, oldest first: when the event's picture is overdue, and its camera."""
         self._bytes = 0
         self._accepted = self._stored = 0
         self._dropped = Counter[str]()
@@ -78,12 +83,20 @@ class HistorySink(BuiltinSink):
         if event.get("reason") == "changed":  # its picture is from before the change
             for_broker &= allows_broker(self._previous_config, event)
         try:
-            self._put(NewEvent.of(event, for_broker), "event", MAX_WAITING_BYTES + EVENT_BYTES)
+            new = NewEvent.of(event, for_broker)
         except (LookupError, TypeError, ValueError) as error:
             self._dropped["event"] += 1
             self._log.error("an event is not valid, and is not stored", reason=repr(error))
+            return
+        is_taken = self._put(new, "event", MAX_WAITING_BYTES + EVENT_BYTES)
+        if is_taken and event["type"] != "rule_error":
+            overdue = time.monotonic() + PICTURE_SECONDS
+            self._without_picture.setdefault(new.id.hex(), (overdue, event["camera"]))
 
     def evidence(self, evidence: Evidence) -> None:
+        if evidence.kind == "snapshot":
+            for event_id in evidence.events:
+                self._without_picture.pop(event_id, None)
         if not self._is_on or self._put(evidence, evidence.kind, MAX_WAITING_BYTES):
             return
         if self._accepted - self._stored < MAX_WAITING:
@@ -155,6 +168,19 @@ class HistorySink(BuiltinSink):
                     await self._progress.wait_for(lambda: self._stored >= wanted)
         return self._stored >= wanted
 
+    async def wait_for_picture(self, event_id: str) -> None:
+        """A subscriber may ask for the picture as soon as it has the event."""
+        overdue, _ = self._without_picture.get(event_id := event_id.lower(), (0.0, ""))
+        while event_id in self._without_picture and time.monotonic() < overdue:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        self._give_up_pictures(time.monotonic())
+
+    def _give_up_pictures(self, now: float) -> None:
+        """A picture that comes later is still stored."""
+        for event_id, (overdue, camera) in list(self._without_picture.items()):
+            if overdue <= now:
+                self.evidence(Evidence(camera, "snapshot", {event_id: None}, None, NO_FRAME))
+
     async def drain(self) -> None:
         await self.flush()
 
@@ -168,6 +194,7 @@ class HistorySink(BuiltinSink):
                 raise OutputError(f"the history is not written: {reason}")
 
     async def finish(self) -> None:
+        self._give_up_pictures(math.inf)
         # A run with --once that fails, as when the broker is away, still keeps its events.
         patient = self._once and not self._failure
         if not await self.catch_up(ONCE_SECONDS if patient else FINISH_SECONDS):
@@ -192,6 +219,7 @@ class HistorySink(BuiltinSink):
 
     async def _keep_writing(self) -> None:
         while True:
+            self._give_up_pictures(time.monotonic())
             self._wake.clear()
             if self._waiting:
                 self._last_write = time.monotonic()

@@ -39,6 +39,8 @@ class HistoryRequests:
     async def evidence(
         self, kind: EvidenceKind, request: HistoryRequest, sender: Sender
     ) -> Payload:
+        if kind == "snapshot":
+            await self._history.wait_for_picture(request.event)
         event, reader = await self._find(request.event), self._history.reader
         free = self._publisher.max_message_bytes - ENVELOPE_BYTES - sender.reply(b"").size
         if (length := min(request.length or MAX_PART_BYTES, MAX_PART_BYTES, free * 3 // 4)) < 1:

@@ -137,7 +137,7 @@ class HistoryApi:
         self, kind: EvidenceKind, content_type: str, request: web.Request
     ) -> web.StreamResponse:
         """aiohttp's FileResponse would read the disk on the event loop, through sendfile."""
-        reader, _ = await self._admit(request, ())
+        reader, _ = await self._admit(request, (), needs_picture=kind == "snapshot")
         file, size = await self._run(partial(_open, reader, request.match_info["id"], kind))
 
         async def chunks(part: range) -> AsyncIterator[bytes]:
@@ -157,7 +157,7 @@ class HistoryApi:
             await self._run(file.close)  # which frees the blocks, if it was deleted meanwhile
 
     async def _admit(
-        self, request: web.Request, keys: Collection[str]
+        self, request: web.Request, keys: Collection[str], needs_picture: bool = False
     ) -> tuple[HistoryReader, dict[str, Any]]:
         """Checks the right of access, and then the query."""
         rules, history = self._reconciler.file.http, self._agent.sinks.history
@@ -169,6 +169,8 @@ class HistoryApi:
         if history is None:
             raise web.HTTPNotFound(text="this agent keeps no history; set `history: true`")
         given = _parse_query(request.query.items(), keys)
+        if needs_picture:
+            await history.wait_for_picture(request.match_info["id"])
         await history.catch_up()  # so that an event that was just published is found
         return history.reader, given
 
