@@ -1,7 +1,7 @@
 """The history with a million events, and what it adds to a busy camera.
 
     python benchmarks/history.py pages [--events 1000000]
-    python benchmarks/history.py cpu DATA [--model FastestDet.onnx] [--seconds 80]
+    python benchmarks/history.py cpu DATA [--model FastestDet.onnx] [--seconds 80] [--full-hd]
 
 pages  Stores events of 16 cameras over 13 days. Then it times a page of 50 for each combination of
        the filters: with common values, with rare ones, and with values that never come together;
@@ -9,6 +9,7 @@ pages  Stores events of 16 cameras over 13 days. Then it times a page of 50 for 
 cpu    Agents with and without history run at the same time. Each plays PETS 2009 S2.L1 as H.264
        at 10 frames a second through the model, with three lines and a zone. All their processes
        are counted, and the broker is not. DATA holds models/ and pets/, as for the tests.
+       With --full-hd, the video is 1080p at 25 frames a second, of which 5 are analysed.
 """
 
 import argparse
@@ -102,13 +103,15 @@ def pages(folder: Path, count: int) -> None:
     store.close()
 
 
-def as_h264(source: Path, target: Path) -> Path:
+def as_h264(source: Path, target: Path, is_full_hd: bool) -> Path:
     """As a camera sends it: a keyframe every two seconds, and no B-frames."""
     with av.open(source) as read, av.open(target, "w") as written:
-        options = {"g": "20", "bf": "0", "preset": "veryfast"}
-        stream = written.add_stream("libx264", 10, options, width=768, height=576)
+        rate, width, height = (25, 1920, 1080) if is_full_hd else (10, 768, 576)
+        options = {"g": str(2 * rate), "bf": "0", "preset": "veryfast"}
+        stream = written.add_stream("libx264", rate, options, width=width, height=height)
         for number, frame in enumerate(read.decode(video=0)):
-            picture = av.VideoFrame.from_ndarray(frame.to_ndarray(format="yuv420p"), "yuv420p")
+            pixels = frame.to_ndarray(width=width, height=height, format="yuv420p")
+            picture = av.VideoFrame.from_ndarray(pixels, "yuv420p")
             picture.pts = number
             written.mux(stream.encode(picture))
         written.mux(stream.encode())
@@ -120,10 +123,11 @@ def cpu_seconds(agent: RunningAgent) -> float:
     return sum(sum(process.cpu_times()[:4]) for process in processes)
 
 
-def cpu(folder: Path, data: Path, source: str, seconds: float) -> None:
+def cpu(folder: Path, data: Path, source: str, seconds: float, is_full_hd: bool) -> None:
     model = {"source": data / "models" / source, "only": ["person"]}
     camera = {
-        "url": as_h264(data / "pets/S2L1.avi", folder / "pets.mp4"),
+        "url": as_h264(data / "pets/S2L1.avi", folder / "pets.mp4", is_full_hd),
+        "fps": 5 if is_full_hd else 10,
         "lines": {f"x{n}": {"points": [[n / 4, 1], [n / 4, 0]]} for n in (1, 2, 3)},
         "zones": {"middle": {"points": [[0.3, 0.3], [0.7, 0.3], [0.7, 0.7], [0.3, 0.7]]}},
     }
@@ -175,12 +179,14 @@ def main() -> None:
     busy.add_argument("data", type=Path)
     busy.add_argument("--model", default="FastestDet.onnx", help="a file in DATA/models")
     busy.add_argument("--seconds", type=float, default=80)
+    busy.add_argument("--full-hd", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.part == "pages":
             pages(Path(folder, "history"), arguments.events)
         else:
-            cpu(Path(folder), arguments.data.resolve(), arguments.model, arguments.seconds)
+            data = arguments.data.resolve()
+            cpu(Path(folder), data, arguments.model, arguments.seconds, arguments.full_hd)
 
 
 if __name__ == "__main__":
