@@ -71,7 +71,7 @@ class ModelClient:
         """Why a result may take long, for callers that would skip the inference instead."""
         serving = self.serving.copy()
         if not any(replica.is_open and not replica.is_paused for replica in serving):
-            return f"the model is {'down' if self.state == 'ready' else self.state}"
+            return f"the model is {'down' if self.state in ('ready', 'failed') else self.state}"
         return "the model does not answer" if any(r.is_stuck() for r in serving) else None
 
     def acquire(
