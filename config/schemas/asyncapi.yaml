@@ -76,7 +76,7 @@ channels:
   snapshot:
     address: falconet/{agent}/snapshots/{camera}
     parameters: *ofCamera
-    description: A JPEG with boxes, zones and lines drawn in. It expires after `mqtt.snapshot_expiry`. Its comment is JSON with `frame`, `pts` and `time`, and perhaps `events` (their IDs), `low_detail`, `privacy` (a digest of those keys) and `withheld` (why the picture is black).
+    description: A JPEG with boxes, zones and lines drawn in. It expires after `mqtt.snapshot_expiry`. Its comment is JSON with `frame`, `pts` and `time`, and perhaps `events` (their IDs), `low_detail`, `privacy` (a digest of those keys), `published` (if the frame is from before its events) and `withheld` (why the picture is black).
     messages: {picture: {contentType: image/jpeg}}
   snapshotRequest:
     address: falconet/{agent}/snapshots/{camera}/get

@@ -5,6 +5,7 @@ import threading
 import time
 from contextlib import nullcontext
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -57,8 +58,9 @@ def play(device, frames, once=False, max_wait=0, size=(1920, 1080), later=None):
         once=False,
         with_detail=lambda captured: captured,
         accept=lambda *_: [branch],
+        **{part: Mock() for part in ("privacy", "pictures", "snapshots", "clips")},
         analytics=SimpleNamespace(track=lambda _m, _t, fields: fields, apply_rules=lambda *_: []),
-        emit=lambda _model, _job, _identity, fields, _events: emitted.append(fields["frame"]),
+        emit=lambda _model, _job, _identity, fields: emitted.append(fields["frame"]),
     )
     source = SimpleNamespace(
         frames=lambda: (CapturedFrame(n, meta, max_wait, later) for n in frames)

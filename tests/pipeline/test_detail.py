@@ -165,13 +165,14 @@ def test_a_picture_is_enlarged_no_further_than_the_main_stream():
 def test_a_snapshot_has_detail_or_says_that_it_has_none(size, picture, expected):
     sent = []
     context = SimpleNamespace(link=SimpleNamespace(send=sent.append), topic_root="box")
-    snapshots = Snapshots("cam", context, CameraPrivacy("cam", False), once=False)
+    snapshots = Snapshots("cam", context, CameraPrivacy("cam", False), once=True)
     keys = {"url": "a.mp4", "snapshots": {"size": size, "on_request": True}}
     snapshots.configure(from_flags(CameraConfig, keys))
-    snapshots.newest_frame = captured = captured_with(main := Main(picture=picture))
-    snapshots.add_result("m", captured, {}, [{"type": "left"}])
+    snapshots.add_frame(captured_with(main := Main(picture=picture)))
+    assert snapshots.plan([{"type": "left"}], lambda _: None) == []
     assert not main.is_decoded
-    snapshots.add_result("m", captured, {}, [{"id": "a", "snapshot": "box/snapshots/cam"}])
+    snapshots.publish(snapshots.plan([{"id": "a", "type": "alert"}], lambda _: None))
+    snapshots.finish()
     fields, jpeg = snapshots.take()
     (published,) = (message.jpeg for message in sent)
     assert published.partition(b"}")[2] == jpeg.partition(b"}")[2]  # after the comment

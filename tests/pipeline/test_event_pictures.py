@@ -147,7 +147,7 @@ def test_a_withheld_picture_gives_its_reason(camera):
 
 def test_the_left_of_an_earlier_run_gets_no_clip_of_this_run():
     clips = Mock()
-    publisher = EventPublisher("cam", Mock(agent="box"), Mock(), clips)
+    publisher = EventPublisher("cam", Mock(agent="box"), Mock(), Mock(), clips)
     publisher.publish([{"type": "entered", "visit": "new"}], None)
     with patch("falconet.pipeline.events.pack_visits"):
         publisher.save_visits([SimpleNamespace(id="resumed")])

@@ -229,13 +229,14 @@ def test_an_event_promises_a_picture_only_if_one_comes(camera):
     snapshots = Snapshots("c", context, camera.privacy, once=True)
     snapshots.configure(camera.configure(BLUR, snapshots=True).config.cameras["c"])
     meta, redaction = camera.frame(0)
-    early, late = {"id": "a", "type": "entered"}, {"id": "b", "type": "entered"}
-    snapshots.mark([early])
+    snapshots.add_result("other", CapturedFrame(Frame.bgr(noise()), meta, redaction=redaction), {})
+    early, late = ({"id": n, "type": "entered", "model": "other", "frame": 0} for n in "ab")
+    planned = snapshots.plan([early], lambda _: None)
     camera.models["m"].unavailable_reason = "the model is down"
-    snapshots.mark([late])
+    planned += snapshots.plan([late], lambda _: None)
     assert ("snapshot" in early, "snapshot" in late) == (True, False)
-    captured = CapturedFrame(Frame.bgr(noise()), meta, redaction=redaction)
-    snapshots.add_result("other", captured, {}, [early, late])
+    snapshots.publish(planned)
+    snapshots.finish()
     (message,) = sent
     assert (
         b'"withheld":"privacy.blur needs m, and the model is down","events":["a"]' in message.jpeg

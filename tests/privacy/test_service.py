@@ -5,6 +5,7 @@ import re
 import signal
 import threading
 import time
+from datetime import datetime
 from types import SimpleNamespace
 
 import cv2
@@ -86,6 +87,43 @@ def test_a_file_under_once_is_blurred_for_a_second_model(tmp_path, blobs, camera
     comment = json.loads(re.search(rb'\{"frame".*?\}', jpeg)[0])
     assert (entered["model"], comment["pts"]) == ("cars", entered["pts"])
     assert comment["events"] == [entered["id"]]
+
+
+def test_a_left_shows_its_subject_on_the_broker(tmp_path, blobs, broker, heard):
+    empty = media.flat((0,) * 3, 128, 128)
+    (seen := empty.copy())[60:84, 80:104] = 255
+    clip = media.write_video(tmp_path / "gone.mp4", [seen] * 15 + [empty] * 60, rate=10)
+    cameras = {"cam": {"url": clip, "zones": EVERYWHERE, "snapshots": {"events": "left"}}}
+    done = falconet("run", "--once", "-c", write_config(tmp_path, {"m": blobs}, cameras, broker))
+    assert done.returncode == 0, done.stderr
+    left, (jpeg,) = heard.wait("events/cam", 2)[1], heard.wait("snapshots/cam")
+    comment = json.loads(re.search(rb'\{"frame".*?\}', jpeg)[0])
+    assert comment["events"] == [left["id"]]
+    assert comment["frame"] < 15 < left["frame"]
+    assert pixels(jpeg)[70:76, 88:96].mean() > 200
+    assert read_comment(jpeg, 0).taken == datetime.fromisoformat(comment["published"]).timestamp()
+
+
+@pytest.mark.long
+def test_the_page_forgets_its_clear_pictures(start, heard, operator, blobs, camera, own):
+    agent = start(models={"m": blobs}, cameras={"cam": camera}, remote=True, http="127.0.0.1:0")
+    page = own(PageClient(HttpClient.of(agent)))
+
+    def picture_of(zone):
+        def drawn():
+            page.receive()
+            events = page.received["event"]
+            return [e for e in events if e["zone"] == zone and e["evidence"].get("snapshot")]
+
+        page.send("snapshot", id=eventually(drawn)[0]["id"])
+        return page.next("snapshot")[0]["picture"]
+
+    assert hidden(picture_of("all")) == (False, False)
+    operator.apply({"cameras": {"cam": {"privacy": PRIVACY}}})
+    assert picture_of("all") is None
+    heard.more("results/cam/m", 3)  # its track goes on, and needs a sighting that may be shown
+    operator.apply({"cameras": {"cam": {"zones": {"new": EVERYWHERE["all"]}}}})
+    assert picture_of("new") is not None
 
 
 def test_check_names_a_label_that_no_model_has(tmp_path, blobs, camera):

@@ -52,7 +52,7 @@ def test_a_camera_that_is_turned_during_a_restart_alerts_until_its_view_is_accep
     camera = own(rtsp.publish(film(tmp_path / "right.mp4", (VIEW, 20))))
     keys = {"url": rtsp.url(), "tamper": {"after": 1}, "motion": {"look_every": 60}}
     agent = start(
-        cameras={"cam": keys | {"clips": {"before": 1, "after": 0}}},
+        cameras={"cam": keys | {"clips": {"before": 1, "after": 0}, "snapshots": True}},
         models={"m": {"source": colours["source"], "devices": ["npu:absent"]}},
         history=True,
         http={"listen": "127.0.0.1:0"},
@@ -67,6 +67,8 @@ def test_a_camera_that_is_turned_during_a_restart_alerts_until_its_view_is_accep
     (alert,) = heard.wait("events/cam")
     jsonschema.validate(alert, EVENT_SCHEMA)
     assert (alert["type"], alert["rule"], alert["tamper"]) == ("alert", "tamper", "turned")
+    assert alert["snapshot"].endswith("snapshots/cam")
+    assert alert["id"].encode() in heard.wait("snapshots/cam")[0]
     wait_for_kind(heard, "turned")
     web = HttpClient.of(agent)
     assert json.loads(web.get("/healthz").text)["problems"].count("camera cam is turned") == 1
@@ -78,6 +80,9 @@ def test_a_camera_that_is_turned_during_a_restart_alerts_until_its_view_is_accep
     wait_for_kind(heard, None)
     assert web.metric("camera_tampered") == 0
     assert len(heard.all("events/cam")) == 1
+    assert list(state_dir.glob("agents/box/tamper/*.json"))
+    operator.apply({"cameras": {"cam": None}})
+    eventually(lambda: not list(state_dir.glob("agents/box/tamper/*")))
 
 
 def test_each_episode_of_a_file_has_one_alert(tmp_path, colours, broker, heard, state_dir):
@@ -86,7 +91,7 @@ def test_each_episode_of_a_file_has_one_alert(tmp_path, colours, broker, heard, 
     frozen = film(tmp_path / "frozen.mp4", (VIEW, 20), noise=0)
     mjpeg = {"codec": "mjpeg", "pixels": "yuvj420p", "full_range": True, "options": {}}
     cameras = {
-        "plain": {"url": clip},
+        "plain": {"url": clip, "snapshots": True},
         "gated": {"url": clip, "motion": {"look_every": 3}, "fps": 1},
         "cropped": {"url": clip, "rotate": 90, "crop": [0, 0, 0.1, 0.1], "models": []},
         "frozen": {"url": frozen, "motion": {"look_every": 3}},
@@ -116,6 +121,7 @@ def test_each_episode_of_a_file_has_one_alert(tmp_path, colours, broker, heard, 
         "frozen": ["frozen"], "mjpeg": ["frozen"], "still": [], "off": [],
     }  # fmt: skip
     assert [event["pts"] for event in heard.all("events/plain")] == [8, 35]
+    assert len(heard.all("snapshots/plain")) == 2
     assert "black" in [health["tamper"] for health in heard.all("cameras/plain")]
     assert not list(state_dir.rglob("tamper"))
 

@@ -12,7 +12,6 @@ from falconet.payloads import Payload, encode, pts_of, timestamp
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.events import EventPublisher
 from falconet.pipeline.messages import CameraSpec, DetectorsChanged
-from falconet.pipeline.snapshots import Snapshots
 from falconet.video.metadata import FrameMeta
 
 MOVE_CHECK_SECONDS = 1.5
@@ -20,18 +19,12 @@ MOVE_CHECK_SECONDS = 1.5
 
 class CameraAnalytics:
     def __init__(
-        self,
-        camera: str,
-        context: PipelineContext,
-        snapshots: Snapshots,
-        events: EventPublisher,
-        spec: CameraSpec,
+        self, camera: str, context: PipelineContext, events: EventPublisher, spec: CameraSpec
     ) -> None:
         self.scene = Scene(camera, context.track_ids, spec.occupancy, allows_grace=not context.once)
         self._camera = camera
         self._link = context.link
         self._events = events
-        self._snapshots = snapshots
         self._lock = threading.Lock()
         """Also held while events are sent, which keeps them in order."""
         self._latest: FrameMeta | None = None
@@ -77,19 +70,11 @@ class CameraAnalytics:
             self._latest, self._scene_lead = meta, given.scene_time - meta.arrived
             return fields | {"detections": self.scene.track(given)}
 
-    def apply_rules(
-        self, model: str, meta: FrameMeta, fields: Payload, has_frame: bool
-    ) -> list[Event]:
-        if not (self.scene.is_active and "detections" in fields):
-            return []
-        with self._lock:
-            if meta.arrived < self._valid_from:
-                return []
-            update = self.scene.apply_rules(model, fields["detections"])
-            if has_frame and update.events:
-                self._snapshots.mark(update.events)
-            self._send(update)
-        return update.events
+    def apply_rules(self, model: str, meta: FrameMeta, fields: Payload) -> None:
+        if self.scene.is_active and "detections" in fields:
+            with self._lock:
+                if meta.arrived >= self._valid_from:
+                    self._send(self.scene.apply_rules(model, fields["detections"]))
 
     def configure(self, setup: SceneSetup, visits: bytes) -> None:
         """Only the first call takes `visits`, which an earlier process has left waiting."""
@@ -97,7 +82,7 @@ class CameraAnalytics:
             waiting = unpack_visits(visits) if self._detectors is None else []
             self._left_ids |= {visit.id: visit.left["id"] for visit in waiting}
             events = self.scene.configure(setup, waiting).events
-            self._publish(events, has_new_counts=True)
+            self._publish(events, has_new_counts=True, with_snapshots=False)
 
     def reopen(self) -> None:
         """The source is opened again with other settings. Tracks and scene time continue."""
@@ -112,7 +97,7 @@ class CameraAnalytics:
         """
         with self._lock:
             now = math.inf if for_good else time.monotonic()
-            self._send(self.scene.close(reason))
+            self._send(self.scene.close(reason), with_snapshots=False)
             self._valid_from, self._latest = max(self._valid_from, now), None
 
     def tick(self, is_tampered: bool) -> None:
@@ -124,10 +109,10 @@ class CameraAnalytics:
                 self.scene.note_moves()
             self._send(self.scene.tick(now + (self._scene_lead or 0.0)))
 
-    def _send(self, update: SceneUpdate) -> None:
-        self._publish(update.events, has_new_counts=update.occupancy is not None)
+    def _send(self, update: SceneUpdate, with_snapshots: bool = True) -> None:
+        self._publish(update.events, update.occupancy is not None, with_snapshots)
 
-    def _publish(self, events: list[Event], has_new_counts: bool) -> None:
+    def _publish(self, events: list[Event], has_new_counts: bool, with_snapshots: bool) -> None:
         """A zone becomes unknown before its count falls, and known after its count is right."""
         detectors, known = self.scene.detectors, self._detectors
         is_blind = not all(detectors.values())
@@ -144,7 +129,7 @@ class CameraAnalytics:
         before, self._uncounted = self._uncounted, self.scene.uncounted_zones
         occupancy = self._occupancy() if has_new_counts or self._uncounted != before else None
         if events or occupancy is not None:
-            self._events.publish(events, self._latest, occupancy)
+            self._events.publish(events, self._latest, occupancy, with_snapshots)
         if detectors != known and not is_blind:
             self._link.send(DetectorsChanged(self._camera, detectors))
         self._detectors = detectors

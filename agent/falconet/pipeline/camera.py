@@ -7,7 +7,6 @@ from datetime import UTC
 from functools import partial
 
 from falconet import payloads
-from falconet.analytics.events import Event
 from falconet.analytics.motion_gate import MotionGate
 from falconet.analytics.scene import SceneSetup
 from falconet.analytics.visits import view_of
@@ -61,8 +60,8 @@ class CameraPipeline:
         self.snapshots = Snapshots(name, context, self.privacy, self.once)
         self.pictures = EventPictures(name, context, self.once)
         self.clips = ClipRecorder(name, context, self.privacy, self.once)
-        events = EventPublisher(name, context, self.pictures, self.clips)
-        self.analytics = CameraAnalytics(name, context, self.snapshots, events, spec)
+        events = EventPublisher(name, context, self.snapshots, self.pictures, self.clips)
+        self.analytics = CameraAnalytics(name, context, events, spec)
         self.tamper = TamperMonitor(name, context, events)
         self.setup: CameraSetup | None = None
         self._context = context
@@ -127,6 +126,7 @@ class CameraPipeline:
 
     def stop(self, reason: str) -> None:
         self.analytics.end_visits(reason, for_good=True)
+        self.snapshots.finish()
         self.pictures.finish()
         self.clips.finish()
         self._stop_source()
@@ -148,32 +148,24 @@ class CameraPipeline:
         if source is not self.source:
             return ()
         captured.redaction = self.privacy.add_frame(captured.meta)
+        self.snapshots.add_frame(captured)
         self.pictures.add_frame(captured)
         if self.tamper.add_frame(captured) and not self.once:
             source.keep_awake()
-        self.snapshots.newest_frame = captured if self.snapshots.on_request else None
         if self._context.preview.views and self.setup:
             occupancy = self.analytics.scene.occupancy
             self._context.preview.add_frame(self.name, captured, self.setup.config, occupancy)
         return self.branches.values()
 
-    def emit(
-        self,
-        model: str,
-        job: FrameJob,
-        identity: ModelIdentity,
-        fields: Payload,
-        events: Sequence[Event],
-    ) -> None:
-        """Sends a result to the supervisor, after its pictures."""
+    def emit(self, model: str, job: FrameJob, identity: ModelIdentity, fields: Payload) -> None:
+        """Sends a result to the supervisor."""
         context, meta = self._context, job.meta
         if job.has_frame and self.setup:
             captured, occupancy = job.captured, self.analytics.scene.occupancy
             context.preview.add_result(
                 (self.name, model), captured, self.setup.config, occupancy, fields
             )
-            self.snapshots.add_result(model, captured, fields, events)
-            if self.pictures.is_wanted:
+            if self.pictures.needs_sightings:
                 self.pictures.forget_ended_tracks(model, self.analytics.track_ids(model))
         latency = time.monotonic() - meta.arrived
         heading = context.agent, self.name, model, job.config.revision
@@ -185,6 +177,7 @@ class CameraPipeline:
         for branch in self.branches.values():
             branch.wait_until_empty()
         self.analytics.end_visits("ended", for_good=True)
+        self.snapshots.finish()
         self.pictures.finish()
         self.clips.finish()
         self.report_privacy()

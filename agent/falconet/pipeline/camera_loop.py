@@ -53,8 +53,9 @@ def process_frame(camera: CameraPipeline, branch: InferenceBranch) -> None:
                 fields = cascade.run(frame, fields, meta.number, meta.scene_time, main)
             if done.has_frame:
                 camera.pictures.add_result(model, done.captured, fields)
-            events = camera.analytics.apply_rules(model, meta, fields, done.has_frame)
-            camera.emit(model, done, result.identity, fields, events)
+                camera.snapshots.add_result(model, done.captured, fields)
+            camera.analytics.apply_rules(model, meta, fields)
+            camera.emit(model, done, result.identity, fields)
             camera.clips.add_result(model, meta)
         except Exception as error:
             branch.count_failure(error)

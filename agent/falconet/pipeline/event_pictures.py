@@ -60,8 +60,11 @@ class EventPictures:
         self._config: CameraConfig | None = None
         self._time_zone: tzinfo | None = None
         self._is_always_wanted = False
+        self._has_late_snapshots = False
+        """Whether an event with a snapshot may come after its subject has gone."""
         self._changed = threading.Condition()
         """Guards all that follows."""
+        self._usable_from = 0.0
         self._newest_frame: CapturedFrame | None = None
         self._newest_results: dict[str, tuple[CapturedFrame, list[Detection]]] = {}
         self._sightings: defaultdict[str, BestSightings] = defaultdict(BestSightings)
@@ -77,11 +80,23 @@ class EventPictures:
     def is_wanted(self) -> bool:
         return self._is_always_wanted or self._context.preview.is_open
 
+    @property
+    def needs_sightings(self) -> bool:
+        return self._has_late_snapshots or self.is_wanted
+
     def configure(self, config: Config) -> None:
-        self._config = config.cameras[self._camera]
+        before, camera = self._config, config.cameras[self._camera]
+        self._config = camera
+        on_broker = camera.snapshots.events if camera.snapshots else ()
+        self._has_late_snapshots = "left" in on_broker or bool(on_broker and camera.lines)
         self._time_zone = config.agent.time_zone() if config.agent.timezone else None
         self._is_always_wanted = keeps_event_pictures(config, self._config)
         with self._changed:
+            if before and not camera.privacy.labels <= before.privacy.labels:
+                # Earlier frames are withheld now, and one may stay the best for as long as a track.
+                self._sightings.clear()
+                self._newest_results.clear()
+                self._usable_from = time.monotonic()
             for model in self._sightings.keys() - config.models_of(self._camera):
                 del self._sightings[model], self._newest_results[model]
 
@@ -90,14 +105,15 @@ class EventPictures:
         with self._changed:
             has_tamper = bool(self._config and self._config.tamper)
             self._newest_frame = captured if has_tamper and self.is_wanted else None
-            if not self.is_wanted:
+            if not self.needs_sightings:
                 self._sightings.clear()
                 self._newest_results.clear()
             elif self._once:
                 self._changed.wait_for(lambda: self._waiting < MAX_WAITING)
 
     def add_result(self, model: str, captured: CapturedFrame, fields: Payload) -> None:
-        if self.is_wanted and self._config and self._config.tracking and "detections" in fields:
+        is_tracked = self._config and self._config.tracking and "detections" in fields
+        if is_tracked and self.needs_sightings and captured.meta.arrived >= self._usable_from:
             with self._changed:
                 self._newest_results[model] = captured, fields["detections"]
                 self._sightings[model].add(captured, fields["detections"])
@@ -122,13 +138,18 @@ class EventPictures:
                     self._visitors.pop(event["visit"], None)
                     if waiting := self._entering.pop(event["visit"], None):
                         due.append(waiting[0])
-                sighting = self._sighting_of(event) if event["type"] == "entered" else None
+                sighting = self.sighting_of(event) if event["type"] == "entered" else None
                 if sighting and sighting.is_cut_off:
                     now = self._newest_results[event["model"]][0].meta.scene_time
                     self._entering[event["visit"]] = event, now
                 else:
                     due.append(event)
             self._start_pictures(due)
+
+    def sighting_of(self, event: Event) -> Sighting | None:
+        with self._changed:
+            sightings, track = self._sightings.get(event.get("model", "")), event.get("track_id")
+            return sightings.by_track.get(track) if sightings and track is not None else None
 
     def finish(self) -> None:
         with self._changed:
@@ -141,7 +162,7 @@ class EventPictures:
     def _due_entries(self, model: str, now: float) -> list[Event]:
         due = []
         for visit, (event, since) in list(self._entering.items()):
-            sighting = self._sighting_of(event)
+            sighting = self.sighting_of(event)
             waits = sighting and sighting.is_cut_off and 0 <= now - since < ENTERING_SECONDS
             if event["model"] == model and not waits:
                 due.append(self._entering.pop(visit)[0])
@@ -152,10 +173,6 @@ class EventPictures:
             for start in range(0, len(events), MAX_EVENTS):
                 for picture in self._choose_pictures(events[start : start + MAX_EVENTS]):
                     self._submit(picture)
-
-    def _sighting_of(self, event: Event) -> Sighting | None:
-        sightings = self._sightings.get(event["model"])
-        return sightings.by_track.get(event["track_id"]) if sightings else None
 
     def _choose_pictures(self, events: Sequence[Event]) -> list[_Picture]:
         pictures: dict[int, _Picture] = {}
@@ -177,7 +194,7 @@ class EventPictures:
             return self._newest_frame, []
         if event.get("track_id") is None:
             return self._newest_results.get(event["model"], (None, []))
-        if sighting := self._sighting_of(event):
+        if sighting := self.sighting_of(event):
             return sighting.captured, [sighting.detection]
         return None, []
 
@@ -226,6 +243,8 @@ class EventPictures:
             "pts": pts_of(meta),
             "time": timestamp(meta.time),
         }
+        if config.privacy.is_on:
+            comment["privacy"] = config.privacy.digest
         return with_comment(jpeg, encode(comment))
 
     def _send(self, events: list[Event], jpeg: bytes | None, problem: str | None = None) -> None:

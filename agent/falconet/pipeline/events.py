@@ -9,16 +9,23 @@ from falconet.pipeline.clips import ClipRecorder
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.event_pictures import EventPictures
 from falconet.pipeline.messages import SceneChanged, VisitsSaved
+from falconet.pipeline.snapshots import Snapshots
 from falconet.video.metadata import FrameMeta
 
 
 class EventPublisher:
     def __init__(
-        self, camera: str, context: PipelineContext, pictures: EventPictures, clips: ClipRecorder
+        self,
+        camera: str,
+        context: PipelineContext,
+        snapshots: Snapshots,
+        pictures: EventPictures,
+        clips: ClipRecorder,
     ) -> None:
         self._camera = camera
         self._link = context.link
         self._heading = {"schema": SCHEMA, "agent": context.agent, "camera": camera}
+        self._snapshots = snapshots
         self._pictures = pictures
         self._clips = clips
         self._seen_visits: set[str] = set()
@@ -30,13 +37,19 @@ class EventPublisher:
         self._seen_visits |= {visit.id for visit in visits}
 
     def publish(
-        self, events: Sequence[Event], latest: FrameMeta | None, occupancy: bytes | None = None
+        self,
+        events: Sequence[Event],
+        latest: FrameMeta | None,
+        occupancy: bytes | None = None,
+        with_snapshots: bool = True,
     ) -> None:
         """From any thread. `latest` is the last frame that was analysed, if that is known."""
         for event in events:
             event.setdefault("id", new_event_id())
+        planned = self._snapshots.plan(events, self._pictures.sighting_of) if with_snapshots else []
         encoded = [encode(self._heading | event) for event in events]
         self._link.send(SceneChanged(self._camera, encoded, occupancy))
+        self._snapshots.publish(planned)
         if shown := [event for event in events if event["type"] != "rule_error"]:
             self._pictures.add_events(shown)
             self._add_to_clips(shown, latest)

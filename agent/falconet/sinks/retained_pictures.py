@@ -36,9 +36,9 @@ def read_comment(jpeg: bytes, now: float) -> PictureComment:
     """A picture without a comment counts as new, and as hiding nothing."""
     start = 4 + int.from_bytes(jpeg[4:6])  # it follows the first segment
     end = start + 2 + int.from_bytes(jpeg[start + 2 : start + 4])
-    with suppress(ValueError, TypeError, KeyError, OverflowError):
+    with suppress(ValueError, TypeError, KeyError, OverflowError, AttributeError):
         fields = orjson.loads(jpeg[start + 4 : end])
-        taken = datetime.fromisoformat(fields["time"]).timestamp()
+        taken = datetime.fromisoformat(fields.get("published", fields["time"])).timestamp()
         return PictureComment(taken, fields.get("privacy"), "pts" not in fields)
     return PictureComment(now, None)
 

@@ -72,6 +72,10 @@ class PreviewHub:
                     return picture
             await asyncio.sleep(RETRY_SECONDS)
 
+    def picture_of(self, event_id: str) -> bytes | None:
+        self.recent.drop_revealing_pictures(self._runtime.desired.config.cameras)
+        return self.recent.picture_of(event_id)
+
     def _update(self) -> None:
         self._pipelines.set_previews(frozenset(self._views) if self.viewers else None)
 
@@ -88,6 +92,7 @@ class PreviewHub:
         # On a quiet camera, newer events would not replace a picture for weeks.
         days = min(1, self._runtime.desired.config.history.days)
         self.recent.expire_pictures(time.monotonic() - days * DAY)
+        self.recent.drop_revealing_pictures(self._runtime.desired.config.cameras)
 
     def _count_picture(self, message: PreviewEncoded) -> None:
         self.pictures += 1

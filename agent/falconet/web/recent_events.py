@@ -1,10 +1,13 @@
 """The latest events and `stats` messages, and the pictures of those events."""
 
 from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from falconet.config.camera import CameraConfig
 from falconet.history.evidence import Evidence
 from falconet.payloads import Payload
+from falconet.sinks.retained_pictures import read_comment
 
 MAX_EVENTS = 50
 MAX_STATS = 120
@@ -54,6 +57,14 @@ class RecentEvents:
         for entry in self._entries.values():
             if entry.added < added_before:
                 entry.picture = None
+
+    def drop_revealing_pictures(self, cameras: Mapping[str, CameraConfig]) -> None:
+        """Those that were drawn before their camera got its present `privacy`."""
+        for entry in self._entries.values():
+            camera = cameras.get(entry.event["camera"])
+            if entry.picture and camera and camera.privacy.is_on:
+                is_hidden = read_comment(entry.picture, 0).privacy == camera.privacy.digest
+                entry.picture = entry.picture if is_hidden else None
 
     def changed_after(self, change: int) -> list[Payload]:
         """Oldest first."""

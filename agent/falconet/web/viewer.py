@@ -103,7 +103,7 @@ class Viewer:
             self._shown[said.camera].set()
         elif isinstance(said, wire.GetSnapshot):
             header = encode({"type": "snapshot", "id": said.id})
-            picture = self._hub.recent.picture_of(said.id) or b""
+            picture = self._hub.picture_of(said.id) or b""
             await self._socket.send_bytes(wire.with_picture(header, picture))
         elif isinstance(said, wire.Draw):
             self._draw(said)
