@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from threading import get_ident
+from threading import Thread, get_ident
 
 import structlog
 
@@ -21,6 +21,7 @@ from falconet.pipeline.messages import (
     ThreadAssigned,
 )
 from falconet.pipeline.on_demand import OnDemandInference, RunningModels
+from falconet.pipeline.tamper_reference import delete_unused_references
 from falconet.retry import Retry
 from falconet.video.metadata import CameraHealth, CameraState
 
@@ -78,6 +79,8 @@ class CameraSet:
                 elif source := camera.apply(setup, spec.cameras[name]):
                     start_decoding(camera, source)
         self.on_demand.switch_to(self._models(spec))
+        if not self._context.once:  # on its own thread, as a disk may be slow
+            Thread(target=delete_unused_references, args=[spec.config], daemon=True).start()
         self.update_preview()
 
     def stop(self) -> None:

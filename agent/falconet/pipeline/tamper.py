@@ -14,7 +14,7 @@ from falconet.payloads import pts_of, timestamp
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.events import EventPublisher
 from falconet.pipeline.messages import HealthChanged
-from falconet.pipeline.tamper_reference import ReferenceFile, view_of
+from falconet.pipeline.tamper_reference import ReferenceFile, folder_of, view_of
 from falconet.video.metadata import CameraHealth, CameraState, CapturedFrame, FrameMeta, TamperKind
 
 CHECK_SECONDS = 0.95  # just under a second, so that a camera with `fps: 1` loses no frame
@@ -61,7 +61,7 @@ class TamperMonitor:
                 return
             self._detector, self._saved, self._file = None, -math.inf, None
             if self._config and not self._context.once:  # one run must not depend on another
-                self._file = ReferenceFile(config.agent.own_folder / "tamper", self._camera)
+                self._file = ReferenceFile(folder_of(config), self._camera)
             if self._health.tamper:
                 self._send(replace(self._health, tamper=None))
 

@@ -13,6 +13,7 @@ from falconet import _core
 from falconet.analytics.tamper import Reference
 from falconet.analytics.tamper_picture import COLUMNS, ROWS, Edges, watched_area
 from falconet.config.camera import CameraConfig
+from falconet.config.schema import Config
 from falconet.files import locked, replace_file
 
 VERSION = 1
@@ -26,6 +27,22 @@ def view_of(camera: CameraConfig) -> str:
     """A reference holds while this stays the same. A URL's path may hold a password."""
     assert camera.tamper
     return f"{camera.url} {camera.rotate} {camera.tamper.view}"
+
+
+def folder_of(config: Config) -> Path:
+    return config.agent.own_folder / "tamper"
+
+
+def delete_unused_references(config: Config) -> None:
+    """Those of cameras that are removed, or have no `tamper`. A disabled camera keeps its own."""
+    folder = folder_of(config)
+    used = {ReferenceFile(folder, name).path.stem for name, c in config.cameras.items() if c.tamper}
+    try:
+        for file in [file for file in folder.glob("*.*") if file.stem not in used]:
+            file.unlink(missing_ok=True)
+    except OSError as error:
+        log = structlog.get_logger().bind(folder=str(folder))
+        log.warning("cannot delete the stored view of a removed camera", reason=error.strerror)
 
 
 class ReferenceFile:
