@@ -141,7 +141,7 @@ def test_no_rollback_goes_behind_the_file(write):
 def test_what_a_message_has_added_stays(write):
     now = ask(started(write(yard(privacy=None))), config=yard(privacy=PRIVACY, fps=2))
     for patch in yard(privacy=None), {"cameras": {"yard": None}}, model(threshold=1):
-        with pytest.raises(ConfigError, match="local config file"):
+        with pytest.raises(ConfigError, match=r"(?s)has added privacy to yard.*only the local"):
             ask(now, config=patch)
     for revision in None, "file":
         with pytest.raises(ConfigError, match="local config file"):

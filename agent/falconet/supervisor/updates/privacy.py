@@ -33,9 +33,15 @@ def weakenings(new: Config, file: Config, running: Config | None) -> Iterator[st
             yield f"cameras.{name}.privacy.allow_remote_devices: {_ONLY_THE_FILE} turn it on"
     yield from _compared_with(new, file)
     if running and (added := added_privacy(running, file)):
-        yield from _compared_with(new, running)
+        problems = [*_compared_with(new, running)]
         for name in sorted(added.keys() - new.cameras.keys()):  # it could return without privacy
-            yield f"cameras.{name}: {_ONLY_THE_FILE} remove its privacy; set enabled to false"
+            problems += [f"cameras.{name}: {_ONLY_THE_FILE} remove it; set enabled to false"]
+        if problems:  # or the operator would look in the file for privacy that is not there
+            yield (
+                f"a message has added privacy to {', '.join(added)}; it stays until the cameras "
+                "or models in the local config file are edited, and that file is reloaded"
+            )
+        yield from problems
 
 
 def added_privacy(config: Config, other: Config) -> dict[str, CameraConfig]:
