@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime, tzinfo
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from itertools import groupby
 from typing import Any, Literal
 
@@ -199,6 +199,7 @@ def _edge(quarter: int, step: int, by: Period, zone: tzinfo) -> int:
     return quarter
 
 
+@lru_cache(512)  # today's totals are read every few seconds
 def _period(quarter: int, by: Period, zone: tzinfo) -> object:
     """The same for all quarters of a period. The offset keeps a repeated hour apart."""
     local = _local(quarter, zone)

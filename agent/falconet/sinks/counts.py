@@ -80,6 +80,8 @@ class CountsSink(BuiltinSink):
         self._published: dict[str, Payload] = {}
         self._day: datetime | None = None
         self._is_stale = True
+        self._last_counted = self._read_up_to = 0
+        """Places in the sequence of all that the history has accepted."""
         self._failure: str | None = None
         self._thread = ThreadPoolExecutor(1, "counts")
         self._wake = asyncio.Event()
@@ -91,15 +93,21 @@ class CountsSink(BuiltinSink):
         self._wake.set()
 
     def event(self, event: dict[str, Any]) -> None:
-        if counts.counter_of(event):
-            self._is_stale = True
+        if self._history and counts.counter_of(event):
+            self._last_counted = self._history.accepted  # the history gets each event first
+
+    @property
+    def _has_new_counts(self) -> bool:
+        """The history writes in batches, and a read between two of them would find nothing new."""
+        stored = self._history.stored if self._history else 0
+        return self._read_up_to < min(stored, self._last_counted)
 
     @property
     def problems(self) -> list[str]:
         return [f"today's counts are unknown: {self._failure}"] if self._failure else []
 
     async def finish(self) -> None:
-        if self._history and self._is_stale:
+        if self._history and (self._is_stale or self._read_up_to < self._last_counted):
             with suppress(TimeoutError):
                 async with asyncio.timeout(FINISH_SECONDS):
                     await self._history.catch_up()
@@ -119,7 +127,8 @@ class CountsSink(BuiltinSink):
         while True:
             self._wake.clear()
             pause = CHECK_SECONDS
-            if self._is_stale or self._is_another_day or time.monotonic() >= due:
+            has_changed = self._is_stale or self._has_new_counts or self._is_another_day
+            if has_changed or time.monotonic() >= due:
                 due = time.monotonic() + REFRESH_SECONDS
                 try:
                     await self._refresh()
@@ -142,8 +151,7 @@ class CountsSink(BuiltinSink):
     async def _refresh(self) -> None:
         if not (self._history and self._config):
             return
-        # The history writes in batches, so an event may not be readable yet.
-        self._is_stale = self._history.counters()["waiting"] > 0
+        self._is_stale, self._read_up_to = False, self._history.stored
         job = self._thread.submit(_read_today, self._history.reader, self._config)
         self._day, payloads = await asyncio.wrap_future(job)
         self._publish(payloads)

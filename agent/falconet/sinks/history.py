@@ -65,7 +65,8 @@ class HistorySink(BuiltinSink):
         self._without_picture: dict[str, tuple[float, str]] = {}
         """By ID, oldest first: when the event's picture is overdue, and its camera."""
         self._bytes = 0
-        self._accepted = self._stored = 0
+        self.accepted = self.stored = 0
+        """How many events and files so far. They are stored in order."""
         self._dropped = Counter[str]()
         self._failure: str | None = None
         self._last_drop = self._last_write = float("-inf")
@@ -99,11 +100,11 @@ class HistorySink(BuiltinSink):
                 self._without_picture.pop(event_id, None)
         if not self._is_on or self._put(evidence, evidence.kind, MAX_WAITING_BYTES):
             return
-        if self._accepted - self._stored < MAX_WAITING:
+        if self.accepted - self.stored < MAX_WAITING:
             self._append(replace(evidence, content=None, problem=TOO_SLOW))
 
     def _put(self, item: Item, kind: str, max_bytes: int) -> bool:
-        count = self._accepted - self._stored
+        count = self.accepted - self.stored
         if self._once or (count < MAX_WAITING and self._bytes + size_of(item) <= max_bytes):
             self._append(item)
             return True
@@ -115,7 +116,7 @@ class HistorySink(BuiltinSink):
 
     def _append(self, item: Item) -> None:
         self._waiting.append(item)
-        self._accepted += 1
+        self.accepted += 1
         self._bytes += size_of(item)
         is_due = time.monotonic() >= self._last_write + BATCH_SECONDS
         if (is_due or self._is_half_full) and not self._failure:
@@ -123,7 +124,7 @@ class HistorySink(BuiltinSink):
 
     @property
     def _is_half_full(self) -> bool:
-        count = self._accepted - self._stored
+        count = self.accepted - self.stored
         return count > MAX_WAITING // 2 or self._bytes > MAX_WAITING_BYTES // 2
 
     @property
@@ -148,7 +149,7 @@ class HistorySink(BuiltinSink):
         return {
             **{f"{kind}s": store.totals.get(kind, Total(0, 0)).number for kind in kinds},
             "bytes": store.bytes,
-            "waiting": self._accepted - self._stored,
+            "waiting": self.accepted - self.stored,
             "dropped": {f"{kind}s": self._dropped[kind] for kind in kinds},
             "evicted": {f"{kind}s": store.evicted[kind] for kind in kinds},
             "damaged": store.damaged,
@@ -160,13 +161,13 @@ class HistorySink(BuiltinSink):
 
         Returns False if that takes longer than `seconds`.
         """
-        wanted = self._accepted
-        if self._stored < wanted:
+        wanted = self.accepted
+        if self.stored < wanted:
             self._wake.set()
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds), self._progress:
-                    await self._progress.wait_for(lambda: self._stored >= wanted)
-        return self._stored >= wanted
+                    await self._progress.wait_for(lambda: self.stored >= wanted)
+        return self.stored >= wanted
 
     async def wait_for_picture(self, event_id: str) -> None:
         """A subscriber may ask for the picture as soon as it has the event."""
@@ -238,7 +239,7 @@ class HistorySink(BuiltinSink):
                 self._log.info("the history is written again")
             self._failure, self._busy_since = failure, None
             left = [*self._writing, *self._waiting]
-            self._stored, self._bytes = self._accepted - len(left), sum(map(size_of, left))
+            self.stored, self._bytes = self.accepted - len(left), sum(map(size_of, left))
             async with self._progress:
                 self._progress.notify_all()
             if not has_more:
