@@ -134,6 +134,24 @@ def test_events_of_one_frame_share_a_picture_and_a_flood_spares_alerts(camera, m
     assert evidence({"id": "a", "type": "alert"})[0].content
 
 
+def test_a_picture_is_drawn_again_only_if_it_would_differ(camera):
+    (pictures, evidence), captured = camera, grey_frame(1)
+    captured.redaction = drawn = Mock(return_value=None)
+    pictures.add_result("m", captured, {"detections": [seen(1), seen(2, x=300)]})
+
+    def is_drawn(**fields):
+        drawn.reset_mock()
+        (sent,) = evidence({"id": "a", "type": "left", "zone": "z", "track_id": 1} | fields)
+        assert b'"id":"%s"' % next(iter(sent.events)).encode() in sent.content
+        return drawn.called
+
+    found = [is_drawn(), is_drawn(id="b"), is_drawn(track_id=2), is_drawn(zone="other")]
+    assert found == [True, False, True, True]
+    private = {"zones": {"z": {"points": MIDDLE}}, "privacy": {"areas": {"a": {"points": MIDDLE}}}}
+    pictures.configure(home_assistant_config({"cam": private}))
+    assert (is_drawn(), is_drawn()) == (True, True)
+
+
 def test_a_withheld_picture_gives_its_reason(camera):
     def withhold(_):
         raise PrivacyError("the model is down")

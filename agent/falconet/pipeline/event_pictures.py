@@ -3,7 +3,7 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, tzinfo
@@ -29,6 +29,7 @@ LONGEST_SIDE = 960  # half of 1080p, which takes half the time of any size near 
 QUALITY = 80
 RATE = (5, 20)  # pictures a second, and in a burst. An alert does not count
 MAX_WAITING = 16
+MAX_REUSABLE = 16
 MAX_EVENTS = 512  # of one picture: their IDs must fit in a JPEG comment
 FINISH_SECONDS = 0.3
 ENTERING_SECONDS = 2.0  # how long an `entered` waits for its subject to come wholly into view
@@ -62,6 +63,8 @@ class EventPictures:
         self._is_always_wanted = False
         self._has_late_snapshots = False
         """Whether an event with a snapshot may come after its subject has gone."""
+        self._reusable: dict[Hashable, bytes] = {}
+        """The last JPEGs. A `left` often has the same best sighting as its `entered`."""
         self._changed = threading.Condition()
         """Guards all that follows."""
         self._usable_from = 0.0
@@ -91,6 +94,7 @@ class EventPictures:
         self._has_late_snapshots = "left" in on_broker or bool(on_broker and camera.lines)
         self._time_zone = config.agent.time_zone() if config.agent.timezone else None
         self._is_always_wanted = keeps_event_pictures(config, self._config)
+        self._reusable = {}
         with self._changed:
             if before and not camera.privacy.labels <= before.privacy.labels:
                 # Earlier frames are withheld now, and one may stay the best for as long as a track.
@@ -220,15 +224,19 @@ class EventPictures:
                 self._changed.notify_all()
 
     def _jpeg(self, picture: _Picture) -> bytes:
-        captured, meta, config = picture.captured, picture.captured.meta, self._config
+        reusable = self._reusable  # read first, so that it is never newer than the config
+        config = self._config
         assert config
+        captured, meta = picture.captured, picture.captured.meta
         # Decoding a main stream costs as much as ten pictures, so only an alert may cause it.
         is_free = captured.main is not None and captured.main.cost == 0
         frame = captured.detailed() if picture.has_alert or is_free else captured.frame
-        zones = {event.get("zone") for event in picture.events}
-        lines = {event.get("line") for event in picture.events}
+        zones = frozenset(event.get("zone") for event in picture.events)
+        lines = frozenset(event.get("line") for event in picture.events)
+        tracks = frozenset(found.get("track_id") for found in picture.subjects)
+        key = meta.number, frame.resolution, tracks, zones, lines
         seen = datetime.fromtimestamp(meta.time, UTC).astimezone(self._time_zone)
-        jpeg = draw(
+        jpeg = reusable.get(key) or draw(
             frame,
             {"detections": picture.subjects, "text": f"{seen:%Y-%m-%d %H:%M:%S %Z}"},
             longest=min(LONGEST_SIDE, max(frame.resolution)) if is_reduced(frame) else LONGEST_SIDE,
@@ -237,6 +245,11 @@ class EventPictures:
             quality=QUALITY,
             redaction=captured.redaction,
         )
+        # `privacy` decides anew for each picture, and an alert's subjects may have no tracks.
+        if not (config.privacy.is_on or picture.has_alert):
+            reusable[key] = jpeg
+            if len(reusable) > MAX_REUSABLE:
+                del reusable[next(iter(reusable))]
         comment = {
             "events": [{"id": event["id"], "pts": event.get("pts")} for event in picture.events],
             "frame": meta.number,
