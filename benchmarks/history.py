@@ -9,7 +9,7 @@ pages  Stores events of 16 cameras over 13 days. Then it times a page of 50 for 
 cpu    Agents with and without history run at the same time. Each plays PETS 2009 S2.L1 as H.264
        at 10 frames a second through the model, with three lines and a zone. All their processes
        are counted, and the broker is not. DATA holds models/ and pets/, as for the tests.
-       With --full-hd, the video is 1080p at 25 frames a second, of which 5 are analysed.
+       With --full-hd, its first 300 frames play as 1080p at 25 a second, of which 5 are analysed.
 """
 
 import argparse
@@ -109,7 +109,8 @@ def as_h264(source: Path, target: Path, is_full_hd: bool) -> Path:
         rate, width, height = (25, 1920, 1080) if is_full_hd else (10, 768, 576)
         options = {"g": str(2 * rate), "bf": "0", "preset": "veryfast"}
         stream = written.add_stream("libx264", rate, options, width=width, height=height)
-        for number, frame in enumerate(read.decode(video=0)):
+        frames = itertools.islice(read.decode(video=0), 300 if is_full_hd else None)
+        for number, frame in enumerate(frames):
             pixels = frame.to_ndarray(width=width, height=height, format="yuv420p")
             picture = av.VideoFrame.from_ndarray(pixels, "yuv420p")
             picture.pts = number
