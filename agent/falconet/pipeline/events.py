@@ -56,7 +56,7 @@ class EventPublisher:
 
     def _add_to_clips(self, events: Sequence[Event], latest: FrameMeta | None) -> None:
         """The `frame` of an earlier run's `left` would be taken for another frame of this run."""
-        own, inherited = [], []
+        own, inherited = list[Event](), list[Event]()
         for event in events:
             is_inherited = event["type"] == "left" and event["visit"] not in self._seen_visits
             (inherited if is_inherited else own).append(event)
