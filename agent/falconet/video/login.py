@@ -43,8 +43,8 @@ class AuthChallenge:
             return self.scheme == "basic"
         return self.algorithm.removesuffix("-SESS") in _HASHES
 
-    def authorization(self, url: Url) -> bytes:
-        """The header's value for the next GET."""
+    def authorization(self, url: Url, method: str = "GET") -> bytes:
+        """The header's value for the next request."""
         # Headers are read as Latin-1, a character for each byte. The login is sent as UTF-8.
         user, password = (
             (part or "").encode(errors="surrogateescape").decode("latin-1")
@@ -65,7 +65,7 @@ class AuthChallenge:
             protection = count, cnonce, "auth"
             quoted["cnonce"] = cnonce
             plain |= {"qop": "auth", "nc": count}
-        quoted["response"] = self._hash(secret, nonce, *protection, self._hash("GET", url.target))
+        quoted["response"] = self._hash(secret, nonce, *protection, self._hash(method, url.target))
         if "opaque" in given:
             quoted["opaque"] = given["opaque"]
         parts = [f"{key}={_in_quotes(value)}" for key, value in quoted.items()]
