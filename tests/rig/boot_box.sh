@@ -34,7 +34,8 @@ for folder in etc dev var tmp; do mount -n --move $stage/$folder /$folder; done
 mount --make-rshared /
 
 # None of the machine's units and generators, and no hold on its clock, modules or power.
+# A test that installs a package links its units into /run/packaged.
 exec setpriv --bounding-set=-sys_time,-sys_module,-sys_boot,-sys_rawio,-audit_control \
-    env -i container=other SYSTEMD_UNIT_PATH=/run/systemd/transient:/etc/systemd/system \
+    env -i container=other SYSTEMD_UNIT_PATH=/run/systemd/transient:/etc/systemd/system:/run/packaged \
     SYSTEMD_GENERATOR_PATH=/run/none SYSTEMD_ENVIRONMENT_GENERATOR_PATH=/run/none \
     /lib/systemd/systemd --system --unit=basic.target
