@@ -137,3 +137,23 @@ def test_exec_takes_the_sandbox_and_drop_ins_but_not_the_life_cycle():
     assert command[-2:] == ["infer", "$$a"]
     with pytest.raises(ConfigError, match="masked"):
         sandbox.command_like("# Unit falconet.service is masked.", PYTHON, ["check"])
+
+
+def test_the_packages_python_writes_only_the_config_and_its_credentials(tmp_path):
+    credentials = tmp_path / "etc/falconet/credentials"
+    credentials.mkdir(parents=True)
+    (credentials / "TOKEN").write_text("hunter2")
+    config, drop_in = dict(install(tmp_path, shipped.PACKAGE_PREFIX / "bin/python3"))
+    assert not load(config).cameras
+    assert drop_in.parent == tmp_path / f"{UNIT}.d"
+    settings = dict(unit.service_settings(drop_in.read_text()))
+    assert settings["LoadCredential"] == "TOKEN:/etc/falconet/credentials/TOKEN"
+
+
+def test_another_python_does_not_hide_the_packages_unit(tmp_path):
+    packaged = tmp_path / shipped.PACKAGE_UNIT.relative_to("/")
+    packaged.parent.mkdir(parents=True)
+    packaged.touch()
+    with pytest.raises(ConfigError, match="the package falconet is installed"):
+        outcomes(tmp_path)
+    assert not (tmp_path / "etc").exists()

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from falconet.errors import ConfigError
 from falconet.systemd import sandbox, shipped
-from falconet.systemd.install import ADD_USER, install, reload_commands, try_command
+from falconet.systemd.install import ADD_USER, install, is_packaged, reload_commands, try_command
 
 _BOOTED = Path("/run/systemd/system")  # the test that sd_booted(3) uses
 
@@ -40,7 +40,7 @@ def _add_user_and_reload() -> None:
 
 def _print_next_steps(python: Path) -> None:
     # The full path, because sudo has its own PATH.
-    falconet = shlex.join([str(python), "-m", "falconet"])
+    falconet = "falconet" if is_packaged(python) else shlex.join([str(python), "-m", "falconet"])
     print(
         f"\nNext:\n  sudoedit {shipped.CONFIG}\n"
         f"  sudo {falconet} service exec doctor\n"

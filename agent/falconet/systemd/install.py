@@ -26,24 +26,42 @@ def reload_commands() -> list[tuple[str, ...]]:
 def install(root: Path, python: Path) -> Iterator[tuple[Path, Outcome]]:
     """Writes the files under `root`. An unusable interpreter is refused before any write."""
     try:
-        mounts = interpreter_paths.bind_mounts(interpreter_paths.required_paths(python))
         credentials = _under(root, shipped.CREDENTIALS)
-        service = unit.for_interpreter(python, mounts, _credential_names(credentials))
-        if _under(root, shipped.UNIT).resolve() == Path(os.devnull):
-            raise ConfigError("the unit is masked; first run: systemctl unmask falconet")
+        texts = _system_files(root, python, _credential_names(credentials))
         _make_folder(credentials, 0o700)
         config = _under(root, shipped.CONFIG)
         if os.path.lexists(config):
             yield config, "kept"
         else:
             yield config, _write(config, shipped.text_of(shipped.CONFIG))
-        for place in (shipped.USERS, *shipped.UDEV_RULES, shipped.UNIT):
+        for place, text in texts.items():
             file = _under(root, place)
-            yield file, _write(file, service if place == shipped.UNIT else shipped.text_of(place))
+            yield file, _write(file, text)
     except OSError as error:
         hint = "; run this with sudo" if isinstance(error, PermissionError) else ""
         where = error.filename2 or error.filename or root
         raise ConfigError(f"cannot install: {where}: {error.strerror}{hint}") from None
+
+
+def is_packaged(python: Path) -> bool:
+    # Only the folder is resolved: a virtual environment's interpreter may link to the package's.
+    return python.parent.resolve() == shipped.PACKAGE_PREFIX / "bin"
+
+
+def _system_files(root: Path, python: Path, credentials: list[str]) -> dict[Path, str]:
+    if is_packaged(python):
+        return {shipped.CREDENTIALS_DROP_IN: unit.credentials_drop_in(credentials)}
+    if (root / shipped.PACKAGE_UNIT.relative_to("/")).exists():
+        raise ConfigError(
+            f"the package falconet is installed, and a unit for {python} would hide the "
+            "package's; use /usr/bin/falconet, or first run: apt remove falconet"
+        )
+    mounts = interpreter_paths.bind_mounts(interpreter_paths.required_paths(python))
+    service = unit.for_interpreter(python, mounts, credentials)
+    if _under(root, shipped.UNIT).resolve() == Path(os.devnull):
+        raise ConfigError("the unit is masked; first run: systemctl unmask falconet")
+    texts = {place: shipped.text_of(place) for place in (shipped.USERS, *shipped.UDEV_RULES)}
+    return texts | {shipped.UNIT: service}
 
 
 def try_command(command: tuple[str, ...]) -> str | None:

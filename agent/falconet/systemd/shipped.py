@@ -11,6 +11,11 @@ UDEV_RULES = [Path("/etc/udev/rules.d", file.name) for file in sorted(FOLDER.glo
 CONFIG = Path("/etc/falconet/falconet.yaml")
 CREDENTIALS = Path("/etc/falconet/credentials")
 
+# The Debian package has its own unit, user and udev rules, under /usr/lib.
+PACKAGE_PREFIX = Path("/usr/lib/falconet")
+PACKAGE_UNIT = Path("/usr/lib/systemd/system/falconet.service")
+CREDENTIALS_DROP_IN = Path("/etc/systemd/system/falconet.service.d/10-credentials.conf")
+
 
 def text_of(place: Path) -> str:
     name = "falconet.sysusers" if place == USERS else place.name

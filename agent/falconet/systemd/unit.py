@@ -26,12 +26,22 @@ def for_interpreter(python: Path, mounts: Sequence[Path], credentials: Sequence[
     lines = [f"ExecStart={' '.join(map(_quoted, words))}"]
     # With the dash, a folder that has since been removed does not stop the start.
     lines += [f"BindReadOnlyPaths={_quoted(f'-{mount}')}" for mount in mounts]
-    for name in credentials:
-        lines.append(f"LoadCredential={name}:{shipped.CREDENTIALS / name}")
-        # A missing file would fail every start. This fallback is not text, so gives no variable.
-        lines.append(rf"SetCredential={name}:\xff")
+    lines += _credential_settings(credentials)
     text = shipped.text_of(shipped.UNIT)
     return re.sub(r"^ExecStart=.*", lambda _: "\n".join(lines), text, flags=re.MULTILINE)
+
+
+def credentials_drop_in(credentials: Sequence[str]) -> str:
+    """For the package's unit, which only dpkg may change."""
+    comment = "# `falconet service install` writes this file, and overwrites it."
+    return "\n".join([comment, "[Service]", *_credential_settings(credentials), ""])
+
+
+def _credential_settings(names: Sequence[str]) -> Iterator[str]:
+    for name in names:
+        yield f"LoadCredential={name}:{shipped.CREDENTIALS / name}"
+        # A missing file would fail every start. This fallback is not text, so gives no variable.
+        yield rf"SetCredential={name}:\xff"
 
 
 def service_settings(text: str) -> Iterator[tuple[str, str]]:
