@@ -10,6 +10,7 @@ import logging
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -27,6 +28,9 @@ MAX_WAITING_BYTES = 4 << 20
 WRITE_SECONDS = 0.01
 REPORT_SECONDS = 1.0  # between two counts of lost lines
 FLUSH_SECONDS = 10.0
+MAX_RECENT_LINES = 1000
+MAX_RECENT_BYTES = 1 << 20
+MAX_RECENT_LINE_BYTES = 32 << 10
 
 _Render = Callable[[EventDict], bytes]
 
@@ -42,6 +46,7 @@ class _LogQueue:
         self._next_report = 0.0
 
     def add(self, event: EventDict) -> None:
+        _recent.add(event)
         if self.writer.waiting_bytes >= MAX_WAITING_BYTES:
             self._count_lost(1)
             return
@@ -67,6 +72,32 @@ class _LogQueue:
             self._lost += count
 
 
+class _RecentLines:
+    """The end of the log, in memory: the agent may not be allowed to read the journal."""
+
+    def __init__(self) -> None:
+        self._lines: deque[str] = deque()
+        self._size = 0
+        self._lock = threading.RLock()
+
+    def add(self, event: EventDict) -> None:
+        heading = {"timestamp": time.time(), "level": event.get("level")}
+        line = json.dumps({key: _plain(value) for key, value in event.items()} | heading)
+        if len(line) > MAX_RECENT_LINE_BYTES:  # half of a secret could not be found and masked
+            line = json.dumps(heading | {"event": f"a line of {len(line)} bytes was not kept"})
+        with self._lock:
+            self._lines.append(line)
+            self._size += len(line)
+            while len(self._lines) > MAX_RECENT_LINES or self._size > MAX_RECENT_BYTES:
+                self._size -= len(self._lines.popleft())
+
+    def read(self) -> list[dict[str, Any]]:
+        with self._lock:
+            lines = list(self._lines)
+        return [json.loads(line) for line in lines]
+
+
+_recent = _RecentLines()
 _level = "info"
 _queue: _LogQueue | None = None
 
@@ -98,6 +129,11 @@ def write(event: dict[str, Any]) -> None:
     method, text = fields.pop("level"), fields.pop("event", "")
     log = structlog.get_logger().bind(**fields)
     getattr(log, method, log.warning)(text)  # a library may have levels of its own
+
+
+def recent() -> list[dict[str, Any]]:
+    """The latest events, the oldest first. `timestamp` is in seconds since 1970."""
+    return _recent.read()
 
 
 def level() -> str:

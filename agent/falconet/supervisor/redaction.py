@@ -1,0 +1,92 @@
+"""Masks secrets in free text that leaves the machine.
+
+Our own messages quote no secret. This is for the text of libraries, SDKs and users' plugins.
+"""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from urllib.parse import parse_qsl, quote
+
+from falconet.config.document import expand
+from falconet.supervisor.updates.documents import Json, leaves
+from falconet.supervisor.updates.secrets import MASK, mask
+from falconet.urls import parse_url
+
+MIN_SECRET_CHARACTERS = 4  # a shorter one is masked only where it is a whole word
+
+_SECRET_WORDS = r"pass(?:word|wd|phrase)?|pwd|token|secret|api[_-]?key|authorization|credentials?"
+_SECRET_NAME = re.compile(rf"(?:^|[_-])(?:{_SECRET_WORDS})$", re.IGNORECASE)
+_URL = re.compile(r"(?<=[A-Za-z0-9])(?<!\bfile)(?<!\bhf)://(?:(\S{0,512})@)?([^\s/?]*)([/?]\S+)?")
+_ASSIGNMENT = re.compile(
+    rf"""((?:{_SECRET_WORDS})(?:=|["']: ?)|authorization: ?|\bbearer )"""
+    r"""(?:"[^"]*"|'[^']*'|(?:basic |bearer |digest )?\S+)""",
+    re.IGNORECASE,
+)
+
+
+def secrets_of(documents: Iterable[Json], variables: Mapping[str, str]) -> set[str]:
+    """What `config/state` would mask of these configs, and the variables with a secret's name."""
+    secrets = {value for name, value in variables.items() if _SECRET_NAME.search(name)}
+    secrets.discard(variables.get("PWD", ""))  # the shell's working directory
+    for document in documents:
+        for key, written in leaves(document):
+            if isinstance(written, str):
+                secrets.update(_hidden_parts(key, expand(written, variables)[0]))
+    return secrets - {""}
+
+
+def _hidden_parts(key: tuple[str, ...], value: str) -> Iterator[str]:
+    nested: Json = value
+    for name in reversed(key):
+        nested = {name: nested}
+    ((_, shown),) = leaves(mask(nested))
+    if shown == MASK:
+        yield from (value, *value.split()[1:])  # as in "Bearer TOKEN"
+    with suppress(ValueError):
+        url = parse_url(value.strip() if "://" in value or shown != MASK else f"mqtt://{value}")
+        yield url.password or url.username or ""
+        if url.password:
+            login = f"{url.username}:{url.password}".encode(errors="surrogateescape")
+            yield base64.b64encode(login).decode()
+        if shown.endswith(f"/{MASK}"):
+            yield url.rest.lstrip("/")
+            query = parse_qsl(url.rest.partition("?")[2])
+            yield from (text for name, text in query if _SECRET_NAME.search(name))
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str]) -> None:
+        forms = {
+            form
+            for secret in secrets
+            for form in (secret, repr(secret)[1:-1], quote(secret, "", errors="replace"))
+        }
+        patterns = [
+            re.escape(form) if len(form) >= MIN_SECRET_CHARACTERS else _as_word(form)
+            for form in sorted(forms, key=len, reverse=True)
+        ]
+        self._known = re.compile("|".join(patterns) or "(?!)")
+
+    def text(self, text: str) -> str:
+        text = _URL.sub(_without_login_and_path, self._known.sub(MASK, text))
+        return _ASSIGNMENT.sub(rf"\1{MASK}", text)
+
+    def data(self, data: Json) -> Json:
+        if isinstance(data, dict):
+            return {
+                self.text(key): MASK if _SECRET_NAME.search(key) else self.data(value)
+                for key, value in data.items()
+            }
+        if isinstance(data, list):
+            return [self.data(item) for item in data]
+        return self.text(data) if isinstance(data, str) else data
+
+
+def _as_word(text: str) -> str:
+    return rf"(?<!\w){re.escape(text)}(?!\w)"
+
+
+def _without_login_and_path(url: re.Match[str]) -> str:
+    return f"://{f'{MASK}@' if url[1] else ''}{url[2]}{f'/{MASK}' if url[3] else ''}"
