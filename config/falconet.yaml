@@ -36,6 +36,7 @@ remote:
   media_dirs: []
   public_keys: []
   snapshots: false
+  diagnostics: false
   max_download_mb: 1024
   prepare_seconds: 3600
   trial_seconds: 300

@@ -102,6 +102,18 @@ channels:
     parameters: *ofHistory
     description: The answer to a history request.
     messages: {answer: {payload: {$ref: "#/components/schemas/historyAnswer"}}}
+  diagnosticsRequest:
+    address: falconet/{agent}/diagnostics/{what}/get
+    parameters: &ofDiagnostics {agent: *agent, what: {enum: [doctor, log]}}
+    description: Asks for the agent's `doctor` findings, or for its recent `log`. It needs `remote.diagnostics`.
+    messages:
+      plain: {payload: {$ref: "#/components/schemas/diagnosticsRequest"}}
+      signed: {payload: {$ref: "#/components/schemas/signedRequest"}}
+  diagnosticsAnswer:
+    address: falconet/{agent}/diagnostics/{what}/result
+    parameters: *ofDiagnostics
+    description: The answer to a diagnostics request.
+    messages: {answer: {payload: {$ref: "#/components/schemas/diagnosticsAnswer"}}}
   inferRequest:
     address: falconet/{agent}/infer/{model}
     parameters: *ofModel
@@ -157,6 +169,8 @@ operations:
   answerSnapshot: {action: send, channel: {$ref: "#/channels/snapshotAnswer"}, bindings: *live}
   readHistory: {action: receive, channel: {$ref: "#/channels/historyRequest"}, bindings: *asked}
   answerHistory: {action: send, channel: {$ref: "#/channels/historyAnswer"}, bindings: *live}
+  diagnose: {action: receive, channel: {$ref: "#/channels/diagnosticsRequest"}, bindings: *asked}
+  answerDiagnostics: {action: send, channel: {$ref: "#/channels/diagnosticsAnswer"}, bindings: *live}
   infer: {action: receive, channel: {$ref: "#/channels/inferRequest"}, bindings: *asked}
   answerInference: {action: send, channel: {$ref: "#/channels/inferAnswer"}, bindings: *live}
   changeConfig: {action: receive, channel: {$ref: "#/channels/configRequest"}, bindings: *asked}
@@ -318,6 +332,21 @@ components:
                       properties:
                         p50: &percentile {<<: *maybeNumber, description: Percentiles of the results' `latency_ms`.}
                         p99: *percentile
+                    detections:
+                      type: object
+                      required: [seconds, in_view, past]
+                      properties:
+                        seconds: {type: number, description: The time that this interval's results cover. Each counts until the next.}
+                        in_view:
+                          type: object
+                          additionalProperties: {type: number}
+                          description: The mean number of objects in view, by label. Beyond the 16 most common, labels are summed as `(other)`.
+                        past:
+                          type: [object, "null"]
+                          description: >-
+                            Up to the last half hour; null for a model that is no detector. It has its length in `seconds`, the
+                            `peak` of objects in view, and the common `labels`. Each has its `mean` in view, its longest `lull` in
+                            seconds (under a fifth of the mean), and its number of `returns` from a lull.
         models:
           type: object
           additionalProperties:
@@ -399,7 +428,7 @@ components:
         requests:
           type: object
           properties:
-            answered: &requested {<<: *count, description: "Inferences, snapshots and stored events on demand."}
+            answered: &requested {<<: *count, description: "Inferences, snapshots, stored events and diagnostics on demand."}
             refused: *requested
 
     findings:
@@ -462,6 +491,27 @@ components:
         offset: {<<: *count, description: "The first byte of the file to send. Default: 0."}
         length: {type: integer, minimum: 1, description: "How many bytes to send at most. Default and limit: 1 MiB."}
 
+    diagnosticsRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        id: {$ref: "#/components/schemas/echo"}
+        lines: {type: integer, minimum: 1, maximum: 1000, description: "For `log`: how many of the latest lines. Default: 100."}
+        level: {enum: [debug, info, warning, error], description: "For `log`: the lowest level to send. Default: all that the agent logs."}
+        topic: {type: string, description: "If signed: the whole topic that it is for."}
+        counter: {<<: *count, description: "If signed: a higher number than in every earlier diagnostics request."}
+        boot_id: {type: string, description: "If signed: the `boot_id` from `info`, so that the request cannot be used after a restart."}
+
+    diagnosticsAnswer:
+      type: object
+      required: [id]
+      properties:
+        id: {$ref: "#/components/schemas/echo"}
+        findings: {type: array, items: {type: object, required: [status, subject, text, mend]}, description: "As `falconet doctor --json` prints them, the faults first."}
+        lines: {type: array, items: {type: object, required: [timestamp, level, event]}, description: "The log's lines with their fields, the oldest first."}
+        omitted: {<<: *count, description: How many findings or lines did not fit in 100 kB.}
+        error: *error
+
     historyAnswer:
       type: object
       required: [id]
@@ -506,7 +556,9 @@ components:
             are the file's. For `patch`: an RFC 7386 merge patch of them.
         revision:
           anyOf: [*count, const: file]
-          description: 'For `rollback`: one of the last 20, or `"file"`. Default: the revision before the running one.'
+          description: >-
+            For `rollback`: one of the last 20, or `"file"`. Default: the revision before the running one. A `set` may have it in
+            place of `config`, together with `base_revision`: that is a rollback which can be retained.
         base_revision: {<<: *count, description: Refuses the request unless this revision runs.}
         base_sha256: {type: string, description: "Refuses the request unless `config/state` has this `sha256`. It also notices an edited file under revision 0."}
         dry_run: {type: boolean, description: "Only validates, and answers with the `diff`. It loads nothing and does not use up the `id`."}
@@ -557,6 +609,10 @@ components:
           description: The last answer.
         trial: {type: boolean, description: Whether the revision is still on trial.}
         revisions: {type: array, items: *count, description: The revisions that are stored.}
+        lineage:
+          type: array
+          items: {type: object, required: [revision, request]}
+          description: The running `revision`, then the one that it was made from, and so on. Each has the ID of the `request` that made it.
         counter: {<<: *count, description: The counter of the last signed request.}
         retained: {type: [string, integer, "null"], description: The `id` of the retained set that the agent has answered.}
         problem: {type: [string, "null"], description: Why a restart would lose remote changes.}

@@ -19,9 +19,10 @@ REPORTS = [
     "infer/m/result/mine",
     "snapshots/c/result",
     "history/clip/result",
+    "diagnostics/log/result",
 ]
 REQUESTS = ["config/set", "config/patch", "config/rollback", "infer/m", "snapshots/c/get"]
-REQUESTS += ["history/clip/get"]
+REQUESTS += ["history/clip/get", "diagnostics/doctor/get"]
 
 
 def discovery(agent):

@@ -69,6 +69,9 @@ class RemoteConfig(Section):
     one, messages must be signed."""
     snapshots: bool = False
     """Whether a message may turn a camera's `snapshots` on."""
+    diagnostics: bool = False
+    """Whether a message may ask for the agent's `doctor` findings and its recent log. This does not
+    need `enabled`."""
     max_download_mb: float = number(default=1024.0, gt=0, le=8192)
     """The size limit, in MiB, for a model that a message names for download."""
     prepare_seconds: float = number(default=3600.0, ge=1, le=86400)

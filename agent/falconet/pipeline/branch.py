@@ -20,6 +20,7 @@ from falconet.inference.client import ModelClient, SlotLease
 from falconet.inference.result import InferenceResult
 from falconet.inference.scheduler import Cancel, Requester
 from falconet.pipeline.cascade import Cascade
+from falconet.pipeline.detection_counter import DetectionCounter
 from falconet.pipeline.regions import RegionFinder
 from falconet.pipeline.tiling import Tiling
 from falconet.spelling import replace_unprintable
@@ -109,6 +110,7 @@ class InferenceBranch:
     def __init__(self, model: str, config: BranchConfig, once: bool) -> None:
         self.model = model
         self.config = config
+        self.detections = DetectionCounter()
         self.dropped = 0
         """Frames that a newer one replaced."""
         self.failed = 0

@@ -196,7 +196,9 @@ class CameraPipeline:
 
     def counters(self) -> CameraCounters | None:
         branches = {model: (b.dropped, b.failed) for model, b in self.branches.items()}
-        return CameraCounters(source.counters(), branches) if (source := self.source) else None
+        detections = {model: b.detections.totals() for model, b in self.branches.items()}
+        source = self.source
+        return CameraCounters(source.counters(), branches, detections) if source else None
 
     def _swap_branches(self, configs: Mapping[str, BranchConfig]) -> bool:
         """True if one has a new model, which has seen nothing of a scene that stands still."""

@@ -55,6 +55,7 @@ def process_frame(camera: CameraPipeline, branch: InferenceBranch) -> None:
                 camera.pictures.add_result(model, done.captured, fields)
             events = camera.analytics.apply_rules(model, meta, fields, done.has_frame)
             camera.emit(model, done, result.identity, fields, events)
+            branch.detections.add(meta.arrived, done.config.revision, fields.get("detections"))
             camera.clips.add_result(model, meta)
         except Exception as error:
             branch.count_failure(error)

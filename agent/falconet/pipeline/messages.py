@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from falconet.config.schema import Config
 from falconet.inference.messages import ClientReport, ClientUpdate
+from falconet.pipeline.detection_counter import DetectionTotals
 from falconet.video.address import Address
 from falconet.video.metadata import CameraHealth, SourceCounters
 
@@ -102,6 +103,8 @@ class CameraCounters(NamedTuple):
     source: SourceCounters
     branches: Mapping[str, tuple[int, int]]
     """By model: the frames that were dropped, and those that failed."""
+    detections: Mapping[str, DetectionTotals] = {}
+    """By model."""
 
 
 @dataclass(frozen=True)

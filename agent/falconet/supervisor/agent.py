@@ -9,6 +9,8 @@ import structlog
 from falconet import payloads
 from falconet.errors import CameraError, ConfigError
 from falconet.sinks.fanout import Sinks
+from falconet.supervisor.detection_history import DetectionHistories
+from falconet.supervisor.diagnostics import Diagnostics
 from falconet.supervisor.request_handler import RequestHandler
 from falconet.supervisor.runtime import Runtime
 from falconet.supervisor.stats import stats_payload
@@ -51,6 +53,11 @@ class Agent:
             self.reconciler = Reconciler(
                 local, folder, self.runtime, self.sinks.mqtt, self._notifier.ready
             )
+            diagnostics = Diagnostics(
+                local, self.reconciler, self.runtime, self.sinks.mqtt, self.status
+            )
+            self._requests.serve_diagnostics(diagnostics.answer)
+        self._detections = DetectionHistories()
         self._last_stats = self.status()
         self._started = self._last_stats.taken
 
@@ -101,7 +108,9 @@ class Agent:
 
     async def _send_stats(self) -> None:
         now = await self.status_with_counters()
-        payload = payloads.encode(stats_payload(now, self._last_stats, self._started))
+        payload = payloads.encode(
+            stats_payload(now, self._last_stats, self._started, self._detections)
+        )
         self._last_stats = now
         self.sinks.stats(payload)
         if on_stats := self.runtime.pipelines.observers.on_stats:

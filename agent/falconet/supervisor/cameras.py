@@ -12,6 +12,7 @@ import orjson
 from falconet.analytics.events import Occupancy
 from falconet.config.camera import CameraConfig
 from falconet.payloads import Payload, timestamp
+from falconet.pipeline.detection_counter import DetectionTotals
 from falconet.pipeline.messages import CameraCounters, SceneChanged
 from falconet.sinks.fanout import Sinks
 from falconet.supervisor.observers import Observers
@@ -37,6 +38,8 @@ class BranchCounters:
     failed: int = 0
     latencies: deque[float] = field(default_factory=lambda: deque(maxlen=LATENCY_SAMPLES))
     """Of the latest results."""
+    detections: DetectionTotals | None = None
+    """Of the present pipeline process."""
 
 
 class SupervisedCamera:
@@ -127,6 +130,7 @@ class SupervisedCamera:
             if branch := self.branches.get(model):
                 dropped_earlier, failed_earlier = earlier.branches.get(model, (0, 0))
                 branch.dropped, branch.failed = dropped_earlier + dropped, failed_earlier + failed
+                branch.detections = counted.detections.get(model)
 
     def publish_scene(self, change: SceneChanged) -> None:
         for event in change.events:

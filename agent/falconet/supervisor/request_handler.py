@@ -1,4 +1,4 @@
-"""Answers requests for an inference, a snapshot or a stored event.
+"""Answers requests for an inference, a snapshot, a stored event or diagnostics.
 
 The supervisor checks their size and rate, and lets each model work on one at a time. A pipeline
 process does the work on the pixels.
@@ -26,6 +26,7 @@ from falconet.sinks.fanout import Sinks
 from falconet.spelling import suggest
 from falconet.supervisor.history_requests import HistoryRequests
 from falconet.supervisor.requests import (
+    DiagnosticsRequest,
     HistoryRequest,
     InferRequest,
     Sender,
@@ -42,8 +43,9 @@ ANSWER_SECONDS = 120.0
 REFUSALS = (50, 200)  # a second, and in a burst; more are only counted
 SNAPSHOTS = (2, 5)
 HISTORY_REQUESTS = (20, 50)
+DIAGNOSTICS_REQUESTS = (10, 20)  # before their signatures are checked
 
-_R = TypeVar("_R", InferRequest, HistoryRequest)
+_R = TypeVar("_R", InferRequest, HistoryRequest, DiagnosticsRequest)
 _Job = Callable[[_R, Sender], Awaitable[Payload | bytes]]
 
 
@@ -78,6 +80,23 @@ class RequestHandler:
             for what, job in jobs.items():
                 receive = partial(self._receive_history, f"history/{what}/result", job)
                 publisher.request_handlers[f"history/{what}/get"] = receive
+
+    def serve_diagnostics(
+        self, answer: Callable[[str, DiagnosticsRequest], Awaitable[Payload]]
+    ) -> None:
+        rate_limit = TokenBucket(*DIAGNOSTICS_REQUESTS)
+
+        def receive(message: Incoming) -> None:
+            what = message.topic.split("/")[1]
+
+            async def job(request: DiagnosticsRequest, _: Sender) -> Payload:
+                return await answer(what, request)
+
+            if message.payload:
+                usual = f"diagnostics/{what}/result"
+                self._accept(message, usual, rate_limit, DiagnosticsRequest.of, job)
+
+        self._mqtt.publisher.request_handlers["diagnostics/+/get"] = receive
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:

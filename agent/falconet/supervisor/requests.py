@@ -1,24 +1,31 @@
-"""A request for an inference, a snapshot or a stored event, and the way back to its sender."""
+"""A request for an inference, a snapshot, a stored event or diagnostics, and the way back."""
 
 import base64
 import binascii
 import codecs
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import orjson
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from falconet.errors import InvalidInputError
 from falconet.history.reader import EVENT_ID
+from falconet.logs import MAX_RECENT_LINES
 from falconet.mqtt.backlog import Message
 from falconet.mqtt.connection import Incoming
-from falconet.supervisor.updates.request import MAX_ID_CHARACTERS, RequestId, guess_id
+from falconet.supervisor.updates.request import (
+    MAX_COUNTER,
+    MAX_ID_CHARACTERS,
+    RequestId,
+    guess_id,
+    verified_object,
+)
 from falconet.validation import explain_field
 
 MAX_TOPIC_CHARACTERS = 1024
-MAX_HISTORY_REQUEST_BYTES = 4096
+MAX_HISTORY_REQUEST_BYTES = MAX_DIAGNOSTICS_REQUEST_BYTES = 4096
 
 
 class _Form(BaseModel):
@@ -42,6 +49,14 @@ class _HistoryForm(_Form):
     length: int | None = Field(None, ge=1, lt=1 << 53)
 
 
+class _DiagnosticsForm(_Form):
+    lines: int = Field(100, ge=1, le=MAX_RECENT_LINES)
+    level: Literal["debug", "info", "warning", "error"] = "debug"
+    topic: str | None = None
+    counter: int | None = Field(None, ge=0, le=MAX_COUNTER)
+    boot_id: str | None = None
+
+
 _F = TypeVar("_F", bound=_Form)
 
 
@@ -59,11 +74,52 @@ class HistoryRequest:
     length: int | None = None
 
 
+@dataclass(frozen=True)
+class DiagnosticsRequest:
+    """Not yet read: it may be signed, and the keys can change while it waits."""
+
+    id: RequestId | None
+    payload: bytes
+
+    @classmethod
+    def of(cls, payload: bytes) -> "DiagnosticsRequest":
+        if len(payload) > MAX_DIAGNOSTICS_REQUEST_BYTES:
+            raise InvalidInputError(f"the request is over {MAX_DIAGNOSTICS_REQUEST_BYTES} bytes")
+        return cls(guess_id(payload), payload)
+
+    def verified(
+        self, keys: Sequence[bytes], topic: str, boot_id: str, counter: int
+    ) -> _DiagnosticsForm:
+        """`counter` is that of the last request. Raises FalconetError."""
+        data = verified_object(self.payload, keys)
+        if isinstance(level := data.get("level"), str):
+            data["level"] = level.strip().lower()
+        form = _validate(_DiagnosticsForm, data)
+        if form.topic not in (None, topic):
+            raise InvalidInputError("the message was signed for another agent or action")
+        if keys and None in (form.topic, form.counter, form.boot_id):
+            raise InvalidInputError(
+                "a signed request needs its topic, a counter, and the boot_id from info"
+            )
+        if keys and form.boot_id != boot_id:
+            raise InvalidInputError(
+                "this message is old: the agent has restarted, and has a new boot_id"
+            )
+        if keys and (form.counter or 0) <= counter:
+            raise InvalidInputError(f"this message is old: its counter must be above {counter}")
+        return form
+
+
 def _read_form(kind: type[_F], body: bytes) -> _F:
     try:
-        return kind.model_validate(orjson.loads(body))
+        return _validate(kind, orjson.loads(body))
     except orjson.JSONDecodeError as error:
         raise InvalidInputError(f"the request begins like JSON, but is not: {error}") from None
+
+
+def _validate(kind: type[_F], data: object) -> _F:
+    try:
+        return kind.model_validate(data)
     except ValidationError as error:
         if error.errors()[0]["loc"][:1] == ("id",):
             limits = f"text of up to {MAX_ID_CHARACTERS} characters, or a whole number from 0"

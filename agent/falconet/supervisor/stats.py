@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from falconet.payloads import Payload, timestamp
 from falconet.supervisor.cameras import BranchCounters
+from falconet.supervisor.detection_history import DetectionHistories
 from falconet.supervisor.status import CameraSnapshot, ModelSnapshot, StatusSnapshot
 
 
@@ -17,14 +18,24 @@ class _Load(NamedTuple):
     busy: float = 0.0
 
 
-def stats_payload(now: StatusSnapshot, before: StatusSnapshot, started: float) -> Payload:
+def stats_payload(
+    now: StatusSnapshot, before: StatusSnapshot, started: float, histories: DetectionHistories
+) -> Payload:
     elapsed = now.taken - before.taken
     loads = {n: _loads(model, before.models.get(n), elapsed) for n, model in now.models.items()}
     devices = sorted({device for by_device in loads.values() for device in by_device})
+    cameras = {n: _camera(c, before.cameras.get(n), elapsed) for n, c in now.cameras.items()}
+    totals = {
+        (name, model): branch.detections
+        for name, camera in now.cameras.items()
+        for model, branch in camera.branches.items()
+    }
+    for (name, model), detections in histories.update(now.taken, now.revision, totals).items():
+        cameras[name]["models"][model]["detections"] = detections
     return {
         "time": timestamp(time.time()),
         "uptime": round(now.taken - started, 1),
-        "cameras": {n: _camera(c, before.cameras.get(n), elapsed) for n, c in now.cameras.items()},
+        "cameras": cameras,
         "models": {name: _model(model, loads[name]) for name, model in now.models.items()},
         "devices": {
             device: _summary(by_device.get(device, _Load()) for by_device in loads.values())

@@ -38,6 +38,8 @@ def for_request(action: Action, message: ConfigMessage, now: UpdatePlan) -> Upda
         raise ConfigError("base_sha256 does not match the running config")
     if action == Action.RELOAD:
         return _for_reload(local, history)
+    if message.revision is not None:
+        action = Action.ROLLBACK  # also as a retained set
     if action == Action.ROLLBACK and message.revision != "file":
         return _for_rollback(message.revision, now)
 

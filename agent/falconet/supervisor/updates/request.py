@@ -69,11 +69,7 @@ def read_request(payload: bytes, topic: str, keys: Sequence[bytes]) -> ConfigMes
     """`topic` is the full topic that the message came on. Raises ConfigError."""
     if len(payload) > MAX_BYTES:
         raise ConfigError(f"the message is over the limit of {MAX_BYTES >> 20} MiB")
-    data = _object_in(payload)
-    if "signed" in data:
-        data = _object_in(_signed_text(data, keys))
-    elif keys:
-        raise ConfigError("this agent takes only signed messages")
+    data = verified_object(payload, keys)
     _check_shape(data)
     try:
         request = ConfigMessage.model_validate(data)
@@ -84,11 +80,26 @@ def read_request(payload: bytes, topic: str, keys: Sequence[bytes]) -> ConfigMes
     if keys and None in (request.topic, request.counter):
         raise ConfigError("a signed message needs its topic and a counter")
     action = topic.rpartition("/")[2]
+    if action == Action.SET and request.config is None and request.revision is not None:
+        # A rollback for an offline agent: only a set may be retained.
+        if request.base_revision is None:
+            raise ConfigError("base_revision: is required for a set that names a revision")
+        return request
     if (request.config is None) != (action == Action.ROLLBACK):
         raise ConfigError(f"config: {'is required' if request.config is None else 'is not used'}")
     if request.revision is not None and action != Action.ROLLBACK:
         raise ConfigError("revision: is for a rollback; did you mean 'base_revision'?")
     return request
+
+
+def verified_object(payload: bytes, keys: Sequence[bytes]) -> dict[str, Any]:
+    """The request in a message, which must be signed if there are `keys`. Raises ConfigError."""
+    data = _object_in(payload)
+    if "signed" in data:
+        return _object_in(_signed_text(data, keys))
+    if keys:
+        raise ConfigError("this agent takes only signed messages")
+    return data
 
 
 def _object_in(text: bytes) -> dict[str, Any]:

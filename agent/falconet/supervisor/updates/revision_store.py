@@ -150,6 +150,10 @@ class RevisionStore:
             "last": requests.last,
             "trial": not history.revision.proven,
             "revisions": sorted(history.revisions),
+            "lineage": [
+                {"revision": number, "request": history.revisions[number].request}
+                for number in history.lineage_numbers()
+            ],
             "counter": requests.counter,
             "retained": requests.retained if is_answered else None,
             "problem": self.problem,

@@ -177,6 +177,10 @@ class RevisionHistory(_Immutable):
             return [revision]
         return [revision, *self.lineage(self.revisions[revision.previous])]
 
+    def lineage_numbers(self) -> list[int]:
+        """The current revision and its ancestors, the nearest first."""
+        return [self.current, *_ancestors(self.revisions, self.current)]
+
     def _switched_to(self, number: int) -> Self:
         is_proven = self.revisions[number].proven
         state = ProbationState.NOT_RUNNING if is_proven else ProbationState.RUNNING

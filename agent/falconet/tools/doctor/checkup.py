@@ -34,7 +34,7 @@ async def checkup(config: Config, file: Path | None) -> list[Finding]:
     networked = [broker, *(finding for findings in cameras for finding in findings)]
     decoders = await decoding.check_decoding(config, fixes)
     local += outputs.check_outputs(config, fixes)
-    return [_check_state_dir(config.agent.state_dir, fixes), *local, *networked, *decoders]
+    return [check_state_dir(config.agent.state_dir, fixes), *local, *networked, *decoders]
 
 
 async def _check_drivers_and_models(config: Config, fixes: FixCommands) -> list[Finding]:
@@ -66,7 +66,7 @@ def _is_another_users(folder: Path) -> bool:
         return False
 
 
-def _check_state_dir(folder: Path, fixes: FixCommands) -> Finding:
+def check_state_dir(folder: Path, fixes: FixCommands) -> Finding:
     """Only a warning: with local models the service runs without it, but starts more slowly."""
     if _is_another_users(folder):
         text = f"{folder} belongs to another user, so models are downloaded again, and not kept"

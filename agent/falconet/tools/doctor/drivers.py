@@ -29,11 +29,14 @@ from falconet_drivers.inventory import PROBE_SECONDS, ProbeResult
 from falconet_drivers.manifest import Manifest
 
 
-async def check_drivers(config: Config, fixes: FixCommands) -> tuple[list[Finding], Survey]:
+async def check_drivers(
+    config: Config, fixes: FixCommands, known: Survey | None = None
+) -> tuple[list[Finding], Survey]:
+    """With `known`, no device is probed."""
     drivers = config.sdk_drivers()
     pythons = dict(zip(drivers, await asyncio.gather(*map(_interpreter, drivers)), strict=True))
     startable = [driver for driver in drivers if isinstance(pythons[driver], Interpreter)]
-    found = await survey(startable + config.server_drivers())
+    found = known or await survey(startable + config.server_drivers())
     manifests, _ = await asyncio.to_thread(manifests_of, [*own_backends(), *startable])
     recipes, _ = await asyncio.to_thread(all_recipes, startable)
 
