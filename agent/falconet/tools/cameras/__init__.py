@@ -1,0 +1,1 @@
+"""Finding cameras, measuring their streams, and writing a first config."""
