@@ -76,9 +76,11 @@ def with_login(location: Url | Path, login: Login | None) -> Url | Path:
     """A URL keeps a login of its own."""
     if login is None or isinstance(location, Path) or location.scheme == "srt":
         return location
-    if location.password is None and location.username in (None, login.user):
-        return location_of(login.added_to(location).reveal())
-    return location
+    if location.password is not None or location.username not in (None, login.user):
+        return location
+    url = login.added_to(location)
+    # Only parsing tells whether RTMP can carry this login.
+    return location_of(url.reveal()) if url.scheme.startswith("rtmp") else url
 
 
 def user_without_password(location: Url | Path) -> str | None:

@@ -23,22 +23,25 @@ def advice(facts: StreamFacts, fps: float) -> Iterator[str]:
         )
     elif max(facts.width, facts.height) < MIN_SUBSTREAM_WIDTH:
         yield "Raise the size to about 640x360. A detector misses small objects in this stream."
-    if facts.codec == "picture" or not facts.fps:
-        return
+    if facts.codec != "picture" and facts.fps:
+        yield from _encoder_advice(facts, facts.fps, fps)
+
+
+def _encoder_advice(facts: StreamFacts, rate: float, fps: float) -> Iterator[str]:
     if "jpeg" in facts.codec:
         yield "Choose H.264. It needs far less bandwidth than MJPEG."
     elif (facts.keyframe_interval or facts.seconds) > LONGEST_KEYFRAME_SECONDS:
         yield (
-            f"Set the keyframe (I-frame) interval to 1 s, which is {max(1, round(facts.fps))} "
+            f"Set the keyframe (I-frame) interval to 1 s, which is {max(1, round(rate))} "
             'frames, and switch off any "smart" codec such as H.264+. Connecting is then faster, '
             "and detail costs less."
         )
     if facts.has_b_frames:
         yield "Switch off B-frames. They delay every result."
-    if facts.fps > (enough := max(USEFUL_FPS, fps)) * 1.25:
+    if rate > (enough := max(USEFUL_FPS, fps)) * 1.25:
         yield (
             f"Lower the frame rate to {enough:g}. Only {fps:g} frames a second are analysed, but "
             "most of the others must be decoded too."
         )
-    elif facts.fps < fps * 0.9:
+    elif rate < fps * 0.9:
         yield f"Raise the frame rate to at least {fps:g}, the rate that is to be analysed."

@@ -72,9 +72,6 @@ def _comment(text: str, indent: int) -> str:
 def _location(location: Url | Path, credentials: Credentials) -> str:
     if isinstance(location, Path):
         return _quoted(_escaped(str(location)))
-    if location.username is not None:
-        # The config's reader cannot tell this @ from the one that ends the password.
-        location = replace(location, rest=location.rest.replace("@", "%40"))
     if has_secret_path(location, None):
         return _quoted(credentials.variable("CAMERA_URL", location.reveal()))
     text = _escaped(replace(location, password=None).reveal())
@@ -97,8 +94,8 @@ def config_text(
     lines = [
         "# Written by falconet init. After a change, run falconet check -c with this file.",
         "#",
-        "# A variable such as CAMERA_PASSWORD is the file of that name in credentials/, beside this",
-        "# one. It is a part of a URL, so write % / ? in a password as %25 %2F %3F.",
+        "# A variable such as CAMERA_PASSWORD is the file of that name in credentials/, beside",
+        "# this one. It is a part of a URL, so write % / ? in a password as %25 %2F %3F.",
         "",
         "# Without this section, falconet starts its own broker on 127.0.0.1.",
         "# mqtt:",

@@ -23,7 +23,9 @@ class Login:
     password: str = field(repr=False)
 
     def added_to(self, url: Url) -> Url:
-        return replace(url, username=self.user, password=self.password)
+        # In a config, an @ in the path could not be told from the one that ends the password.
+        rest = url.rest.replace("@", "%40")
+        return replace(url, rest=rest, username=self.user, password=self.password)
 
 
 @dataclass(frozen=True)

@@ -24,20 +24,23 @@ _HTTP = ("http", "https")
 _PROFILE_TAG = re.compile(r"<(?:[^\s<>:/]{1,64}:)?Profiles[\s/>]")
 
 
-async def ask_all(devices: Sequence[OnvifDevice], login: Login | None, timeout: float) -> None:
-    """Fills in each device. One that fails gets a problem, and does not delay the others."""
+async def ask_all(devices: Sequence[OnvifDevice], login: Login | None, seconds: float) -> None:
+    """Fills in each device. One that fails gets a problem, and does not delay the others.
+
+    `seconds` is the time for one answer.
+    """
     slots = asyncio.Semaphore(MAX_PARALLEL_DEVICES)
+    limit = DEVICE_TIMEOUTS * seconds
 
     async def ask(device: OnvifDevice) -> None:
         # A new connection each time: cameras close idle ones without notice.
         connector = aiohttp.TCPConnector(force_close=True)
         async with slots, aiohttp.ClientSession(connector=connector) as session:
             try:
-                async with asyncio.timeout(DEVICE_TIMEOUTS * timeout):
-                    await _fill_in(device, SoapClient(session, login, timeout), login)
+                async with asyncio.timeout(limit):
+                    await _fill_in(device, SoapClient(session, login, seconds), login)
             except TimeoutError:
-                seconds = DEVICE_TIMEOUTS * timeout
-                device.problems.append(f"it did not finish within {seconds:g} s; raise --timeout")
+                device.problems.append(f"it did not finish within {limit:g} s; raise --timeout")
             except CameraError as error:
                 device.problems.append(str(error))
         correct_hosts(device)

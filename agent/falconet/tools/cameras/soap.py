@@ -27,9 +27,7 @@ from falconet.video.login import AuthChallenge, best_challenge
 MAX_ANSWER_BYTES = 2 << 20  # a profile has about 5 kB, and a large recorder has 200 of them
 
 _CHALLENGE = b"www-authenticate"
-_REFUSAL = re.compile(
-    r"not ?authori[sz]ed|unauthori[sz]ed|FailedAuthentication|InvalidSecurity", re.IGNORECASE
-)
+_REFUSAL = re.compile(r"authori[sz]|authenticat|InvalidSecurity", re.IGNORECASE)
 
 
 class RequestFailedError(CameraError):
@@ -52,7 +50,7 @@ class _Answer:
 class SoapClient:
     def __init__(self, session: aiohttp.ClientSession, login: Login | None, timeout: float) -> None:
         self._session, self._login, self._timeout = session, login, timeout
-        self._needs_token = False
+        self._needs_token = self._is_login_accepted = False
         self.clock_offset = 0.0
         """Seconds that the device's clock is ahead. It refuses a token with another time."""
 
@@ -76,13 +74,20 @@ class SoapClient:
                 raise CameraLoginError("it needs a login; give --user")
             self._needs_token = answer.digest is None
             answer = await self._post(url, request, self._needs_token, answer.digest)
+            has_login = True
+        fault = parsers.parse_fault(answer.text)
+        if has_login and not self._is_login_accepted and not answer.is_refusal:
+            if fault or answer.status != 200:  # it may be a refusal in the maker's own words
+                cause = plain(fault, self._login) or f"HTTP {answer.status}"
+                raise CameraLoginError(f"the login failed, and was not tried again: {cause}")
+            self._is_login_accepted = True
         if answer.is_refusal:
             raise CameraLoginError(
                 "it refused the user name or password, which were not tried again; "
                 "some cameras have a separate list of ONVIF users"
             )
         operation = re.split(r"[:/>]", request)[1]
-        if fault := parsers.parse_fault(answer.text):
+        if fault:
             raise RequestFailedError(f"{operation} failed: {plain(fault, self._login)}")
         if answer.status != 200 or parsers.parse_xml(answer.text) is None:
             raise RequestFailedError(
