@@ -27,7 +27,7 @@ IPYCAM = "ipycam==1.3.0"
 
 def ipycam():
     """It is only unpacked, because it asks for an OpenCV that would replace ours."""
-    kept = ROOT / ".tools" / IPYCAM.replace("==", "-")
+    kept = ROOT / "build" / IPYCAM.replace("==", "-")
     if not kept.is_dir():
         kept.parent.mkdir(exist_ok=True)
         with TemporaryDirectory(dir=kept.parent) as scratch:
