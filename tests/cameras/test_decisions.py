@@ -22,7 +22,15 @@ from falconet.tools.cameras.probe import StreamFacts
 from falconet.urls import parse_url
 
 COST = DetectorCost(Detector("/m/${a} #b.onnx"), "cpu", "openvino", 0.01, 0.02)
-PIECES = [*"ab1 %/?#@:&=+$'\"\\{}[],*!|>~é\u2028\x1b\x85😀", "${HOME}", "$${", "%41", " #", "\n", "null"]
+PIECES = [
+    *"ab1 %/?#@:&=+$'\"\\{}[],*!|>~é\u2028\x1b\x85😀",
+    "${HOME}",
+    "$${",
+    "%41",
+    " #",
+    "\n",
+    "null",
+]
 
 
 def profile(width, codec="h264", source="", view=""):
@@ -45,7 +53,9 @@ def test_the_choice_of_streams(profiles, widths):
     assert [each and each.width for each in chosen] == widths
 
 
-@pytest.mark.parametrize(("places", "sizes"), [("a1 b1 a1 b1", [2, 2]), ("a1 a2", [2]), ("a1 a1 a2 a2", [2, 2])])
+@pytest.mark.parametrize(
+    ("places", "sizes"), [("a1 b1 a1 b1", [2, 2]), ("a1 a2", [2]), ("a1 a1 a2 a2", [2, 2])]
+)
 def test_channels_are_sources_or_views(places, sizes):
     profiles = [profile(640, "h264", *place) for place in places.split()]
     assert list(map(len, found.by_channel(profiles))) == sizes
@@ -63,20 +73,32 @@ def test_an_address_as_people_type_it(text, url):
     assert found.device_url(text).reveal() == url
 
 
-@pytest.mark.parametrize("text", ["u:Hunter2@cam", "rtsp://u:Hunter2@cam/x", "192.0.2.0/24", "a b", ""])
+@pytest.mark.parametrize(
+    "text", ["u:Hunter2@cam", "rtsp://u:Hunter2@cam/x", "192.0.2.0/24", "a b", ""]
+)
 def test_a_wrong_address_is_refused_without_its_password(text):
     with pytest.raises(ConfigError) as raised:
         found.device_url(text)
     assert "Hunter2" not in str(raised.value)
 
 
-@pytest.mark.parametrize(("media", "asked"), [("http://in:80/m", "http://out:8001/m"), ("http://in:81/m", "http://out:81/m")])
+@pytest.mark.parametrize(
+    ("media", "asked"),
+    [("http://in:80/m", "http://out:8001/m"), ("http://in:81/m", "http://out:81/m")],
+)
 def test_a_service_behind_a_forwarded_port(media, asked):
     urls = map(parse_url, [media, "http://in:80/d", "http://out:8001/d"])
     assert found.service_url(*urls).reveal() == asked
 
 
-@pytest.mark.parametrize(("path", "shown"), [("/user=a_password=tlJwpbo6_channel=1", "/…"), ("/a/Hunter%32/1", "/…"), ("/c?channel=1", "/c?channel=1")])
+@pytest.mark.parametrize(
+    ("path", "shown"),
+    [
+        ("/user=a_password=tlJwpbo6_channel=1", "/…"),
+        ("/a/Hunter%32/1", "/…"),
+        ("/c?channel=1", "/c?channel=1"),
+    ],
+)
 def test_a_path_with_a_secret_is_not_shown(path, shown):
     assert found.shown(parse_url(f"rtsp://h{path}"), Login("a", "Hunter2")) == f"rtsp://h{shown}"
 
@@ -84,7 +106,9 @@ def test_a_path_with_a_secret_is_not_shown(path, shown):
 def answer(hosts, identity="1", types="dn:NetworkVideoTransmitter"):
     addresses = " ".join(f"http://{host}:81/d" for host in hosts)
     reference = f"<EndpointReference><Address>{identity}</Address></EndpointReference>"
-    rest = f"<Types>{types}</Types><Scopes>x/name/Back%20door%1B</Scopes><XAddrs>{addresses}</XAddrs>"
+    rest = (
+        f"<Types>{types}</Types><Scopes>x/name/Back%20door%1B</Scopes><XAddrs>{addresses}</XAddrs>"
+    )
     return f"<ProbeMatch>{reference}{rest}</ProbeMatch>".encode()
 
 
@@ -97,7 +121,9 @@ def test_each_device_is_listed_once_at_the_address_that_answered():
     answers.add(answer("cd", "2"), "d")  # its second interface
     answers.add(answer("e", "3", "wsdp:Device"), "e")
     answers.add(b"\xff<", "f")
-    assert [(d.url.reveal(), d.name) for d in answers.devices] == [(f"http://{h}:81/d", "Back door") for h in "abc"]
+    assert [(d.url.reveal(), d.name) for d in answers.devices] == [
+        (f"http://{h}:81/d", "Back door") for h in "abc"
+    ]
 
 
 def test_the_number_of_devices_is_limited():
@@ -129,7 +155,9 @@ def test_any_text_and_any_password_come_back_from_the_written_config(tmp_path, m
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path / "credentials"))
     loaded = load(config, strict=True)
     expected = {c.name: (c.url, c.substream, c.enabled, 3) for c in cameras}
-    assert {n: (c.url, c.substream, c.enabled, c.fps) for n, c in loaded.cameras.items()} == expected
+    assert {
+        n: (c.url, c.substream, c.enabled, c.fps) for n, c in loaded.cameras.items()
+    } == expected
     assert str(loaded.models["objects"].source) == COST.detector.source
     assert "Hunter2" not in written
 
@@ -148,7 +176,10 @@ def test_nothing_is_overwritten(tmp_path):
         write("first", "a", False)
     finally:
         os.umask(umask)
-    modes = [(tmp_path / name).stat().st_mode & 0o777 for name in (config, "credentials", "credentials/P")]
+    modes = [
+        (tmp_path / name).stat().st_mode & 0o777
+        for name in (config, "credentials", "credentials/P")
+    ]
     assert modes == [0o644, 0o700, 0o600]
     with pytest.raises(ConfigError, match="exists; name another file"):
         write("second", "b", False)
@@ -203,9 +234,14 @@ def test_each_advice_has_its_cause(change, words):
     assert words in only
 
 
-@pytest.mark.parametrize(("cameras", "chosen", "fps"), [(4, 0, 5), (8, 1, 5), (40, 1, 2), (200, 1, 1)])
+@pytest.mark.parametrize(
+    ("cameras", "chosen", "fps"), [(4, 0, 5), (8, 1, 5), (40, 1, 2), (200, 1, 1)]
+)
 def test_a_faster_detector_comes_before_a_lower_rate(monkeypatch, capsys, cameras, chosen, fps):
-    costs = [DetectorCost(d, "cpu", "", s, 2 * s) for d, s in zip(init.DETECTORS, (0.03, 0.006), strict=True)]
+    costs = [
+        DetectorCost(d, "cpu", "", s, 2 * s)
+        for d, s in zip(init.DETECTORS, (0.03, 0.006), strict=True)
+    ]
     monkeypatch.setattr(init, "measure_detector", {cost.detector: cost for cost in costs}.get)
     monkeypatch.setattr(init, "usable_cores", lambda: 2)
     box = [NewCamera("a", Path(), decode_cores=0.01)] * cameras

@@ -36,10 +36,18 @@ def camera(own):
 def test_the_command_lists_ipycam_and_a_dead_address(camera):
     camera.config.model = f"X\x9b2J\u202e\n{PASSWORD}"
     words = "cameras", "discover", camera.address, f"{HOST}:{free_port()}", "-u", "admin"
-    done = falconet(*words, "--json", "--password-file", "-", "--timeout", 30, input=PASSWORD + "\n")
+    done = falconet(
+        *words, "--json", "--password-file", "-", "--timeout", 30, input=PASSWORD + "\n"
+    )
     found, dead = json.loads(done.stdout)
     assert found["model"] == "PythonCam X 2J …"
-    main = {"url": f"rtsp://{HOST}:8554/video_main", "codec": "h264", "width": 1920, "height": 1080, "fps": 30}
+    main = {
+        "url": f"rtsp://{HOST}:8554/video_main",
+        "codec": "h264",
+        "width": 1920,
+        "height": 1080,
+        "fps": 30,
+    }
     small = main | {"url": f"rtsp://{HOST}:8554/video_sub", "width": 640, "height": 360}
     assert found["cameras"] == [{"channel": 1, "main": main, "substream": small}]
     assert "Connection refused" in dead["problems"][0]
@@ -55,10 +63,14 @@ def test_a_wrong_password_is_sent_once(camera, own):
 
 def test_a_refusal_in_unknown_words_also_ends_the_tries(own):
     def refuse(handler):
-        handler.reply(400, fault("Fehler 17" if "UsernameToken" in handler.body else "NotAuthorized"))
+        handler.reply(
+            400, fault("Fehler 17" if "UsernameToken" in handler.body else "NotAuthorized")
+        )
 
     recorder = own(ScriptedRecorder(ONE, GetDeviceInformation=refuse))
-    assert ask(recorder.address).problems == ["the login failed, and was not tried again: Fehler 17"]
+    assert ask(recorder.address).problems == [
+        "the login failed, and was not tried again: Fehler 17"
+    ]
     assert sum("UsernameToken" in request for request in recorder.requests) == 1
 
 
@@ -86,7 +98,9 @@ def test_a_clock_that_is_years_behind_and_needs_a_login(camera, monkeypatch):
     header = handler.date_time_string
     monkeypatch.setattr(ipycam().onvif, "datetime", Earlier)
     assert ask(camera.address).problems  # so it does check the time
-    monkeypatch.setattr(handler, "date_time_string", lambda h: header(h, time.time() - behind.total_seconds()))
+    monkeypatch.setattr(
+        handler, "date_time_string", lambda h: header(h, time.time() - behind.total_seconds())
+    )
     device = ask(camera.address)
     assert device.channels
     assert "behind this box's" in device.notes[0]

@@ -24,7 +24,8 @@ from rig.media import write_video
 from rig.onvif import Ipycam, ScriptedRecorder, ipycam
 from rig.servers import HOST, RawServer, RtspServer, free_port
 
-PASSWORD = "p@ss/w%41rd?#${x}: 'é\""
+# mediamtx refuses a colon, although FFmpeg sends it correctly.
+PASSWORD = "p@ss/w%41rd?#${x}+ 'é\""
 
 
 def noise(path, b_frames):
@@ -93,7 +94,9 @@ def room(locked, tmp_path, data, own):
         frames = [frame for frame, _ in zip(file.decode(video=0), range(90), strict=False)][80:]
     for path, width, height in (("video_main", 768, 432), ("video_sub", 448, 252)):
         pictures = [f.to_ndarray(format="rgb24", width=width, height=height) for f in frames]
-        clip = write_video(tmp_path / f"{path}.mp4", pictures, rate=10, options={"preset": "ultrafast"})
+        clip = write_video(
+            tmp_path / f"{path}.mp4", pictures, rate=10, options={"preset": "ultrafast"}
+        )
         own(locked.publish(clip, path))
     return locked
 
@@ -130,7 +133,9 @@ def test_probe_measures_a_live_stream_and_saves_a_picture(locked, tmp_path, data
     own(locked.publish(tmp_path / "a.mp4"))
     (tmp_path / f"probe-{HOST}.jpg").write_text("mine")
     words = "cameras", "probe", locked.url(login="admin@"), "--json", "--password-file", "-"
-    done = falconet(*words, "--model", data / "models/FastestDet.onnx", input=PASSWORD, cwd=tmp_path)
+    done = falconet(
+        *words, "--model", data / "models/FastestDet.onnx", input=PASSWORD, cwd=tmp_path
+    )
     facts = json.loads(done.stdout)
     assert (facts["codec"], facts["has_b_frames"]) == ("h264", False)
     measured = [facts[key] for key in ("fps", "keyframe_interval", "kbit_per_second")]
@@ -142,12 +147,20 @@ def test_probe_measures_a_live_stream_and_saves_a_picture(locked, tmp_path, data
 
 @pytest.mark.long
 def test_what_does_not_work_is_left_out_and_reported(room, tmp_path, data, own):
-    paths = [("1", "video_main", "missing"), ("2", "missing", "video_sub"), ("3", "video_sub", "video_main")]
-    streams = [(c, w, w, room.url(p)) for c, *pair in paths for w, p in zip((900, 500), pair, strict=True)]
+    paths = [
+        ("1", "video_main", "missing"),
+        ("2", "missing", "video_sub"),
+        ("3", "video_sub", "video_main"),
+    ]
+    streams = [
+        (c, w, w, room.url(p)) for c, *pair in paths for w, p in zip((900, 500), pair, strict=True)
+    ]
     recorder = own(ScriptedRecorder(streams, password=PASSWORD))
     named = "--camera", "Back door", room.url("video_main"), room.url("video_sub")
     words = "init", recorder.address, *named, "-u", "admin", "--password-file", "-", "-o", "f.yaml"
-    done = falconet(*words, "--model", data / "models/FastestDet.onnx", input=PASSWORD, cwd=tmp_path)
+    done = falconet(
+        *words, "--model", data / "models/FastestDet.onnx", input=PASSWORD, cwd=tmp_path
+    )
     assert (done.returncode, "Disabled cameras: 1" in done.stderr) == (2, True)
     assert done.stdout.count("the substream is left out") == 2
     variables = {"CREDENTIALS_DIRECTORY": str(tmp_path / "credentials")}
@@ -160,6 +173,7 @@ def test_what_does_not_work_is_left_out_and_reported(room, tmp_path, data, own):
     ]
 
 
+@pytest.mark.long
 def test_multicast_finds_ipycam_in_a_network_namespace():
     ipycam()  # the namespace has no way to PyPI
     unshare = ["unshare", "--net", "--map-root-user"]

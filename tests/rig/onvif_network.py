@@ -37,7 +37,9 @@ def box():
         assert child.stdout.readline() == b"ready\n"
         ip(f"address add {BOX}/24 dev box", "link set box up")
         words = "cameras discover --json -u admin --password-file - --timeout 2"
-        subprocess.run([sys.executable, "-m", "falconet", *words.split()], input=b"secret", check=True)
+        subprocess.run(
+            [sys.executable, "-m", "falconet", *words.split()], input=b"secret", check=True
+        )
 
 
 if __name__ == "__main__":
