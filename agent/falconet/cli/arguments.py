@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from falconet.cli import flags
+from falconet.cli.cameras_arguments import add_cameras_actions, add_init_flags
 from falconet.cli.counts_arguments import add_counts_flags
 from falconet.cli.events_arguments import add_events_flags
 from falconet.cli.operator_arguments import add_config_actions, add_fleet_actions, add_watch_flags
@@ -52,6 +53,9 @@ def parser() -> argparse.ArgumentParser:
     demo.add_argument("--model", help=f"{_SOURCE_HELP} (default: FastestDet, downloaded once)")
     flags.add_config(demo, "drivers, servers, http and state_dir")
     _add_model_flags(demo)
+
+    add_init_flags(command("init", "write a first config, from cameras found or named", "warning"))
+    add_cameras_actions(command("cameras", "find ONVIF cameras, or measure a stream", "warning"))
 
     run = command("run", "run the service")
     flags.add_required_config(run)
