@@ -78,6 +78,7 @@ class _ChangeCommand:
             "base_revision": arguments.base_revision,
             "dry_run": arguments.dry_run or None,
             "revision": getattr(arguments, "revision", None),
+            "only_undone": getattr(arguments, "only_undone", False) or None,
             "config": read_document(arguments.document) if "document" in arguments else None,
         }
         self._request = {key: value for key, value in request.items() if value is not None}

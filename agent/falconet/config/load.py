@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from falconet.config.agent import DriverConfig, default_state_dir
+from falconet.config.camera_defaults import DEFAULTS
 from falconet.config.document import ConfigProblem, Key, YamlDocument, no_break_spaces, parse
 from falconet.config.history import CLIPS_NEED_HISTORY
 from falconet.config.quoting import COMMENT, shown_key
@@ -120,7 +121,7 @@ def from_data(data: Mapping[str, Any], base: Path, running: Config) -> Config:
         # Not all of them: each costs a search for the nearest name.
         details = _details(error)[: MAX_PROBLEMS_SHOWN + 1]
         raise ConfigError(
-            report(None, [ConfigProblem(0, _key(d), _message(d)) for d in details])
+            report(None, [_problem_at(YamlDocument(data), _key(d), _message(d)) for d in details])
         ) from None
 
 
@@ -153,7 +154,7 @@ def _validate(document: YamlDocument, base: Path) -> tuple[Config | None, list[C
             for name, camera in config.cameras.items()
             if camera.clips and not config.history.enabled
         ]
-        return config, [ConfigProblem(document.line_of(key), key, text) for key, text in problems]
+        return config, [_problem_at(document, key, text) for key, text in problems]
     except ValidationError as error:
         return None, [_problem_in(document, detail) for detail in _details(error)]
 
@@ -174,7 +175,24 @@ def _problem_in(document: YamlDocument, detail: ErrorDetails) -> ConfigProblem:
         for known, problem in document.if_unknown.items():
             if known[-1] == key[-1] and document.line_of(known) == document.line_of(key):
                 return problem
-    return ConfigProblem(document.line_of(key), key, _message(detail))
+    return _problem_at(document, key, _message(detail))
+
+
+def _problem_at(document: YamlDocument, key: Key, message: str) -> ConfigProblem:
+    """A key that the camera has only inherited is reported at its line in `camera_defaults`."""
+    default = (DEFAULTS, *key[2:])
+    if key[:1] == ("cameras",) and len(key) > 2:
+        inherited, own = _depth(document.data, default) - 1, _depth(document.data, key) - 2
+        if inherited > max(own, 0):
+            return ConfigProblem(document.line_of(default), key, f"{message} (from {DEFAULTS})")
+    return ConfigProblem(document.line_of(key), key, message)
+
+
+def _depth(data: object, key: Key) -> int:
+    """How many parts of the key are written."""
+    if not key or (inner := _child(data, key[0].lower())) is None:
+        return 0
+    return 1 + _depth(inner, key[1:])
 
 
 def _child(data: object, name: str) -> object:
@@ -190,7 +208,12 @@ def _section(data: object, name: str) -> dict[str, object]:
 def _details(error: ValidationError) -> list[ErrorDetails]:
     # A list whose items all failed is also reported as too short.
     parents = {_key(detail)[:-1] for detail in error.errors()}
-    return [d for d in error.errors() if d["type"] != "too_short" or _key(d) not in parents]
+    details = [d for d in error.errors() if d["type"] != "too_short" or _key(d) not in parents]
+    # A wrong default is reported once, not again for each camera.
+    defaults = {(_key(d)[1:], d["msg"]) for d in details if _key(d)[:1] == (DEFAULTS,)}
+    return [
+        d for d in details if _key(d)[:1] != ("cameras",) or (_key(d)[2:], d["msg"]) not in defaults
+    ]
 
 
 def _flag(detail: ErrorDetails) -> str:

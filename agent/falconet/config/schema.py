@@ -7,12 +7,14 @@ from pydantic import (
     Field,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from falconet.config import scene, stages
 from falconet.config.agent import AgentConfig, DriverConfig
 from falconet.config.broker import MqttConfig
 from falconet.config.camera import CameraConfig
+from falconet.config.camera_defaults import CameraDefaults, cameras_with_defaults
 from falconet.config.history import History, HistoryConfig
 from falconet.config.http import Http, HttpConfig
 from falconet.config.model import ModelConfig
@@ -65,6 +67,8 @@ class Config(Section):
     """The models, and the devices that run them."""
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)
     """The video sources, and how each is analysed."""
+    camera_defaults: CameraDefaults | None = None
+    """Keys that every camera has, unless it sets them itself."""
     history: History = HistoryConfig()
     """What the box keeps of its events. `history: true` sets only `enabled`. Only the local file
     sets it."""
@@ -74,6 +78,11 @@ class Config(Section):
         default_factory=scene.HomeAssistantConfig
     )
     """MQTT discovery for Home Assistant. `homeassistant: true` sets only `enabled`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _merge_camera_defaults(cls, data: object) -> object:
+        return cameras_with_defaults(data)
 
     @field_validator("servers")
     @classmethod

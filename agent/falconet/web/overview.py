@@ -3,15 +3,22 @@
 Most of it is what the broker retains, so it is at hand, and its secrets are masked.
 """
 
+from collections.abc import Set
 from datetime import UTC, datetime, tzinfo
 
+from falconet.config.camera import CameraConfig
+from falconet.config.camera_defaults import SHAPE_KEYS
+from falconet.config.document import Key
 from falconet.config.schema import Config
 from falconet.errors import ConfigError
 from falconet.payloads import Payload, encode, shapes_of
 from falconet.supervisor.agent import Agent
-from falconet.supervisor.updates.documents import differences
+from falconet.supervisor.updates.changes import changes
+from falconet.supervisor.updates.desired import DesiredConfig
+from falconet.supervisor.updates.documents import Json
+from falconet.supervisor.updates.drawing import Drawing, rules_by_shape, shapes_in
+from falconet.supervisor.updates.page_edits import version_of
 from falconet.supervisor.updates.reconciler import Reconciler
-from falconet.supervisor.updates.revisions import Revision
 from falconet.supervisor.updates.storage import StoredState
 
 MAX_KEYS = 12
@@ -31,8 +38,9 @@ class Overview:
         config, state = agent.runtime.desired.config, self._reconciler.store.state
         if not (self._made_from and self._made_from[0] is config and self._made_from[1] is state):
             self._made_from = config, state
+            layout = _layout(agent.runtime.desired, agent.runtime.revision, state.history.drawing)
             self._derived = {
-                "layout": encode(_layout(config, agent.runtime.revision)),
+                "layout": encode(layout),
                 "revisions": encode([_revision(state, n) for n in sorted(state.history.revisions)]),
             }
         status = agent.status()
@@ -62,7 +70,8 @@ def _time_zone(config: Config) -> tzinfo:
         return UTC
 
 
-def _layout(config: Config, revision: int) -> Payload:
+def _layout(desired: DesiredConfig, revision: int, drawing: Drawing) -> Payload:
+    config, drawn = desired.config, {d.identity for d in drawing if not d.problem}
     cameras = [
         {
             "name": name,
@@ -70,28 +79,58 @@ def _layout(config: Config, revision: int) -> Payload:
             "shapes": shapes_of(camera),
             "rules": [*camera.rules, *(["tamper"] if camera.tamper else [])],
             "clips": camera.clips is not None,
+            "motion": camera.motion is not None,
+            "drawing": {kind: _editable(desired.plain, name, kind, drawn) for kind in SHAPE_KEYS},
+            "unused": [
+                {"kind": d.kind, "name": d.name, "reason": d.problem}
+                for d in drawing
+                if d.problem and d.camera == name
+            ],
         }
         for name, camera in config.cameras.items()
     ]
-    return {"revision": revision, "cameras": cameras, "models": list(config.models)}
-
-
-def _revision(state: StoredState, number: int) -> Payload:
-    """Only the keys that changed: the stored values hold passwords."""
-    history = state.history
-    revision = history.revisions[number]
-    before = None if revision.previous is None else history.revisions.get(revision.previous)
-    keys = [".".join(key) for key in differences(before.config, revision.config)] if before else []
-    answer = None if revision.request is None else state.requests.answer_to(revision.request)
+    defaults = {kind: _defaults(key) for kind, key in SHAPE_KEYS.items()}
     return {
-        "number": number,
-        "origin": _origin(revision),
-        "request": revision.request,
-        "failure": answer["error"] if answer and answer["status"] == "rolled_back" else None,
-        "keys": keys[:MAX_KEYS],
-        "more": max(0, len(keys) - MAX_KEYS),
+        "revision": revision,
+        "cameras": cameras,
+        "models": list(config.models),
+        "defaults": defaults,
     }
 
 
-def _origin(revision: Revision) -> str:
-    return "page" if revision.drawn else "message" if revision.by_message else "file"
+def _editable(config: Json, camera: str, kind: str, drawn: Set[tuple[str, str, str]]) -> Payload:
+    rules = rules_by_shape(config, camera, kind)
+    return {
+        name: {
+            "keys": shape,
+            "version": version_of(shape),
+            "rules": rules.get(name.casefold(), []),
+            "drawn": (camera.casefold(), kind, name.casefold()) in drawn,
+        }
+        for name, shape in shapes_in(config, camera, kind).items()
+    }
+
+
+def _defaults(key: Key) -> Payload:
+    fields = CameraConfig.section_at([*key, "*"]).model_fields
+    return {name: field.default for name, field in fields.items() if not field.is_required()}
+
+
+def _revision(state: StoredState, number: int) -> Payload:
+    history = state.history
+    revision = history.revisions[number]
+    changed = [] if number == 0 else revision.changes
+    # An earlier release stored none. They can be worked out only from the direct predecessor.
+    if changed is None and revision.previous == number - 1:
+        changed = changes(history.revisions[number - 1].config, revision.config, {})
+    answer = None if revision.request is None else state.requests.answer_to(revision.request)
+    return {
+        "number": number,
+        "origin": revision.origin,
+        "request": revision.request,
+        "failure": answer["error"] if answer and answer["status"] == "rolled_back" else None,
+        "time": revision.time,
+        "changes": None if changed is None else list(changed[:MAX_KEYS]),
+        "more": max(0, len(changed or ()) - MAX_KEYS) + revision.more_changes,
+        "undone": [".".join(key) for key in revision.undone[:MAX_KEYS]],
+    }

@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 from contextlib import suppress
+from functools import partial
 
 import orjson
 from aiohttp import WSMessage, WSMsgType, web
@@ -11,12 +12,13 @@ from pydantic import ValidationError
 
 from falconet.errors import ConfigError
 from falconet.payloads import Payload, encode, timestamp
+from falconet.supervisor.updates.page_edits import PageMessage
 from falconet.supervisor.updates.reconciler import Reconciler
-from falconet.supervisor.updates.request import ConfigAnswer, ConfigMessage
-from falconet.tasks import wait_at_most
+from falconet.supervisor.updates.request import ConfigAnswer
+from falconet.tasks import in_thread, wait_at_most
 from falconet.token_bucket import TokenBucket
 from falconet.validation import explain
-from falconet.web import access, wire
+from falconet.web import access, shape_yaml, wire
 from falconet.web.preview_hub import PreviewHub
 
 TICK_SECONDS = 0.5
@@ -25,6 +27,7 @@ HEARTBEAT_SECONDS = 20.0
 CLOSE_SECONDS = 2.0
 MAX_UNSENT_BYTES = 32 << 20
 MESSAGES = (500, 1000)  # a second, and at once
+YAML_REQUESTS = (2, 10)  # each validates the whole config
 
 
 class _DismissalError(Exception):
@@ -44,6 +47,7 @@ class Viewer:
         self._request: str | None = None
         self._answer: ConfigAnswer | None = None
         self._answered = asyncio.Event()
+        self._yaml_allowance = TokenBucket(*YAML_REQUESTS)
 
     async def serve(self, request: web.Request) -> web.WebSocketResponse:
         try:
@@ -107,6 +111,15 @@ class Viewer:
             await self._socket.send_bytes(wire.with_picture(header, picture))
         elif isinstance(said, wire.Draw):
             self._draw(said)
+        elif isinstance(said, wire.GetYaml):
+            await self._send_yaml(said)
+
+    async def _send_yaml(self, asked: wire.GetYaml) -> None:
+        while not self._yaml_allowance.take(time.monotonic()):  # noqa: ASYNC110
+            await asyncio.sleep(TICK_SECONDS)
+        offer = partial(shape_yaml.offer, self._reconciler.plan, asked.camera, asked.edits)
+        reply = {"type": "yaml", "id": asked.id} | await in_thread("config", offer)
+        await self._socket.send_frame(encode(reply), WSMsgType.TEXT)
 
     def _watch(self, views: dict[str, wire.View]) -> None:
         for camera in [c for c, (view, _) in self._streams.items() if views.get(c) != view]:
@@ -136,7 +149,7 @@ class Viewer:
         self._request = request = f"page-{uuid.uuid4().hex[:12]}"
         try:
             self._reconciler.queue.add_web_patch(
-                ConfigMessage(id=request, config=drawing.patch, base_revision=drawing.base_revision)
+                PageMessage(id=request, camera=drawing.camera, edits=drawing.edits)
             )
         except ConfigError as error:
             self._hear_answer(self._reconciler.store.answer(request, "rejected", error))

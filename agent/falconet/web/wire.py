@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
 from falconet.config.values import Name
-from falconet.payloads import Payload
+from falconet.supervisor.updates.page_edits import MAX_EDITS, ShapeEdit
 
 MAX_BYTES = 1 << 20  # as for a config message; 256 zones of 64 corners take a quarter of it
 MAX_VIEWS = 32
@@ -56,28 +56,25 @@ class GetSnapshot(_Said):
     id: str = Field(max_length=32)
 
 
-class Draw(_Said):
-    """Only points can be said here, so the page can change nothing else. Null removes a shape."""
+class _Edits(_Said):
+    """Only shapes can be named here, so the page can change nothing else."""
 
-    type: Literal["draw"]
     camera: Name
-    base_revision: int = Field(ge=0, lt=1 << 53)
-    shapes: dict[Literal["zones", "lines", "masks"], dict[Name, list[tuple[float, float]] | None]]
-
-    @property
-    def patch(self) -> Payload:
-        changes = {
-            kind: {
-                name: None if points is None else {"points": list(map(list, points))}
-                for name, points in shapes.items()
-            }
-            for kind, shapes in self.shapes.items()
-            if shapes
-        }
-        return {"cameras": {self.camera: changes}}
+    edits: list[ShapeEdit] = Field(max_length=MAX_EDITS)
 
 
-Said = Hello | Watch | Shown | GetSnapshot | Draw
+class Draw(_Edits):
+    type: Literal["draw"]
+
+
+class GetYaml(_Edits):
+    """Asks for the camera's shapes as text, with these edits. It changes nothing."""
+
+    type: Literal["yaml"]
+    id: int = Field(ge=0, lt=1 << 53)
+
+
+Said = Hello | Watch | Shown | GetSnapshot | Draw | GetYaml
 read = TypeAdapter[Said](Annotated[Said, Field(discriminator="type")]).validate_json
 
 

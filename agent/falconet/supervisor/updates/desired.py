@@ -5,18 +5,28 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from falconet.config.camera_defaults import DEFAULTS, NAMED_KEYS
 from falconet.config.document import ConfigProblem, Key, expand
 from falconet.config.load import from_data, load_with_text, report_warnings
 from falconet.config.schema import Config
 from falconet.errors import ConfigError
 from falconet.path_allowlist import PathAllowlist
-from falconet.supervisor.updates.documents import Json, as_text, at, differences, map_leaves, typed
+from falconet.supervisor.updates.documents import (
+    Json,
+    as_text,
+    at,
+    differences,
+    map_leaves,
+    typed,
+    with_value,
+)
+from falconet.supervisor.updates.drawing import camera_in, shapes_in
 from falconet.supervisor.updates.privacy import missing_privacy, weakenings
 from falconet.supervisor.updates.secrets import mask
 from falconet.systemd.credentials import variables
 from falconet.video.address import Address
 
-CHANGEABLE = ("models", "cameras")
+CHANGEABLE = ("models", "cameras", DEFAULTS)
 MAX_DIFFERENCES = 200
 MAX_PROBLEMS = 20
 STREAM_KEYS = ("url", "substream")
@@ -76,10 +86,15 @@ class DesiredConfig:
         cameras, stored = dict(self.config.cameras), dict(self.stored["cameras"])
         for name, other in missing.items():
             privacy, camera = source.cameras[other].privacy, cameras[name]
+            # An area that only this config has, such as a drawn one, must not be uncovered.
+            privacy = privacy.model_copy(update={"areas": camera.privacy.areas | privacy.areas})
             uses_server = privacy.remote_problem(camera.models, self.config.models)
             disabled = {"enabled": False} if uses_server else {}
             cameras[name] = camera.model_copy(update={"privacy": privacy, **disabled})
-            written = at(source_stored, "cameras", other, "privacy")
+            written = at(camera_in(source_stored, other), "privacy")
+            if areas := shapes_in(self.stored, name, "privacy_areas"):
+                areas |= shapes_in(source_stored, other, "privacy_areas")
+                written = with_value(written, ("areas",), areas)
             stored[name] = stored[name] | {"privacy": written, **disabled}
         config = self.config.model_copy(update={"cameras": cameras})
         return _desired(config, self.stored | {"cameras": stored}, self.untrusted)
@@ -130,6 +145,10 @@ class LocalConfig:
         self._check_rule_code(config)
         return _desired(config, stored, untrusted)
 
+    def unchecked(self, stored: Json) -> DesiredConfig:
+        """For showing and comparing, never for running."""
+        return _desired(self.joined_with(stored), stored, ())
+
     def joined_with(self, stored: Json) -> Config:
         """As `resolve`, without asking whether the file allows it."""
         data = _expanded(as_text(stored), variables())
@@ -150,12 +169,16 @@ class LocalConfig:
 
     def _check_rule_code(self, config: Config) -> None:
         """Only the local file may name code, or give it options."""
-        for name, camera in config.cameras.items():
-            own = self.config.cameras.get(name)
-            for rule, entry in camera.rules.items():
+        file = self.config
+        sections = [(DEFAULTS, config.camera_defaults, file.camera_defaults)] + [
+            (f"cameras.{name}", camera, file.cameras.get(name, file.camera_defaults))
+            for name, camera in config.cameras.items()
+        ]
+        for key, section, own in sections:
+            for rule, entry in section.rules.items() if section else ():
                 if entry.runs_code and (not own or own.rules.get(rule) != entry):
                     raise ConfigError(
-                        f"cameras.{name}.rules.{rule}: only the local config file may add or "
+                        f"{key}.rules.{rule}: only the local config file may add or "
                         "change a rule that runs code; it must be the same as in that file"
                     )
 
@@ -218,12 +241,30 @@ def model_entry(name: str, key: Key) -> str:
 
 def changeable_part(data: Json) -> Json:
     part = {section: at(data, section) or {} for section in CHANGEABLE}
+    if not part[DEFAULTS]:  # an earlier release can then run the revision, and has the same hash
+        del part[DEFAULTS]
     return {"agent": {"groups": at(data, "agent", "groups") or []}} | part
 
 
+def shown_without_check(stored: Json) -> Json:
+    """For a revision that may no longer be valid. Raises ConfigError."""
+    return mask(_expanded(stored, variables()))
+
+
 def _desired(config: Config, stored: Json, untrusted: Collection[str]) -> DesiredConfig:
-    plain = typed(_expanded(as_text(stored), variables()), config)
-    return DesiredConfig(config, typed(as_text(stored), config), plain, frozenset(untrusted))
+    plain = _typed(_expanded(as_text(stored), variables()), config)
+    return DesiredConfig(config, _typed(as_text(stored), config), plain, frozenset(untrusted))
+
+
+def _typed(text: Json, config: Config) -> Json:
+    """`zones: none` becomes `zones: {}`, but not beside defaults, which `{}` would inherit."""
+    data = typed(text, config)
+    if not data.get(DEFAULTS):
+        return {key: value for key, value in data.items() if key != DEFAULTS}
+    for key in (("cameras", name, *named) for name in config.cameras for named in NAMED_KEYS):
+        if at(data, *key) == {} and not isinstance(at(text, *key), dict):
+            data = with_value(data, key, False)
+    return data
 
 
 def _expanded(data: Json, environment: Mapping[str, str]) -> Json:

@@ -47,6 +47,19 @@ def merge_patch(target: Json, patch: Json) -> Json:
     return merged
 
 
+def with_value(data: Json, key: Key, value: Json) -> Json:
+    """A copy in which `value` replaces whatever is at `key`. None removes the key."""
+    section = dict(data) if isinstance(data, dict) else {}
+    name = key_in(section, key[0]) or key[0]
+    if key[1:]:
+        section[name] = with_value(section.get(name), key[1:], value)
+    elif value is None:
+        section.pop(name, None)
+    else:
+        section[name] = value
+    return section
+
+
 def digest(data: Json) -> str:
     return hashlib.sha256(orjson.dumps(data, option=orjson.OPT_SORT_KEYS)).hexdigest()
 
@@ -91,7 +104,7 @@ def typed(raw: Json, value: object) -> Json:
         return raw
     if isinstance(raw, str) and (value is None or isinstance(value, BaseModel)):
         return value is not None  # a section that is only switched on or off
-    if isinstance(value, dict) and not value:
+    if isinstance(value, dict) and not (value or isinstance(raw, dict)):
         return {}
     if isinstance(value, dict) and isinstance(raw, dict | str):
         entries = options.parse(raw) if isinstance(raw, str) else raw

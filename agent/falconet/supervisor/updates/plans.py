@@ -1,14 +1,26 @@
 """Plans: which config would run, and what the history would be, after a request or a failure."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
+from falconet.config.camera_defaults import SHAPE_KEYS
+from falconet.config.document import Key
 from falconet.errors import ConfigError
+from falconet.supervisor.updates import drawing, page_edits
 from falconet.supervisor.updates.desired import DesiredConfig, LocalConfig
-from falconet.supervisor.updates.documents import digest
-from falconet.supervisor.updates.proposal import check_media, propose
+from falconet.supervisor.updates.documents import Json, at, digest, with_value
+from falconet.supervisor.updates.page_edits import PageMessage
+from falconet.supervisor.updates.proposal import accept, check_media, propose
 from falconet.supervisor.updates.request import Action, ConfigMessage
-from falconet.supervisor.updates.revalidation import record_origins, revalidate, sent_secrets
+from falconet.supervisor.updates.revalidation import (
+    check_with_drawing,
+    record_origins,
+    revalidate,
+    sent_in,
+    sent_secrets,
+)
 from falconet.supervisor.updates.revisions import FileRead, Revision, RevisionHistory
 
 
@@ -18,6 +30,11 @@ class UpdatePlan:
     desired: DesiredConfig
     history: RevisionHistory
     restart_needed: list[str] = field(default_factory=list)
+
+
+def history_at_start(local: LocalConfig, stored: RevisionHistory) -> RevisionHistory:
+    check = partial(check_with_drawing, local)
+    return stored.after_start(local.desired.stored, local.config.remote.enabled, check)
 
 
 def for_current_revision(
@@ -41,36 +58,118 @@ def for_request(action: Action, message: ConfigMessage, now: UpdatePlan) -> Upda
     if message.revision is not None:
         action = Action.ROLLBACK  # also as a retained set
     if action == Action.ROLLBACK and message.revision != "file":
-        return _for_rollback(message.revision, now)
-
+        number = _kept_revision(message.revision, history)
+        return (
+            _for_undone(number, message, now) if message.only_undone else _for_rollback(number, now)
+        )
+    if action == Action.WEB_PATCH:
+        return _for_page(message, now)
     if action == Action.ROLLBACK:
-        desired, by_message = local.desired, False
-        local.check_privacy(desired, now.desired)
-    else:
-        desired, by_message = propose(action, message.config, now.desired, local), True
-    if desired.stored == history.revision.config:
-        return now
-    sent = sent_secrets(message.config, history, desired) if by_message else ()
-    if action == Action.WEB_PATCH and local.config.http.edit:  # allowed even with `remote` off
-        by_message = history.revision.by_message
+        local.check_privacy(local.desired, now.desired)
+        new = Revision(config=local.desired.stored, request=message.id, drawing=())
+        return _with_revision(now, local.desired, new)
+    desired = propose(action, message.config, now.desired, local)
+    old, file = history.revision.config, local.desired.stored
     new = Revision(
         config=desired.stored,
         request=message.id,
-        by_message=by_message,
-        drawn=action == Action.WEB_PATCH,
-        sent_secrets=sent,
+        by_message=True,
+        sent_secrets=sent_secrets(message.config, history, desired),
+        drawing=drawing.after_message(history.drawing, old, desired.stored, file),
     )
-    history = record_origins(local, history.with_new_revision(new), desired)
-    return UpdatePlan(local, desired, history)
+    return _with_revision(now, desired, new)
 
 
-def _for_rollback(number: int | None, now: UpdatePlan) -> UpdatePlan:
-    history = now.history
+def _with_revision(
+    now: UpdatePlan, desired: DesiredConfig, new: Revision, renames: Mapping[Key, str] = {}
+) -> UpdatePlan:
+    if new.config == now.history.revision.config:
+        # `rollback file` also drops the drawn shapes that wait for a better file.
+        return now if new.drawing else replace(now, history=now.history.with_drawing(()))
+    history = now.history.with_new_revision(new, renames)
+    return UpdatePlan(now.local, desired, record_origins(now.local, history, desired))
+
+
+def _for_page(message: ConfigMessage, now: UpdatePlan) -> UpdatePlan:
+    local, history = now.local, now.history
+    renames: dict[tuple[str, str], str] = {}
+    renamed_keys: dict[Key, str] = {}
+    if isinstance(message, PageMessage):
+        desired, renames = _edited_on_page(message, now), message.renames
+        for (kind, name), old_name in renames.items():
+            renamed_keys["cameras", message.camera, *SHAPE_KEYS[kind], name] = old_name
+    else:
+        desired = propose(Action.WEB_PATCH, message.config, now.desired, local)
+    old, file = now.desired.stored, local.desired.stored
+    new = Revision(
+        config=desired.stored,
+        request=message.id,
+        # With `http.edit` it may run even with `remote` off.
+        by_message=history.revision.by_message or not local.config.http.edit,
+        drawn=True,
+        sent_secrets=sent_secrets(message.config, history, desired),
+        drawing=drawing.after_page_edit(history.drawing, old, desired.stored, file, renames),
+    )
+    return _with_revision(now, desired, new, renamed_keys)
+
+
+def _edited_on_page(message: PageMessage, now: UpdatePlan) -> DesiredConfig:
+    stored = page_edits.edited(now.desired, message.camera, message.edits)
+    try:
+        if any(edit.kind == "privacy_areas" and edit.old for edit in message.edits):
+            page_edits.check_privacy_areas(now.desired, now.local.unchecked(stored), message.camera)
+        return accept(stored, now.desired, now.local)
+    except ConfigError as error:
+        raise page_edits.in_plain_words(error, message.camera) from None
+
+
+def _kept_revision(number: int | None, history: RevisionHistory) -> int:
     if number is None:
         number = history.revision.previous
     if number is None or number not in history.revisions:
         kept = ", ".join(map(str, sorted(history.revisions)))
         raise ConfigError(f"there is no such earlier revision; those kept are: {kept}")
+    return number
+
+
+def _for_undone(number: int, message: ConfigMessage, now: UpdatePlan) -> UpdatePlan:
+    """Puts back what the file has taken from that revision, and keeps the rest of the edit."""
+    local, history = now.local, now.history
+    source, config, file = history.revisions[number], now.desired.stored, local.desired.stored
+    if not source.undone:
+        raise ConfigError(f"no edit of the file has undone anything of revision {number}")
+    for key in source.undone:
+        if (value := at(source.config, *key)) is not None or at(config, *key) is not None:
+            config = with_value(config, key, value)
+    kept = drawing.after_message(history.drawing, now.desired.stored, config, file)
+    returned = [
+        drawn.based_on(file)
+        for drawn in history.drawing_of(number)
+        if drawn.is_in(config) and not drawn.is_in(now.desired.stored)
+    ]
+    sent = sent_in(history, history.revision) | {
+        name
+        for name in sent_in(history, source)
+        if any(
+            f"{name}.".replace(":", ".").startswith(".".join((*key, ""))) for key in source.undone
+        )
+    }
+    new = Revision(
+        config=local.unchecked(config).stored,
+        request=message.id,
+        by_message=True,
+        sent_secrets=tuple(sorted(sent)),
+        drawing=tuple({drawn.identity: drawn for drawn in (*kept, *returned)}.values()),
+    )
+    if new.config == history.revision.config:
+        return now
+    plan = for_current_revision(local, history.with_new_revision(new), now.desired)
+    check_media(plan.desired, now.desired)
+    return plan
+
+
+def _for_rollback(number: int, now: UpdatePlan) -> UpdatePlan:
+    history = now.history
     if number == history.current:
         return now
     plan = for_current_revision(now.local, history.after_requested_rollback(number), now.desired)
@@ -81,9 +180,10 @@ def _for_rollback(number: int | None, now: UpdatePlan) -> UpdatePlan:
 def _for_reload(old: LocalConfig, history: RevisionHistory) -> UpdatePlan:
     new = old.read_again()
     local, restart = old.with_live_keys_of(new), old.needs_restart(new)
+    file, check = local.desired.stored, partial(check_with_drawing, local)
     # If the file no longer allows what a message has set, the second try lets the file win.
     for remote_enabled in dict.fromkeys([local.config.remote.enabled, False]):
-        reloaded = history.after_reading(local.desired.stored, remote_enabled, FileRead.RELOAD)
+        reloaded = history.after_reading(file, remote_enabled, FileRead.RELOAD, check)
         try:
             return replace(for_current_revision(local, reloaded), restart_needed=restart)
         except ConfigError as error:
@@ -97,6 +197,7 @@ def for_failed_revision(
 ) -> UpdatePlan:
     """Rolls back all but the privacy of the failed revision."""
     plan, failed = _for_earlier_revision(local, history), history.revision
+    plan = _with_later_drawing(plan, history)
     try:
         config = running.config if running else local.joined_with(failed.config)
     except ConfigError:
@@ -106,11 +207,36 @@ def for_failed_revision(
         return plan
     earlier = plan.history.revision
     # It counts as proven, because there is nothing left to roll back.
+    areas = [drawn for drawn in history.drawing if drawn.kind == "privacy_areas" and drawn.shape]
+    shapes = {drawn.identity: drawn for drawn in (*plan.history.drawing, *areas)}
     changes = {"config": desired.stored, "request": None, "proven": True}
+    changes |= {"drawing": tuple(shapes.values()), "file_digest": None}
     new = earlier.model_copy(
         update=changes | {"by_message": failed.by_message or earlier.by_message}
     )
     return UpdatePlan(local, desired, plan.history.with_new_revision(new))
+
+
+def _with_later_drawing(plan: UpdatePlan, failed: RevisionHistory) -> UpdatePlan:
+    """A rollback passes over the revisions that the file no longer allows. Their shapes stay."""
+    local, history, number = plan.local, plan.history, failed.current
+    with suppress(ConfigError):
+        revalidate(local, failed)
+        # It is allowed, so it has crashed, and its own change may be the cause.
+        if failed.came_from is not None or failed.revision.previous is None:
+            return plan
+        number = failed.revision.previous
+    if (shapes := failed.drawing_of(number)) == history.drawing or not shapes:
+        return plan
+
+    def with_config(config: Json, shapes: drawing.Drawing = ()) -> UpdatePlan:
+        # It counts as proven, because a rollback from it would only make it again.
+        changes = {"config": config, "drawing": shapes, "request": None, "proven": True}
+        new = history.revision.model_copy(update=changes | {"drawn": True, "file_digest": None})
+        return for_current_revision(local, history.with_new_revision(new))
+
+    shapes = drawing.after_file_edit(shapes, failed.revisions[number].config, local.desired.stored)
+    return with_config(*drawing.put_on(history.revision.config, shapes, with_config))
 
 
 def _for_earlier_revision(local: LocalConfig, history: RevisionHistory) -> UpdatePlan:

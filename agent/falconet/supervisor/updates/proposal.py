@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from falconet.config.camera_defaults import DEFAULTS
 from falconet.config.document import Key
 from falconet.config.history import CLIPS_NEED_HISTORY
 from falconet.config.model import ModelConfig, SourceConfig
@@ -52,6 +53,11 @@ def propose(
         if isinstance(entries := at(sent, section), dict) and len(entries) > most:
             raise ConfigError(f"{section}: there may be at most {most}")
     stored = restore(changeable_part(sent), shown, running.stored, running.plain)
+    return accept(stored, running, local)
+
+
+def accept(stored: Json, running: DesiredConfig, local: LocalConfig) -> DesiredConfig:
+    """Checks a config that has its secrets back. Raises ConfigError. It reads the disk."""
     desired = local.resolve(stored)
     local.check_privacy(desired, running)
     desired = with_allowlists(desired, [local.desired, running])
@@ -107,10 +113,15 @@ def _refuse_rule_secrets(sent: Json, local: LocalConfig) -> None:
     """Only the file's value is accepted for a rule's option, which would confirm a guess."""
     plain, shown = local.desired.plain, local.desired.shown
     for key, value in _settings(as_text(sent), ()):
-        if len(key) > 4 and (key[0].lower(), key[2].lower()) == ("cameras", "rules"):
-            masked = at(shown, *key)
-            if masked != at(plain, *key) and value not in (None, masked):
-                raise ConfigError(f"{shown_key(key)}: is a secret; send it as it is shown")
+        start = 1 if key[:1] and key[0].lower() == DEFAULTS else 2
+        if value is None or len(key) <= start + 2 or key[start].lower() != "rules":
+            continue
+        # A default reaches every camera, so it could be compared with the secret of each.
+        owners = [("cameras", name) for name in plain["cameras"]] if start == 1 else [key[:2]]
+        places = [(*owner, *key[start:]) for owner in (*owners, (DEFAULTS,))]
+        masked = [at(shown, *place) for place in places if at(shown, *place) != at(plain, *place)]
+        if masked and value not in masked:
+            raise ConfigError(f"{shown_key(key)}: is a secret; send it as it is shown")
 
 
 def _settings(data: Json, key: Key) -> Iterator[tuple[Key, Json]]:

@@ -28,9 +28,10 @@ from falconet.payloads import Payload
 from falconet.retry import reason_of
 from falconet.sinks.mqtt_service import MqttService
 from falconet.supervisor.runtime import Runtime
-from falconet.supervisor.updates import plans
+from falconet.supervisor.updates import plans, undone
 from falconet.supervisor.updates.desired import DesiredConfig, LocalConfig
 from falconet.supervisor.updates.documents import digest
+from falconet.supervisor.updates.page_edits import ClashError
 from falconet.supervisor.updates.plans import UpdatePlan
 from falconet.supervisor.updates.privacy import added_privacy
 from falconet.supervisor.updates.probation import Probation, in_trouble
@@ -71,6 +72,11 @@ class Reconciler:
         """The local file, with the `remote` and `http` sections that are in force."""
         return self._local.config
 
+    @property
+    def plan(self) -> UpdatePlan:
+        """What runs now."""
+        return UpdatePlan(self._local, self._runtime.desired, self.store.history)
+
     def reload(self) -> None:
         # The first request in the queue may have read the file already.
         if not any(request.action is Action.RELOAD for request in self.queue.waiting[1:]):
@@ -81,7 +87,8 @@ class Reconciler:
     async def first_config(self) -> tuple[DesiredConfig, int]:
         """The config to start with, and its revision."""
         local, store = self._local, self.store
-        history = store.history.after_start(local.desired.stored, local.config.remote.enabled)
+        before = store.history
+        history = plans.history_at_start(local, before).with_time(time.time(), before)
         store.state = replace(store.state, history=history)
         try:
             if (crashes := history.probation.crashes) >= MAX_CRASHES:
@@ -90,6 +97,11 @@ class Reconciler:
             state = StoredState(plan.history, store.requests)
         except ConfigError as error:
             plan, state = self._plan_rollback(str(error))
+        else:
+            if before.highest and (lost := undone.describe(before, plan)):
+                undone.log(lost)
+                answer = store.answer(f"file-revision-{history.current}", "applied", **lost)
+                state = replace(state, requests=store.requests.with_answer(answer))
         if history.highest:
             await store.save_or_log(state)
         return plan.desired, plan.history.current
@@ -164,13 +176,16 @@ class Reconciler:
         if is_reloading and (private := await self._with_privacy_of_file()):
             await runtime.switch(private, runtime.revision, {})
             _log.info("the file's privacy is applied")
-        now = UpdatePlan(self._local, runtime.desired, store.history)
+        now = self.plan
         plan = await in_thread("config", partial(plans.for_request, request.action, message, now))
+        plan = replace(plan, history=plan.history.with_time(time.time(), now.history))
         is_reload = request.action is Action.RELOAD
         diff = await in_thread(
             "config", partial(plan.desired.diff, before if is_reload else now.desired)
         )
         answer = store.answer(message.id, "applied", diff=diff)
+        if is_reload:
+            answer |= await in_thread("config", partial(undone.describe, now.history, plan))
         if message.dry_run:
             store.send(answer | {"status": "dry_run"})
             return
@@ -202,6 +217,7 @@ class Reconciler:
                 self._probation.overlook(transaction.neighbours)
         if weakened := list(added_privacy(before.config, plan.desired.config)):
             _log.warning("privacy is removed or reduced", cameras=weakened)
+        undone.log(answer)
         log = _log.warning if restart else _log.info
         log("config change is applied", id=message.id, revision=revision, **restart)
         if revision != now.history.current:
@@ -213,6 +229,8 @@ class Reconciler:
         _log.warning("config change is rejected", id=message.id, reason=reason, exc_info=is_bug)
         gaps = self._transaction.gaps_ms if self._transaction else {}
         answer = store.answer(message.id, "rejected", reason, gaps_ms=gaps)
+        if isinstance(error, ClashError):
+            answer["clashes"] = error.clashes
         if message.dry_run:
             store.send(answer)
         else:
@@ -254,6 +272,7 @@ class Reconciler:
         """The plan, and the state to store with it."""
         store, failed = self.store, self.store.history
         plan = plans.for_failed_revision(self._local, failed, running)
+        plan = replace(plan, history=plan.history.with_time(time.time(), failed))
         numbers = {"failed": failed.current, "revision": plan.history.current}
         _log.error("config is rolled back", reason=reason, **numbers)
         request = failed.revision.request

@@ -50,6 +50,7 @@ class ConfigMessage(BaseModel):
     id: Annotated[str, Field(min_length=1, max_length=MAX_ID_CHARACTERS)] | _Number
     config: dict[str, Any] | None = None
     revision: _Number | Literal["file"] | None = None
+    only_undone: bool = False
     base_revision: _Number | None = None
     base_sha256: Annotated[str, Field(max_length=64)] | None = None
     dry_run: bool = False
@@ -89,6 +90,8 @@ def read_request(payload: bytes, topic: str, keys: Sequence[bytes]) -> ConfigMes
         raise ConfigError(f"config: {'is required' if request.config is None else 'is not used'}")
     if request.revision is not None and action != Action.ROLLBACK:
         raise ConfigError("revision: is for a rollback; did you mean 'base_revision'?")
+    if request.only_undone and not isinstance(request.revision, int):
+        raise ConfigError("only_undone: is for a rollback, and needs the number of a revision")
     return request
 
 

@@ -25,9 +25,14 @@ def revalidate(
             trusted.append(local.resolve(before.config, before.untrusted))
     desired = local.resolve(history.revision.config)
     local.check_privacy(desired, running)
-    if problems := [*_no_longer_allowed(desired, trusted, _sent(history, history.revision))]:
+    if problems := [*_no_longer_allowed(desired, trusted, sent_in(history, history.revision))]:
         raise ConfigError("\n".join(problems))
     return with_allowlists(desired, trusted)
+
+
+def check_with_drawing(local: LocalConfig, config: Json) -> None:
+    """Checks the file with some drawn shapes on it. Raises ConfigError."""
+    revalidate(local, RevisionHistory(revisions={0: Revision(config=config, sent_secrets=())}))
 
 
 def record_origins(
@@ -36,12 +41,12 @@ def record_origins(
     """Records what the current revision, which is `desired`, did not get from the file."""
     own = set(secrets_in(local.desired.plain).values())
     if before := history.before_file:
-        sent = _sent(history, before)
+        sent = sent_in(history, before)
         with suppress(ConfigError):
             earlier = secrets_in(local.resolve(before.config).plain)
             own |= {secret for name, secret in earlier.items() if name not in sent}
     names = {name for name, secret in secrets_in(desired.plain).items() if secret not in own}
-    names |= _sent(history, history.revision)
+    names |= sent_in(history, history.revision)
     return history.with_origins(desired.untrusted, names)
 
 
@@ -52,7 +57,7 @@ def sent_secrets(
 
     They stay valid even if the file had the same password and later changes it.
     """
-    earlier = _sent(history, history.revision)
+    earlier = sent_in(history, history.revision)
     written = {s for name, s in secrets_in(history.revision.config).items() if name in earlier}
     written.update(secrets_in(message).values())
     return tuple(name for name, secret in secrets_in(desired.stored).items() if secret in written)
@@ -76,7 +81,7 @@ def _no_longer_allowed(
     return (f"{key}: {problem}" for key, problem in problems.items())
 
 
-def _sent(history: RevisionHistory, revision: Revision) -> set[str]:
+def sent_in(history: RevisionHistory, revision: Revision) -> set[str]:
     """Earlier releases did not record them. Then a secret counts as the file's if every revision
     since the file's own has it."""
     if revision.sent_secrets is not None:

@@ -4,23 +4,44 @@ A revision's number identifies its content: a rollback returns to the old number
 gets a number that was never used. Until the first change, the file is revision 0.
 
 The aliases, and the values of the enums, are those of the stored file (see `storage.py`).
+An earlier release ignores the fields that it does not know, and drops them when it writes the file.
 """
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from enum import Enum, auto
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from falconet.supervisor.updates.documents import Json
+from falconet.config.document import Key
+from falconet.supervisor.updates.changes import changes, undone_keys
+from falconet.supervisor.updates.documents import Json, at, digest
+from falconet.supervisor.updates.drawing import (
+    Check,
+    Drawing,
+    after_file_edit,
+    after_message,
+    after_page_edit,
+    put_on,
+    with_shape,
+)
 from falconet.supervisor.updates.request import ConfigAnswer, RequestId
 
 MAX_REVISIONS = 20
 MAX_ANSWERS = 256  # for `set` requests, and as many for all others
 MAX_CRASHES = 3
+MAX_CHANGES = 50  # that a revision describes
 
 _REMEMBERED_FIELDS = ("id", "status", "revision", "error")
+
+
+def _is_none(value: object) -> bool:
+    return value is None
+
+
+def _no_check(config: Json) -> None:
+    pass
 
 
 class _Immutable(BaseModel):
@@ -40,12 +61,32 @@ class Revision(_Immutable):
     by_message: bool = False
     """It may run only while `remote.enabled` is on."""
     drawn: bool = Field(False, exclude_if=operator.not_)
-    """It was made in the web page's editor."""
+    """It was made in the web page's editor, or is the file with what was drawn there."""
     previous: int | None = None
     proven: bool = False
     """It has passed its probation."""
-    sent_secrets: tuple[str, ...] | None = Field(None, exclude_if=lambda names: names is None)
+    sent_secrets: tuple[str, ...] | None = Field(None, exclude_if=_is_none)
     """The secrets in its URLs that came in a message. None if an earlier release stored it."""
+    drawing: Drawing | None = Field(None, exclude_if=_is_none)
+    """Its drawn shapes. None if an earlier release stored it."""
+    file_digest: str | None = Field(None, exclude_if=_is_none)
+    """Only if it is the file with drawn shapes on it: the digest of that file."""
+    time: int | None = Field(None, exclude_if=_is_none)
+    """When it was made, in seconds since 1970."""
+    changes: tuple[dict[str, Any], ...] | None = Field(None, exclude_if=_is_none)
+    """Since the revision that ran before, which may no longer be kept."""
+    more_changes: int = Field(0, exclude_if=operator.not_)
+    undone: tuple[Key, ...] = Field((), exclude_if=operator.not_)
+    """Its keys that messages or the page had set, and that the file has then replaced."""
+
+    @property
+    def origin(self) -> str:
+        if self.drawn and not self.file_digest:
+            return "page"
+        return "message" if self.by_message else "file"
+
+    def is_from(self, file: Json) -> bool:
+        return bool(self.config == file or self.file_digest == digest(file))
 
 
 class ProbationState(Enum):
@@ -100,6 +141,10 @@ class RevisionHistory(_Immutable):
     def revision(self) -> Revision:
         return self.revisions[self.current]
 
+    @property
+    def drawing(self) -> Drawing:
+        return self.drawing_of(self.current)
+
     def file_wins(self, file: Json, remote_enabled: bool, read: FileRead) -> bool:
         """Whether `file` replaces the current revision. The rule: the later writer wins."""
         if self.revision.by_message and not remote_enabled:
@@ -110,22 +155,39 @@ class RevisionHistory(_Immutable):
             return True  # the file was edited after the revision was made
         if self.file_state is FileState.ROLLED_BACK:
             return read is FileRead.RELOAD  # a failed file is tried again only on request
-        if self.revision.drawn:
+        if self.revision.origin == "page" or self.revision.is_from(file):
             return False  # the web page wrote last
         return not remote_enabled  # a message wrote last, if only with a rollback
 
-    def after_reading(self, file: Json, remote_enabled: bool, read: FileRead) -> Self:
-        if self.file_wins(file, remote_enabled, read):
-            return self.with_new_revision(Revision(config=file))._with(file=file, before_file=None)
-        return self if file == self.file else self._with(file=file, before_file=None)
+    def after_reading(
+        self, file: Json, remote_enabled: bool, read: FileRead, check: Check = _no_check
+    ) -> Self:
+        """`check` says which drawn shapes can run with `file`."""
+        file_wins = self.file_wins(file, remote_enabled, read)
+        if not file_wins and file == self.file:
+            return self
+        kept = after_file_edit(self.drawing, self.revision.config, file)
+        config, drawing = put_on(file, kept, check)
+        mark = digest(file) if config != file else None
+        is_allowed = remote_enabled or not self.revision.by_message
+        if is_allowed and config == self.revision.config:
+            history = self.with_drawing(drawing)
+            if self.revision.file_digest:
+                history = history._with_current(file_digest=digest(file))
+        else:
+            history = self._with_current(undone=self._undone_by(config, drawing))
+            history = history.with_new_revision(
+                Revision(config=config, drawn=bool(mark), drawing=drawing, file_digest=mark)
+            )
+        return history._with(file=file, before_file=None)
 
-    def after_start(self, file: Json, remote_enabled: bool) -> Self:
+    def after_start(self, file: Json, remote_enabled: bool, check: Check = _no_check) -> Self:
         if not self.highest:
             return self._with(revisions={0: Revision(config=file, proven=True)}, file=file)
         history = self
         if self.file_state is FileState.ROLLED_BACK and not self.before_file:
             history = self._with(before_file=self.revision)  # earlier releases did not store it
-        history = history.after_reading(file, remote_enabled, FileRead.START)
+        history = history.after_reading(file, remote_enabled, FileRead.START, check)
         if history.current == self.current and not self.revision.proven:
             return history._with(probation=self.probation.resumed())
         return history
@@ -133,12 +195,24 @@ class RevisionHistory(_Immutable):
     def after_clean_stop(self) -> Self:
         return self._with(probation=self.probation.paused())
 
-    def with_new_revision(self, revision: Revision) -> Self:
-        number = self.highest + 1
-        revisions = self.revisions | {number: revision._with(previous=self.current)}
+    def with_new_revision(self, revision: Revision, renames: Mapping[Key, str] = {}) -> Self:
+        """`renames` is as for `changes`."""
+        number, changed = self.highest + 1, changes(self.revision.config, revision.config, renames)
+        revision = revision._with(
+            previous=self.current,
+            changes=tuple(changed[:MAX_CHANGES]),
+            more_changes=max(0, len(changed) - MAX_CHANGES),
+            undone=(),
+        )
+        revisions = self.revisions | {number: revision}
         return self._with(
             highest=number, revisions=_pruned(revisions, number), file_state=FileState.ACCEPTED
         )._switched_to(number)
+
+    def with_time(self, now: float, before: "RevisionHistory") -> Self:
+        """Dates the revisions that were made since `before`."""
+        new = {n: r._with(time=round(now)) for n, r in self.revisions.items() if n > before.highest}
+        return self._with(revisions=self.revisions | new) if new else self
 
     def with_origins(self, untrusted: Iterable[str], sent_secrets: Iterable[str]) -> Self:
         """Records what the current revision did not get from the file."""
@@ -147,18 +221,20 @@ class RevisionHistory(_Immutable):
         )
 
     def after_requested_rollback(self, number: int) -> Self:
-        return self._switched_to(number)._with(came_from=self.current)
+        """Its drawn shapes now replace those of today's file."""
+        drawing = tuple(drawn.based_on(self.file) for drawn in self.drawing_of(number))
+        return self._switched_to(number).with_drawing(drawing)._with(came_from=self.current)
 
     def after_passed_probation(self) -> Self:
         history = self._with_current(proven=True)._with(probation=ProbationRecord())
-        if self.revision.config == self.file:
+        if self.revision.is_from(self.file):
             return history._with(before_file=None, file_state=FileState.ACCEPTED)
         return history
 
     def after_failed_probation(self, number: int) -> Self:
         """Returns to `number`. An edit of the file is undone together with all that it removed."""
         history, failed = self._switched_to(number), self.revision.config
-        if failed == self.file:
+        if self.revision.is_from(self.file):
             return history._with(before_file=history.revision, file_state=FileState.ROLLED_BACK)
         if self.before_file and failed == self.before_file.config:
             return history._with(before_file=history.revision)
@@ -180,6 +256,34 @@ class RevisionHistory(_Immutable):
     def lineage_numbers(self) -> list[int]:
         """The current revision and its ancestors, the nearest first."""
         return [self.current, *_ancestors(self.revisions, self.current)]
+
+    def drawing_of(self, number: int) -> Drawing:
+        """For a revision of an earlier release, it is worked out from the kept revisions."""
+        revision = self.revisions[number]
+        if revision.drawing is not None:
+            return revision.drawing
+        if revision.origin == "file" or revision.previous not in self.revisions:
+            return ()
+        old, drawing = self.revisions[revision.previous].config, self.drawing_of(revision.previous)
+        if revision.drawn:
+            return after_page_edit(drawing, old, revision.config, self.file, {})
+        return after_message(drawing, old, revision.config, self.file)
+
+    def with_drawing(self, drawing: Drawing) -> Self:
+        return self if drawing == self.drawing else self._with_current(drawing=drawing)
+
+    def _undone_by(self, config: Json, drawing: Drawing) -> tuple[Key, ...]:
+        """The drawn shapes that only wait for a better file are not among them."""
+        base = self.file
+        if self.before_file:  # `file` has failed, so the current revision was not made from it
+            files = (r.config for r in self.lineage(self.revision) if r.origin == "file")
+            base = next(files, base)
+        running = self.revision.config
+        for drawn in drawing:
+            if drawn.problem and at(running, *drawn.key[:2]):
+                shape = at(base, *drawn.key)
+                running = with_shape(running, drawn.camera, drawn.kind, drawn.name, shape)
+        return tuple(undone_keys(base, running, config))
 
     def _switched_to(self, number: int) -> Self:
         is_proven = self.revisions[number].proven
