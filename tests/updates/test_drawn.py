@@ -178,7 +178,7 @@ def test_a_drawn_privacy_area_is_never_uncovered(box):
     meanwhile = box.now.desired.with_privacy_of(file.config, file.text)
     assert sorted(meanwhile.config.cameras["yard"].privacy.areas) == ["door", "window"]
     assert box.now.local.joined_with(meanwhile.stored) == meanwhile.config
-    on_server = {"servers": {"big": {"url": "http://big.example", "models": {"m": "m"}}}}
+    on_server = {"servers": {"big": {"url": "http://big.example", "models": {"m": "a" * 64}}}}
     box.write(on_server | {"models": {"m": {"devices": "remote:big"}}} | yard(privacy=None))
     box.restart()
     assert not box.cameras["yard"].enabled

@@ -4,16 +4,13 @@ They are merged in before validation. So a validated camera has all of its keys,
 camera needs to know where a key was written.
 """
 
-from pathlib import Path
-from typing import Annotated, Any, NoReturn
+from typing import Any, ClassVar
 
 from pydantic import ValidationInfo, field_validator
 
 from falconet.config.camera import CameraConfig
 from falconet.config.document import Key
 from falconet.config.rules import RuleConfig
-from falconet.config.values import from_text
-from falconet.urls import Url
 
 DEFAULTS = "camera_defaults"
 SHAPE_KEYS: dict[str, Key] = {
@@ -30,17 +27,17 @@ _SWITCHES = ("motion", "regions", "track", "snapshots", "clips", "tamper")
 _ON, _OFF = ("true", "yes", "on", "auto"), ("false", "no", "off", "none")
 
 
-def _refuse_stream(text: str, base: Path) -> NoReturn:
-    raise ValueError("cannot be a default; each camera has its own")
-
-
 class CameraDefaults(CameraConfig):
-    url: Annotated[Url | Path, from_text(_refuse_stream)] | None = None  # type: ignore[assignment]
-    """Not allowed here. Each camera has its own."""
-    substream: Annotated[Url | Path, from_text(_refuse_stream)] | None = None
-    """Not allowed here either."""
+    # Each camera has its own streams. `ClassVar` takes these two out of the keys.
+    url: ClassVar[None] = None  # type: ignore[assignment, misc]
+    substream: ClassVar[None] = None  # type: ignore[misc]
 
-    # These two depend on a camera's other keys, so they are checked for each camera.
+    # These depend on a camera's other keys, so they are checked for each camera.
+
+    @field_validator("substream", check_fields=False)
+    @classmethod
+    def _pairs_with_url(cls, value: Any, info: ValidationInfo) -> Any:
+        return value
 
     @field_validator("size", "format")
     @classmethod

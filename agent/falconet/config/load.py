@@ -230,6 +230,8 @@ def _message(detail: ErrorDetails) -> str:
     *where, name = _key(detail)
     if shown_key([name]) != name[:80]:
         return "write a key, a colon and a space before the value"
+    if where == [DEFAULTS] and name.lower() in ("url", "substream"):
+        return "cannot be a default; each camera has its own"
     return f"unknown key; {suggest(name, Config.section_at(where).field_names())}"
 
 
