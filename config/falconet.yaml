@@ -114,6 +114,10 @@ models:
   #     - people.onnx
   #   labels: [person, helmet]
 
+# Keys that every camera has, unless it sets them itself. Any of a camera's keys but url and substream.
+camera_defaults:
+  transport: tcp
+
 cameras:
   yard:
     url: rtsp://admin:${CAMERA_PASSWORD:-secret}@camera.example/stream

@@ -552,13 +552,14 @@ components:
         config:
           type: object
           description: >-
-            For `set`: `models`, `cameras` and `agent.groups`; left out, the first two are empty and the groups
+            For `set`: `models`, `cameras`, `camera_defaults` and `agent.groups`; left out, the first three are empty and the groups
             are the file's. For `patch`: an RFC 7386 merge patch of them.
         revision:
           anyOf: [*count, const: file]
           description: >-
             For `rollback`: one of the last 20, or `"file"`. Default: the revision before the running one. A `set` may have it in
             place of `config`, together with `base_revision`: that is a rollback which can be retained.
+        only_undone: {type: boolean, description: "For `rollback`: takes from that `revision` only what an edit of the file has undone, and keeps the rest of the edit."}
         base_revision: {<<: *count, description: Refuses the request unless this revision runs.}
         base_sha256: {type: string, description: "Refuses the request unless `config/state` has this `sha256`. It also notices an edited file under revision 0."}
         dry_run: {type: boolean, description: "Only validates, and answers with the `diff`. It loads nothing and does not use up the `id`."}
@@ -592,6 +593,19 @@ components:
           additionalProperties: *count
           description: For how long each running model had to pause.
         restart_needed: {<<: *words, description: Keys of the file that have changed and wait for a restart.}
+        undone:
+          type: array
+          description: Up to 200 keys that messages or the page had set, and that the file has replaced. Each has `key`, `old` and `new`.
+          items: {type: object, required: [key, old, new], properties: {key: {type: string}, old: {}, new: {}}}
+        restore: {type: string, description: "With `undone`: how to get them back."}
+        unused:
+          type: array
+          description: Up to 200 drawn shapes that are kept, but cannot run with the file. Each has `key` and `reason`.
+          items: {type: object, required: [key, reason], properties: {key: {type: string}, reason: {type: string}}}
+        clashes:
+          type: array
+          description: For the web page, the shapes that somebody else has changed first. Each has `kind`, `name` and `change`.
+          items: {type: object, required: [kind, name, change], properties: {kind: {type: string}, name: {type: string}, change: {enum: [added, changed, removed]}}}
         failed: {<<: *count, description: The revision that did not pass its trial. The `id` is that of the request that created it.}
         repeated: {const: true, description: This `id` has been answered before.}
         seq: *seq
@@ -601,7 +615,7 @@ components:
       required: [revision, config, sha256, remote, last, trial, revisions, counter, retained]
       properties:
         revision: {<<: *count, description: "A revision number always means the same content. A rollback returns to the old number."}
-        config: {type: object, description: "`models`, `cameras` and `agent.groups`, with secrets masked."}
+        config: {type: object, description: "`models`, `cameras`, `agent.groups` and any `camera_defaults`, with secrets masked."}
         sha256: {type: string, description: The hash of `config`.}
         remote: {enum: ["off", "on", signed], description: Which config messages the agent accepts.}
         last:

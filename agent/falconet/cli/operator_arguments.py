@@ -98,6 +98,11 @@ def _add_change_flags(change: argparse.ArgumentParser, action: str) -> None:
     add = change.add_argument
     if action == "rollback":
         add("revision", nargs="?", type=_revision, help="a number, or 'file' (default: the last)")
+        add(
+            "--only-undone",
+            action="store_true",
+            help="take from that revision only what an edit of the file has undone",
+        )
     else:
         add("document", metavar="FILE", help="YAML or JSON; - is stdin, and {…} the text itself")
     if action == "set":

@@ -60,6 +60,8 @@ def is_secret(key: Sequence[str]) -> bool:
         return name == "secret"
     if section in ("drivers", "outputs"):
         return len(key) == 4 and bool(_SECRET_VARIABLE.search(name))
+    if section == "camera_defaults":
+        return is_secret(["cameras", *key])
     if section == "cameras":  # cameras.NAME.rules.NAME.options.KEY
         is_option = len(key) > 5 and key[2].lower() == "rules"
         return is_option and any(_SECRET_VARIABLE.search(part) for part in key[5:])
