@@ -168,10 +168,11 @@ def send_http(web):
 def send_page_messages(web):
     codes = set()
     for seed, rng in seeded(40):
-        revision = int(web.metric("config_revision", TOKEN))
+        edits = [{"kind": "masks", "name": "a", "keys": {"points": SQUARE[:3]}}]
         messages = [
             {"type": "watch", "views": {"cam": {"model": "m", "size": 640}, "away": {}}},
-            {"type": "draw", "camera": "cam", "base_revision": revision, "shapes": {"masks": {"a": SQUARE[:3]}}},
+            {"type": "draw", "camera": "cam", "edits": edits},
+            {"type": "yaml", "id": 1, "camera": "cam", "edits": edits},
             {"type": "shown", "camera": "cam"},
         ]  # fmt: skip
         text = json.dumps(mutated(rng, rng.choice(messages), VALUES, KEYS)).encode()

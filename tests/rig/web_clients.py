@@ -71,6 +71,9 @@ class PageClient:
         if isinstance(data, str):
             news = strict_json(data)
             self.everything += data
+            if news["type"] == "yaml":
+                self.received["yaml"].append(news)
+                return
             self.topics |= news["topics"]
             self.received["event"] += news["events"]
             self.received["answer"] += [news["answer"]] if news["answer"] else []
@@ -94,8 +97,23 @@ class PageClient:
 
         return eventually(enough, 60)
 
-    def draw(self, camera, base, **shapes):
-        self.send("draw", camera=camera, base_revision=base, shapes=shapes)
+    def drawing(self, camera):
+        """Its shapes, as in the last layout that was received."""
+        while "layout" not in self.topics:
+            self.receive()
+        cameras = {entry["name"]: entry["drawing"] for entry in self.topics["layout"]["cameras"]}
+        return cameras.get(camera, {})
+
+    def draw(self, camera, **shapes):
+        """Each kind has the points of its shapes by name. None deletes a shape."""
+        known, edits = self.drawing(camera), []
+        for kind, named in shapes.items():
+            for name, points in named.items():
+                old = known.get(kind, {}).get(name)
+                before = {"old": name, "version": old["version"]} if old else {}
+                after = {"name": name, "keys": {"points": points}} if points else {}
+                edits.append({"kind": kind, **before, **after})
+        self.send("draw", camera=camera, edits=edits)
         return self.next("answer", that=lambda answer: answer["status"] != "pending")[0]
 
     def close_code(self):

@@ -96,7 +96,7 @@ def test_each_with_the_most_corners(park, heard, operator, visit):
     largest = bays(corners=64)
     assert operator.apply({"cameras": {"park": {"zones": largest}}})["revision"] == 1
     backwards = {name: zone["points"][::-1] for name, zone in largest.items()}
-    answer = visit(HttpClient.of(park), max_size=None).draw("park", 1, zones=backwards)
+    answer = visit(HttpClient.of(park), max_size=None).draw("park", zones=backwards)
     assert answer["status"] == "applied"
     eventually(lambda: operator.state["revision"] == 2)
     zones = operator.state["config"]["cameras"]["park"]["zones"]

@@ -34,16 +34,18 @@ def test_tokens_drawings_and_a_reload(start, heard, operator, visit, tmp_path, b
 
     # A drawing is a change like any other: numbered, answered on the broker, and checked.
     visitor = visit(web, TOKEN)
-    answer = visitor.draw("cam", 0, zones={"right": CORNER}, lines={"middle": None})
+    slower = visit(web, TOKEN)
+    assert "right" in slower.drawing("cam")["zones"]
+    answer = visitor.draw("cam", zones={"right": CORNER}, lines={"middle": None})
     assert (answer["status"], answer["revision"]) == ("applied", 1)
     assert operator.final(answer["id"])["diff"] == answer["diff"]
     eventually(lambda: operator.state["revision"] == 1)
     camera = operator.state["config"]["cameras"]["cam"]
     assert camera["zones"]["right"] == walk["zones"]["right"] | {"points": CORNER}
     assert not camera["lines"]
-    assert "base_revision is 0, but 1 runs" in visitor.draw("cam", 0, zones={"a": CORNER})["error"]
-    assert "fractions" in visitor.draw("cam", 1, zones={"a": [[0, 0], [9, 0], [0, 9]]})["error"]
-    assert "url" in visitor.draw("other", 1, zones={"a": CORNER})["error"]
+    assert "Somebody else has changed" in slower.draw("cam", zones={"right": None})["error"]
+    assert "fractions" in visitor.draw("cam", zones={"a": [[0, 0], [9, 0], [0, 9]]})["error"]
+    assert "no longer" in visitor.draw("other", zones={"a": CORNER})["error"]
 
     eventually(lambda: web.metric("latency_seconds_count", TOKEN, camera="spare"))
     operator.apply({"cameras": {"spare": None}})
@@ -59,7 +61,7 @@ def test_tokens_drawings_and_a_reload(start, heard, operator, visit, tmp_path, b
     assert visitor.close_code() == 4401
     assert web.get("/metrics", TOKEN).status == 401
     again = visit(web, NEW_TOKEN)
-    assert "only signed" in again.draw("cam", 2, zones={"a": CORNER})["error"]
+    assert "only signed" in again.draw("cam", zones={"a": CORNER})["error"]
     assert [row["origin"] for row in again.topics["revisions"]] == ["file", "page", "message"]
 
     # Turning the page off also ends the visits that have begun.

@@ -112,21 +112,21 @@ def test_who_may_draw(read, remote, edit, rejection_reason):
 
 
 @pytest.mark.parametrize(
-    ("drawn_under", "restarted_under", "camera", "stays"),
+    ("drawn_under", "restarted_under", "camera"),
     [
-        ("http: {edit: true}", "http: {edit: true}", "{url: a.mp4}", True),
-        ("http: {edit: true}", "http: {edit: false}", "{url: a.mp4}", True),
-        ("http: {edit: true}", "http: {edit: true}", "{url: b.mp4}", False),
-        ("remote: true", "remote: true", "{url: a.mp4}", True),
-        ("remote: true", "remote: false", "{url: a.mp4}", False),
+        ("http: {edit: true}", "http: {edit: true}", "{url: a.mp4}"),
+        ("http: {edit: true}", "http: {edit: false}", "{url: a.mp4}"),
+        ("http: {edit: true}", "http: {edit: true}", "{url: b.mp4}"),
+        ("remote: true", "remote: true", "{url: a.mp4}"),
+        ("remote: true", "remote: false", "{url: a.mp4}"),
     ],
 )
-def test_how_long_a_drawing_lasts(read, drawn_under, restarted_under, camera, stays):
+def test_a_drawing_lasts(read, drawn_under, restarted_under, camera):
     drawn = plans.for_request(
         "web_patch", ConfigMessage(id=1, config=ZONE), started(read(drawn_under))
     )
     later = started(read(restarted_under, camera), drawn.history)
-    assert bool(later.desired.config.cameras["cam"].zones) == stays
+    assert list(later.desired.config.cameras["cam"].zones) == ["door"]
 
 
 def test_a_drawing_does_not_preserve_what_a_message_has_set(read):

@@ -143,8 +143,8 @@ def test_viewers_and_connections_are_limited(web, visit):
     [
         "{",
         '{"type": "watch", "views": {"walk": {"size": 100000}}}',
-        '{"type": "draw", "camera": "walk", "base_revision": 0, "shapes": {"url": {}}}',
-        '{"type": "draw", "camera": "walk", "shapes": {}}',
+        '{"type": "draw", "camera": "walk", "edits": [{"kind": "url", "name": "a"}]}',
+        '{"type": "draw", "camera": "walk", "edits": [{"kind": "zones", "old": "a"}]}',
     ],
 )
 def test_a_malformed_message_closes_the_socket(web, visit, text):
@@ -155,7 +155,7 @@ def test_a_malformed_message_closes_the_socket(web, visit, text):
 
 
 def test_the_page_cannot_draw_unless_the_file_allows_it(web, visit):
-    answer = visit(web).draw("walk", 0, zones={"right": None})
+    answer = visit(web).draw("walk", zones={"right": None})
     assert (answer["status"], answer["revision"]) == ("rejected", 0)
     assert "remote changes are off" in answer["error"]
 

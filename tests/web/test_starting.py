@@ -32,7 +32,7 @@ def test_the_demo_has_a_page_to_draw_on(visit, blobs, walk, state_dir):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo:
         try:
             visitor = visit(HttpClient(re.search(r"http://\S+", demo.stdout.readline())[0]))
-            answer = visitor.draw("camera", 0, zones={"right": walk["zones"]["right"]["points"]})
+            answer = visitor.draw("camera", zones={"right": walk["zones"]["right"]["points"]})
             assert answer["status"] == "applied", answer
             assert visitor.next("event")[0]["zone"] == "right"
         finally:
