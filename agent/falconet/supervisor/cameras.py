@@ -16,7 +16,7 @@ from falconet.pipeline.detection_counter import DetectionTotals
 from falconet.pipeline.messages import CameraCounters, SceneChanged
 from falconet.sinks.fanout import Sinks
 from falconet.supervisor.observers import Observers
-from falconet.supervisor.occupancy import count_visits, mark_unknown
+from falconet.supervisor.occupancy import count_visits, mark_unknown, without_reversed_lines
 from falconet.supervisor.visit_store import VisitStore
 from falconet.supervisor.visits import OpenVisits
 from falconet.video.metadata import CameraHealth, CameraState, SourceCounters
@@ -94,6 +94,8 @@ class SupervisedCamera:
         self._last_result = time.monotonic() - latency
 
     def configure(self, config: CameraConfig) -> None:
+        if self._counts and self._config:
+            self._counts = without_reversed_lines(self._counts, self._config, config)
         self._config = config
         self.end_unresumable_visits()
         self._publish_occupancy()

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from falconet.analytics.events import Event, Occupancy
 from falconet.analytics.rules.base import tally
-from falconet.analytics.rules.line import DIRECTIONS
+from falconet.analytics.rules.line import DIRECTIONS, is_reversed
 from falconet.config.camera import CameraConfig
 from falconet.config.scene import ZoneConfig
 from falconet.video.metadata import CameraHealth, CameraState
@@ -25,6 +25,16 @@ def count_visits(
         for name, line in camera.lines.items()
     }
     return {"zones": zones, "lines": lines} if zones or lines else None
+
+
+def without_reversed_lines(counts: Occupancy, old: CameraConfig, new: CameraConfig) -> Occupancy:
+    """As in the pipeline, a reversed line starts at 0. A new process continues from these."""
+    reset = {
+        name: {direction: tally({}, line.labels) for direction in DIRECTIONS}
+        for name, line in new.lines.items()
+        if name in old.lines and is_reversed(old.lines[name], line)
+    }
+    return counts | {"lines": counts["lines"] | reset}
 
 
 def mark_unknown(

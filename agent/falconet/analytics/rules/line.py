@@ -15,6 +15,12 @@ from falconet.config.scene import LineConfig
 DIRECTIONS = ("in", "out")
 
 
+def is_reversed(old: LineConfig, new: LineConfig) -> bool:
+    """Whether `in` has turned by over 90 degrees, so that the old counts mean the opposite."""
+    ((x1, y1), (x2, y2)), ((u1, v1), (u2, v2)) = old.points, new.points
+    return (x2 - x1) * (u2 - u1) + (y2 - y1) * (v2 - v1) < 0
+
+
 class LineRule(SceneRule):
     config: LineConfig
 
@@ -41,6 +47,8 @@ class LineRule(SceneRule):
         if successor:
             self._line.configure(successor.config)
             successor._line, successor._counts, successor._tallies = self._line, self._counts, None
+            if is_reversed(self.config, successor.config):
+                successor._counts = {direction: Counter() for direction in DIRECTIONS}
         return []
 
     def add_counts(self, occupancy: Occupancy) -> None:
