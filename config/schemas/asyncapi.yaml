@@ -298,6 +298,7 @@ components:
       properties:
         time: {<<: *time, description: In UTC.}
         uptime: {type: number, description: In seconds.}
+        revision: {<<: *count, description: The revision that runs.}
         cameras:
           type: object
           additionalProperties:
