@@ -183,6 +183,8 @@ def test_a_drawn_privacy_area_is_never_uncovered(box):
     box.restart()
     assert not box.cameras["yard"].enabled
     assert "disabled" in box.told["unused"][0]["reason"]
+    with pytest.raises(ConfigError, match="clear pixels"):
+        box.patch(yard(enabled=True))
 
 
 def test_an_edit_that_fails_its_probation_is_not_tried_again_at_a_start(box):

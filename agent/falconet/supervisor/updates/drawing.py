@@ -5,6 +5,7 @@ holds until the file changes that same shape. Everything here is a function of s
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
@@ -119,7 +120,7 @@ def after_page_edit(
         if shape and origin and origin != name:
             drawn = drawn.model_copy(update={"renamed_from": origin})
         records[drawn.identity] = drawn.based_on(file)
-    return tuple(d for d in records.values() if d.renamed_from or not d.is_in(file))
+    return tuple(d for d in records.values() if d.renamed_from or d.problem or not d.is_in(file))
 
 
 def _changed_shapes(
@@ -193,6 +194,9 @@ def put_on(config: Json, drawing: Drawing, check: Check) -> tuple[Json, Drawing]
         if is_area and drawn.identity in problems and at(config, *drawn.key[:2]):
             config = with_value(config, (*drawn.key[:2], "enabled"), False)
             problems[drawn.identity] += "; the camera is disabled, so that it shows nothing"
+            with suppress(ConfigError):  # with the area, no message can enable it
+                check(covered := _with_records(config, [drawn]))
+                config = covered
     return config, tuple(
         drawn.model_copy(update={"problem": problems.get(drawn.identity)}) for drawn in drawing
     )
