@@ -1,4 +1,4 @@
-"""The `after` key: which model of a cascade runs on which model's detections."""
+"""How models depend on each other: `after` makes a cascade, and `shadow_of` makes a shadow."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Protocol, TypeVar
@@ -43,6 +43,8 @@ class CascadeStage(Protocol):
     def family(self) -> str | None: ...
     @property
     def after(self) -> AfterConfig | None: ...
+    @property
+    def shadow_of(self) -> str | None: ...
 
 
 _Stage = TypeVar("_Stage", bound=CascadeStage)
@@ -58,6 +60,11 @@ def takes_text(model: CascadeStage) -> bool:
     return family is not None and "picture" not in family.takes
 
 
+def is_first_stage(model: CascadeStage) -> bool:
+    """Whether a camera can give its frames to this model, and use its results."""
+    return not (model.after or model.shadow_of or takes_text(model))
+
+
 def chain(name: str, models: Mapping[str, CascadeStage]) -> list[str]:
     """The models from this one back to the first stage, or to where a cycle closes."""
     names = [name]
@@ -67,11 +74,18 @@ def chain(name: str, models: Mapping[str, CascadeStage]) -> list[str]:
 
 
 def with_stages(first: Collection[str], models: Mapping[str, _Stage]) -> dict[str, _Stage]:
-    return {name: model for name, model in models.items() if chain(name, models)[-1] in first}
+    """All that get the pixels of these models' frames: also their later stages and shadows."""
+    return {
+        name: model
+        for name, model in models.items()
+        if (model.shadow_of or chain(name, models)[-1]) in first
+    }
 
 
 def stage_problems(models: Mapping[str, CascadeStage]) -> Iterator[StageProblem]:
     for name, model in models.items():
+        if problem := _shadow_problem(name, models):
+            yield (name, "shadow_of"), problem
         names, key = chain(name, models), (name, "after")
         if model.after is None or names[-1] in names[1:-1]:  # reported for the cycle's own models
             continue
@@ -80,15 +94,55 @@ def stage_problems(models: Mapping[str, CascadeStage]) -> Iterator[StageProblem]
             yield key, f"makes a cycle: {' after '.join(names)}"
         elif len(names) > MAX_DEPTH:
             yield key, f"makes a chain of {len(names)} models; the limit is {MAX_DEPTH}"
+        elif models[names[1]].shadow_of:
+            yield key, f"{names[1]} is a shadow, and no model runs on a shadow's detections"
         elif takes_text(model):
             yield key, f"is for models of pictures, and the family {model.family} takes text"
         elif len(names) == 2 and first and first.kind != "detections":
             yield key, f"needs detections to crop, and {names[1]} gives {first.kind}"
 
 
+def _shadow_problem(name: str, models: Mapping[str, CascadeStage]) -> str | None:
+    shadow = models[name]
+    if (target := shadow.shadow_of) is None:
+        return None
+    real = models[target]
+    if target == name:
+        return "a model cannot be its own shadow; name the model that it is to replace"
+    if real.shadow_of:
+        return f"{target} is a shadow itself; name a model that is not a shadow"
+    if shadow.after:
+        return "a shadow gets whole frames, so it cannot also have `after`"
+    if real.after:
+        return f"{target} is a later stage; only a model that gets a camera's frames has shadows"
+    if takes_text(shadow) or takes_text(real):
+        return f"is for models of pictures, and {name if takes_text(shadow) else target} takes text"
+    ours, theirs = _named_family(shadow), _named_family(real)
+    return kind_problem(name, ours.kind, target, theirs.kind) if ours and theirs else None
+
+
+def kind_problem(shadow: str, its_kind: str, real: str, real_kind: str) -> str | None:
+    if its_kind == real_kind:
+        return None
+    return f"{shadow} gives {its_kind} and {real} gives {real_kind}; a shadow must give the same"
+
+
+def filter_problem(
+    name: str, listed: Sequence[str] | None, models: Mapping[str, CascadeStage]
+) -> str | None:
+    """For a name in the `models` of a zone, line, mask or filter. `listed` is the camera's."""
+    if real := models[name].shadow_of:
+        return f"{name} is a shadow, which causes no event or count; name {real}"
+    if models[name].after or name not in (listed or models):
+        return f"{name} does not get this camera's frames"
+    return None
+
+
 def camera_problems(listed: Sequence[str], models: Mapping[str, CascadeStage]) -> Iterator[str]:
     for name in listed:
-        if takes_text(models[name]):
+        if real := models[name].shadow_of:
+            yield f"{name} is a shadow; list only {real}, and {name} runs automatically"
+        elif takes_text(models[name]):
             yield f"{name} takes text, not pictures"
         elif (first := chain(name, models)[-1]) not in listed:
             yield f"{name} runs on what {first} finds; list {first}, and {name} runs automatically"

@@ -88,6 +88,13 @@ class ModelClient:
         replica = self._scheduler.acquire(ticket, cancel)
         return SlotLease(self._scheduler, ticket, replica) if replica else None
 
+    def acquire_idle(self, requester: Requester, inputs: int) -> SlotLease | None:
+        """For a shadow. It never waits. None if no device is free for this many inputs."""
+        ticket = Ticket(requester, self.serving)
+        with self._scheduler.lock:
+            replica = self._scheduler.grant_idle(ticket, inputs)
+        return SlotLease(self._scheduler, ticket, replica) if replica else None
+
     def serve(self, replicas: list[ReplicaClient]) -> None:
         """For InferenceClient, which holds the lock."""
         level = min((r.worked for r in replicas if r in self.serving), default=0.0)
@@ -208,6 +215,8 @@ class InferenceClient:
             slots.limit = max(slots.limit, loaded.model.slots)
             replica = ReplicaClient(loaded, family, connection, slots, table, self._urgent)
             self._replicas[replica.id] = replica
+            if loaded.is_shadow and not loaded.on_cpu:
+                self._scheduler.watch_demand(replica.device)
 
     def _set_state(self, update: DeploymentState) -> None:
         model = self.model(update.deployment)

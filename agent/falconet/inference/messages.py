@@ -64,6 +64,7 @@ class ReplicaLoaded:
     """Seconds to add to every time limit."""
     on_cpu: bool
     report_timings: bool
+    is_shadow: bool = False
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ MAX_BROKEN_OUTPUTS, FORGOTTEN_AFTER_INFERENCES = 3, 1000
 SMOOTHING = 0.2
 STUCK_MARGIN = 1.0
 CONFIRM_SECONDS = 0.2
+SHADOW_GRACE_SECONDS = 60.0  # on a busy CPU, a shadow's worker waits for all other processes
 REASON_SECONDS = 5.0  # for the control plane to say why a worker is lost; it usually takes a few ms
 
 
@@ -62,7 +63,7 @@ class ReplicaClient(PoolMember):
         self._streams = model.streams
         self._report_timings = loaded.report_timings
         per_value = model.warmup_seconds * model.worker_batch / model.warmup_values
-        grace = loaded.grace
+        grace = loaded.grace + SHADOW_GRACE_SECONDS * (loaded.is_shadow and loaded.on_cpu)
         self._limit_for: Callable[[int], float] = lambda n: hang_limit(per_value * n) + grace
         self._accept = accept
         self._channels: set[ClientChannel] = set()

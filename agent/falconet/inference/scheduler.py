@@ -15,6 +15,8 @@ Within a pool a frame goes to the emptiest device, and among those to the one th
 least, so their shares follow their measured speed. A caller picks its frame only once it has a
 slot, which keeps live frames fresh. Among cameras with similar accounts, the newest frame goes
 first: in strict rotation, each frame would be up to a whole frame interval old.
+
+A shadow model has no account, and never waits in the queue: see idle_time.py.
 """
 
 import math
@@ -25,12 +27,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from falconet.inference.idle_time import DeviceDemand
 from falconet_drivers.activity import MAX_CLIENTS, Activity, shared_columns
 
 LEAD_SECONDS = 0.1  # how far a camera's account may be ahead of one that waits
 MIN_SECONDS = 0.001
 RECHECK_SECONDS = 0.01  # a camera that is held back polls, because other processes cannot wake it
 OVERDUE_FACTOR, OVERDUE_MARGIN = 3, 0.1
+SHADOW_MARGIN = 1.25  # for its preprocessing, and for a frame that comes early
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,9 @@ class DeviceShares:
 
     def __init__(self, descriptor: int, peers: Peers) -> None:
         self._peers = peers
-        columns = shared_columns(descriptor, MAX_CLIENTS, MAX_CLIENTS, MAX_CLIENTS)
-        self._clocks, self._accounts, self._expiries = columns
+        columns = shared_columns(descriptor, *[MAX_CLIENTS] * 5)
+        self._clocks, self._accounts, self._expiries = columns[:3]
+        self._needed_from, self._needed_until = columns[3:]
 
     def read(self, now: float) -> tuple[float, float]:
         """The device's virtual clock, and the lowest account that waits in another process."""
@@ -87,6 +92,15 @@ class DeviceShares:
     def write(self, clock: float, account: float, expiry: float) -> None:
         own = self._peers.index
         self._clocks[own], self._accounts[own], self._expiries[own] = clock, account, expiry
+
+    def is_needed(self, start: float, end: float) -> bool:
+        """Whether any client uses the device in this time, or expects to."""
+        periods = zip(self._needed_from, self._needed_until[: self._peers.count], strict=False)
+        return any(since < end and start < until for since, until in periods)
+
+    def write_need(self, since: float, until: float) -> None:
+        own = self._peers.index
+        self._needed_from[own], self._needed_until[own] = since, until
 
 
 class WorkerSlots:
@@ -137,6 +151,7 @@ class PoolMember:
         self.capacity = capacity
         """How many frames it works on at once. Further slots are for preprocessing ahead."""
         self.leases = 0
+        self.on_cpu = on_cpu
         self.is_open = True
         self.is_paused = False
         self._batch = batch
@@ -211,6 +226,9 @@ class Scheduler(Generic[_M]):
         self._held_back: Ticket[_M] | None = None
         """The one whose thread rechecks for all that are held back."""
         self._published: dict[str, DeviceShares] = {}
+        self._granted_to_shadows: dict[Ticket[_M], _M] = {}
+        self._demands: dict[str, DeviceDemand] = {}
+        """Only for the accelerators that have had a shadow."""
 
     def acquire(self, ticket: Ticket[_M], cancel: Cancel | None = None) -> _M | None:
         """Waits for a slot. None if it is cancelled first."""
@@ -250,17 +268,40 @@ class Scheduler(Generic[_M]):
         self._waiting.append(ticket)
         self.dispatch()
 
+    def watch_demand(self, device: str) -> None:
+        """Call it for each accelerator on which a shadow is loaded."""
+        self._demands.setdefault(device, DeviceDemand())
+
+    def grant_idle(self, ticket: Ticket[_M], inputs: int) -> _M | None:
+        """For a shadow: a slot on a device that nobody needs for the time of this many inputs."""
+        now = self._now()
+        for member in ticket.pool:
+            end = now + SHADOW_MARGIN * inputs * member.seconds
+            # On a CPU, the kernel interrupts the shadow's worker for any other work.
+            is_idle = member.on_cpu or not member.shares.is_needed(now, end)
+            if is_idle and member.has_room(live=True):
+                member.leases += 1
+                member.slots.add(1)
+                self._granted_to_shadows[ticket] = ticket.member = member
+                self._note_demand(member)
+                return member
+        return None
+
     def charge(self, ticket: Ticket[_M], inputs: int) -> None:
         """A slot is charged as one input. This charges for further inputs."""
+        if ticket in self._granted_to_shadows:
+            return
         member, requester = self._granted[ticket], ticket.requester
         seconds = inputs * member.seconds
         self._accounts[member.device, requester.camera] += seconds / requester.priority
         member.worked += seconds
 
     def release(self, ticket: Ticket[_M]) -> None:
-        member = self._granted.pop(ticket)
+        member = self._granted.pop(ticket, None) or self._granted_to_shadows.pop(ticket)
         member.leases -= 1
         member.slots.add(-1)
+        if self._demands:
+            self._note_demand(member)
         if self._waiting or self._published:
             self.dispatch()
 
@@ -355,3 +396,17 @@ class Scheduler(Generic[_M]):
         self._granted[ticket] = ticket.member = member
         if ticket.wake:
             ticket.wake.notify()
+        if demand := self._demands.get(device):
+            if ticket.frame_time:
+                demand.add_frame((requester.camera, id(ticket.pool)), self._now())
+            self._note_demand(member)
+
+    def _note_demand(self, member: _M) -> None:
+        """Tells the shadows of all processes when this one needs the member's device."""
+        if demand := self._demands.get(member.device):
+            now, granted = (
+                self._now(),
+                (*self._granted.values(), *self._granted_to_shadows.values()),
+            )
+            is_busy = any(other.device == member.device for other in granted)
+            member.shares.write_need(*demand.next_need(now, is_busy))

@@ -10,7 +10,7 @@ and the devices would run out of work meanwhile.
 import threading
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import structlog
@@ -22,6 +22,7 @@ from falconet.inference.scheduler import Cancel, Requester
 from falconet.pipeline.cascade import Cascade
 from falconet.pipeline.detection_counter import DetectionCounter
 from falconet.pipeline.regions import RegionFinder
+from falconet.pipeline.shadow import Shadow
 from falconet.pipeline.tiling import Tiling
 from falconet.spelling import replace_unprintable
 from falconet.video.metadata import CapturedFrame
@@ -48,6 +49,7 @@ class BranchConfig:
     keeps_frames: bool
     """Whether a cascade or a snapshot needs the pixels after the inference."""
     regions: RegionFinder | None = None
+    shadows: Sequence[Shadow] = ()
     replaced: Cancel = field(default_factory=Cancel)
 
 
@@ -62,6 +64,8 @@ class FrameJob:
         self.result: InferenceResult | None = None
         self.error: Exception | None = None
         self.is_done = False
+        self._shadowed = [(s, captured) for s in config.shadows if s.wants(self.meta.number)]
+        """The shadows that get this frame after its result. They keep its pixels until then."""
         self._captured: CapturedFrame | None = captured
         self._first_lease: SlotLease | None = lease
         self._once = once
@@ -77,6 +81,12 @@ class FrameJob:
 
     def release_frame(self) -> None:
         self._captured = None
+
+    def offer_to_shadows(self, result: InferenceResult) -> None:
+        """Live, it never waits."""
+        while self._shadowed:
+            shadow, captured = self._shadowed.pop(0)
+            shadow.offer(captured, result)
 
     def next_attempt(self) -> SlotLease | None:
         """With `--once`, a frame that a device has failed on goes to whichever device is next.
@@ -149,6 +159,8 @@ class InferenceBranch:
     def wait_until_empty(self) -> None:
         with self._lock:
             self._is_empty.wait_for(lambda: not (self._waiting or self._in_flight))
+        for shadow in self.config.shadows:
+            shadow.wait_until_idle()
 
     def put(self, captured: CapturedFrame) -> bool:
         """For the decoding thread. True if it must start another thread for this branch."""

@@ -57,6 +57,7 @@ def process_frame(camera: CameraPipeline, branch: InferenceBranch) -> None:
             camera.emit(model, done, result.identity, fields, events)
             branch.detections.add(meta.arrived, done.config.revision, fields.get("detections"))
             camera.clips.add_result(model, meta)
+            done.offer_to_shadows(result)
         except Exception as error:
             branch.count_failure(error)
 

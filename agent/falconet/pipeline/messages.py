@@ -217,6 +217,14 @@ class FileFinished:
 
 
 @dataclass(frozen=True)
+class ShadowResult:
+    camera: str
+    model: str
+    payload: bytes
+    """As on the topic `shadows/<camera>/<model>`."""
+
+
+@dataclass(frozen=True)
 class EventSnapshot:
     camera: str
     jpeg: bytes
