@@ -100,6 +100,10 @@ models:
     # max_tokens: 128
     # pooling: mean
     # normalize: true
+  # next:
+  #   source: next.onnx
+  #   shadow_of: objects
+  #   shadow_share: 0.1
   # make:
   #   source: makes.onnx
   #   after:

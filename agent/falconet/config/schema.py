@@ -109,11 +109,11 @@ class Config(Section):
                 for text in stages.camera_problems(camera.models or (), models)
             ]
             problems += [
-                ((name, *key, "models"), f"{model} does not get this camera's frames")
+                ((name, *key, "models"), text)
                 for name, camera in cameras.items()
                 for key, rule in camera.detection_filters()
                 for model in rule.models or ()
-                if models[model].after or model not in (camera.models or models)
+                if (text := stages.filter_problem(model, camera.models, models))
             ]
             problems += [
                 ((name, "rules", key, "answer", "model"), "must run after a model of this camera")
@@ -147,14 +147,17 @@ class Config(Section):
         return known_drivers(configured, self.agent.state_dir)
 
     def models_of(self, camera: str) -> list[str]:
-        """The models that get this camera's frames: neither later stages nor text models."""
+        """The models that get this camera's frames: no later stages, shadows or text models."""
         named = self.cameras[camera].models
         models = {name: self.models[name] for name in (self.models if named is None else named)}
-        return [n for n, model in models.items() if not (model.after or stages.takes_text(model))]
+        return [n for n, model in models.items() if stages.is_first_stage(model)]
 
     def models_with_pixels_of(self, camera: str) -> dict[str, ModelConfig]:
-        """The camera's first models, and all their later stages."""
+        """The camera's first models, and all their later stages and shadows."""
         return stages.with_stages(self.models_of(camera), self.models)
+
+    def shadows_of(self, model: str) -> list[str]:
+        return [name for name, other in self.models.items() if other.shadow_of == model]
 
     def stages_after(self, model: str) -> list[str]:
         """The stages that run directly on this model's detections."""

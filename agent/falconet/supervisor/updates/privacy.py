@@ -20,7 +20,7 @@ FREE_CAMERA_KEYS = frozenset(
     | {"privacy", "models"}
 )
 FREE_WITHOUT_BLUR = frozenset({"fps", "motion", "crop", "tiles", "tile_overlap", "regions"})
-FREE_MODEL_KEYS = frozenset({"devices", "fallback", "streams", "batch"})
+FREE_MODEL_KEYS = frozenset({"devices", "fallback", "streams", "batch", "shadow_share"})
 
 _ONLY_THE_FILE = "only the local config file may"
 
