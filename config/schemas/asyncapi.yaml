@@ -58,6 +58,11 @@ channels:
     parameters: {agent: *agent, camera: *camera, model: *model}
     description: One for each analysed frame, in frame order. At QoS 1 if the camera is `durable`, and for the files of `run --once`.
     messages: {result: {payload: {$ref: "#/components/schemas/result"}}}
+  shadows:
+    address: falconet/{agent}/shadows/{camera}/{model}
+    parameters: {agent: *agent, camera: *camera, model: *model}
+    description: What a shadow model and its real model found in one frame, for `falconet compare`. At QoS 1 for the files of `run --once`.
+    messages: {shadow: {payload: {$ref: "#/components/schemas/shadow"}}}
   events:
     address: falconet/{agent}/events/{camera}
     parameters: *ofCamera
@@ -160,6 +165,7 @@ operations:
   sendStats: {action: send, channel: {$ref: "#/channels/stats"}, bindings: &live {mqtt: {qos: 0, retain: false}}}
   sendProbe: {action: send, channel: {$ref: "#/channels/probe"}, bindings: {mqtt: {qos: 1, retain: false}}}
   sendResult: {action: send, channel: {$ref: "#/channels/results"}, bindings: *live}
+  sendShadow: {action: send, channel: {$ref: "#/channels/shadows"}, bindings: *live}
   sendEvent: {action: send, channel: {$ref: "#/channels/events"}, bindings: &sure {mqtt: {qos: 1, retain: false}}}
   tellOccupancy: {action: send, channel: {$ref: "#/channels/occupancy"}, bindings: *kept}
   tellCounts: {action: send, channel: {$ref: "#/channels/counts"}, bindings: *kept}
@@ -471,6 +477,28 @@ components:
         time: {<<: *time, description: "When the frame reached the agent, in UTC."}
         file: {type: string, description: "Only for a still picture: its name."}
         seq: &seq {<<: *count, description: The outbox's sequence number. A message that arrives twice has the same number.}
+
+    shadow:
+      type: object
+      required: [schema, agent, camera, revision, frame, pts, time, width, height, skipped, kind, real, shadow]
+      properties:
+        schema: {const: 1}
+        agent: &asText {type: string, description: As in a result.}
+        camera: *asText
+        time: *asText
+        file: *asText
+        revision: &asCount {<<: *count, description: As in a result.}
+        frame: *asCount
+        width: *asCount
+        height: *asCount
+        pts: {<<: *maybeNumber, description: As in a result.}
+        skipped: {<<: *count, description: How many frames of its share the shadow has skipped since its previous message.}
+        kind: {type: string, description: "The kind of result, such as `detections`."}
+        real: &found
+          type: object
+          required: [model, device, backend, inference_ms]
+          description: "`model`, `device`, `backend`, `inference_ms`, and one of `detections` (only `label`, `score` and `box`), `classes`, `text` and `angle`, if the model gives it."
+        shadow: *found
 
     snapshotAnswer:
       type: object

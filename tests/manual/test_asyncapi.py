@@ -93,6 +93,12 @@ def site(folder, colours, key):
             "labels": ["box"],
             "backend": "onnxruntime",
         },
+        "next": {
+            "source": blobs,
+            "family": "end2end",
+            "backend": "onnxruntime",
+            "shadow_of": "blobs",
+        },
         "paint": colours | {"after": "blobs"},
         "unplugged": colours | {"devices": "ipu:absent"},
     }
@@ -121,6 +127,7 @@ def talk(agent, heard, key):
     kinds = {"entered", "dwelling", "left", "crossed"}
     eventually(lambda: {event["type"] for event in heard.all("events/cam")} == kinds, 90)
     heard.wait("results/album/blobs")
+    heard.wait("shadows/album/next")
     image = b'{"id": 1, "image": "%b"}' % base64.b64encode(PICTURE)
     first = heard.all("events/cam")[0]["id"]
     for topic, answers, payload in [
