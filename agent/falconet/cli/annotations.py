@@ -24,7 +24,7 @@ class AnnotationWriter:
         self._folder = folder
         self._taken: set[str] = set()
 
-    def add(self, place: Path, number: int, picture: DecodedFrame, fields: dict[str, Any]) -> None:
+    def add(self, place: Path, number: int, picture: DecodedFrame, fields: dict[str, Any]) -> Path:
         stem = Path(picture.file).stem if picture.file else f"{place.stem}-{number:06}"
         # a.png and a.jpg, or two folders with the same names
         names = (f"{stem}-{n}.jpg" if n > 1 else f"{stem}.jpg" for n in itertools.count(1))
@@ -34,3 +34,4 @@ class AnnotationWriter:
             (self._folder / name).write_bytes(draw(picture.frame, fields))
         except OSError as error:
             raise OutputError(f"cannot write {self._folder / name}: {error.strerror}") from None
+        return self._folder / name

@@ -8,6 +8,7 @@ from typing import Any
 
 from falconet.cli import flags
 from falconet.cli.cameras_arguments import add_cameras_actions, add_init_flags
+from falconet.cli.compare_arguments import add_compare_flags
 from falconet.cli.counts_arguments import add_counts_flags
 from falconet.cli.events_arguments import add_events_flags
 from falconet.cli.operator_arguments import add_config_actions, add_fleet_actions, add_watch_flags
@@ -78,6 +79,9 @@ def parser() -> argparse.ArgumentParser:
         command("fleet", "list the agents on a broker, or roll a config out to them", "warning")
     )
     add_watch_flags(command("watch", "show an agent's results and events", "warning"))
+    add_compare_flags(
+        command("compare", "report how a shadow model agrees with its model", "error")
+    )
     add_events_flags(command("events", "list the events in the history, newest first", "warning"))
     add_counts_flags(command("counts", "list crossings and visits by hour or day", "warning"))
 

@@ -1,11 +1,13 @@
 """`falconet check`."""
 
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from falconet.analytics.double_counting import double_counting
 from falconet.analytics.rules.loading import check_rules
 from falconet.config.load import load
+from falconet.config.model import ModelConfig
 from falconet.config.schema import Config
 from falconet.errors import ConfigError
 from falconet.model_store.labels import read_labels
@@ -37,6 +39,7 @@ def main(arguments: Namespace) -> int:
             print(
                 "    note: falconet doctor loads the models, and checks privacy.blur against them"
             )
+        _warn_of_double_counting(config, name)
         if camera.substream:
             for stage, cause in _uncached_stages(config, name):
                 print(f"    note: {cause}, so {stage} may need the main stream for every detection")
@@ -66,13 +69,24 @@ def _checks_blur(config: Config, camera: str) -> bool:
     if not (privacy.blur and config.cameras[camera].enabled):
         return True
     for model in map(config.models.__getitem__, config.models_of(camera)):
-        labels = read_labels(model.labels) if isinstance(model.labels, Path) else model.labels
-        if not isinstance(known := model.only or labels, list | tuple):
+        if (known := _known_labels(model)) is None:
             return False
         detected += known
     if problem := privacy.label_problem(detected):
         raise ConfigError(f"cameras.{camera}.{problem}")
     return True
+
+
+def _warn_of_double_counting(config: Config, camera: str) -> None:
+    if config.cameras[camera].enabled:
+        known = {m: _known_labels(config.models[m]) or () for m in config.models_of(camera)}
+        for problem, fix in double_counting(config.cameras[camera], known):
+            print(f"    warning: {problem}; {fix}")
+
+
+def _known_labels(model: ModelConfig) -> Sequence[str] | None:
+    labels = read_labels(model.labels) if isinstance(model.labels, Path) else model.labels
+    return known if isinstance(known := model.only or labels, list | tuple) else None
 
 
 def _uncached_stages(config: Config, camera: str) -> Iterator[tuple[str, str]]:
@@ -86,4 +100,5 @@ def _uncached_stages(config: Config, camera: str) -> Iterator[tuple[str, str]]:
 
 def _with_stages(config: Config, model: str) -> str:
     later = ", ".join(_with_stages(config, stage) for stage in config.stages_after(model))
-    return f"{model} (then {later})" if later else model
+    shadows = "".join(f" (shadow: {shadow})" for shadow in config.shadows_of(model))
+    return (f"{model} (then {later})" if later else model) + shadows

@@ -40,13 +40,14 @@ async def checkup(config: Config, file: Path | None) -> list[Finding]:
 async def _check_drivers_and_models(config: Config, fixes: FixCommands) -> list[Finding]:
     findings, found = await drivers.check_drivers(config, fixes)
     findings += (hardware.check_device(device, fixes) for device in found.devices)
-    labels = {}
+    labels, checks = {}, {}
     with usable_state_dir(config) as folder:
         for name, model in config.models.items():
             findings += hardware.check_model(name, model, found, fixes)
             checked = await models.check_model(name, config, folder, found, fixes)
             findings += checked.findings
-            labels[name] = checked.labels
+            labels[name], checks[name] = checked.labels, checked
+    findings += models.check_pairs(config, checks, fixes)
     return [*findings, *models.check_labels(config, labels, fixes)]
 
 

@@ -10,9 +10,11 @@ from pathlib import Path
 
 import structlog
 
+from falconet.analytics.double_counting import double_counting
 from falconet.analytics.labels import unknown_labels
 from falconet.config.privacy import detected_labels
 from falconet.config.schema import Config
+from falconet.config.stages import kind_problem
 from falconet.devices.survey import Survey
 from falconet.errors import FalconetError, UnusableModelError
 from falconet.inference.messages import LoadedModel
@@ -36,6 +38,7 @@ class ModelCheck:
     findings: list[Finding] = field(default_factory=list)
     labels: Sequence[str] | None = None
     """None if the model was not loaded."""
+    kind: str | None = None
 
 
 async def check_model(
@@ -70,7 +73,7 @@ async def check_model(
             continue
         if checked.labels is None or model.lists_sources:
             checked.findings += _check_guesses(spec, subject, loaded, fixes)
-        checked.labels = loaded.labels
+        checked.labels, checked.kind = loaded.labels, loaded.identity.kind
         file = f"source.{spec.source} ({spec.file.format}) " if model.lists_sources else ""
         seconds = auto.seconds.get(device.id)
         speed = f"; auto measured {1000 * seconds:.3g} ms" if seconds else ""
@@ -162,7 +165,8 @@ async def _check_on_cpu(
     ]
     text = f"{in_use}, so it was not tested; the model loads {_described(loaded)}"
     findings = findings or [Finding("ok", subject, text)]
-    return ModelCheck([*findings, *_check_guesses(spec, subject, loaded, fixes)], labels)
+    findings += _check_guesses(spec, subject, loaded, fixes)
+    return ModelCheck(findings, labels, loaded.identity.kind)
 
 
 def _has_file_for(sources: ModelSources, cpu: Device, survey: Survey) -> bool:
@@ -209,6 +213,26 @@ def _described(model: LoadedModel) -> str:
     if names and names == [str(number) for number in range(len(names))]:
         labels = f", with {len(names)} classes that have only numbers; `labels` can name them"
     return f"on {where.device} by {model.driver} as {where.family}{labels}"
+
+
+def check_pairs(
+    config: Config, checks: Mapping[str, ModelCheck], fixes: FixCommands
+) -> Iterator[Finding]:
+    """A shadow and its model, and two models that feed one zone or line."""
+    kinds = {name: check.kind for name, check in checks.items() if check.kind}
+    for name, kind in kinds.items():
+        real = config.models[name].shadow_of
+        if real in kinds and (problem := kind_problem(name, kind, real, kinds[real])):
+            fix = fixes.edit(f"correct models.{name}.shadow_of")
+            yield Finding("fault", f"model {name}", problem, fix)
+    for name, camera in config.cameras.items():
+        detected = {
+            model: detected_labels(config.models[model], kinds[model], checks[model].labels or ())
+            for model in config.models_of(name)
+            if camera.enabled and model in kinds
+        }
+        for problem, fix in double_counting(camera, detected):
+            yield Finding("warning", f"camera {name}", problem, fixes.edit(fix))
 
 
 def check_labels(

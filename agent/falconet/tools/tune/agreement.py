@@ -70,14 +70,17 @@ def _are_alike(a: Fields, b: Fields) -> bool:
 
 
 def compare_detections(
-    ours: Sequence[Fields], theirs: Sequence[Fields], threshold: float
+    ours: Sequence[Fields],
+    theirs: Sequence[Fields],
+    threshold: float,
+    min_overlap: float = MIN_OVERLAP,
 ) -> list[bool]:
     """One case for each object that either side has over the threshold."""
     cases, unpaired = [], dict(enumerate(theirs))
     for one in ours:
         alike = [n for n, other in unpaired.items() if _are_alike(one, other)]
         shared = overlaps([one["box"]], [theirs[n]["box"] for n in alike])[0] if alike else [0]
-        partner = unpaired.pop(alike[np.argmax(shared)]) if max(shared) >= MIN_OVERLAP else None
+        partner = unpaired.pop(alike[np.argmax(shared)]) if max(shared) >= min_overlap else None
         if max(one["score"], partner["score"] if partner else 0) > threshold:
             cases.append(partner is not None)
     return cases + [False for other in unpaired.values() if other["score"] > threshold]
