@@ -17,7 +17,14 @@ import structlog
 
 from falconet.config.model import ModelConfig
 from falconet.devices.names import is_exclusive
-from falconet.errors import DeviceError, FalconetError, ModelError, UnusableModelError, WorkerError
+from falconet.errors import (
+    BystanderError,
+    DeviceError,
+    FalconetError,
+    ModelError,
+    UnusableModelError,
+    WorkerError,
+)
 from falconet.inference.messages import DeploymentState, ReplicaReport
 from falconet.model_store.store import REREAD_SECONDS
 from falconet.retry import Retry, reason_of
@@ -28,6 +35,7 @@ from falconet.serving.failure_history import RETURN_SECONDS, FailureHistory
 from falconet.serving.loading import ModelSpec
 from falconet.serving.placement import LoadChoice, PlacementRole, PlacementState, Target
 from falconet.serving.replica import Replica
+from falconet.serving.shadows import ShadowDevices
 from falconet.serving.sources import Allowlists, FixedSource, ModelSources
 from falconet.serving.status import ModelState, ModelStatus, PlacementStatus, summarise
 from falconet.serving.tunings import Tunings
@@ -60,6 +68,9 @@ class Deployment:
         self.listener: Callable[[], None] = lambda: None
         """Called whenever `status` has changed."""
         self.on_report: Callable[[ReplicaReport], None] = lambda report: None
+        self.ordinary_models: Callable[[], Sequence[ModelStatus]] = list
+        """For a shadow: the models that it must leave room for. Call `wake` when they change."""
+        self._shadow = ShadowDevices(config) if config.shadow_of else None
         self._sources = ModelSources(name, config, state_dir, allowlists)
         self._sources.on_progress = self._show_progress
         self._tunings_dir = tunings_dir
@@ -85,6 +96,9 @@ class Deployment:
         """`run` returns when the frames in flight are done and the devices are free."""
         self._until_closed.interrupt()
         self._drain()
+
+    def wake(self) -> None:
+        self._wake.set()
 
     def abort(self) -> None:
         """Ends the loads that are under way, with their workers."""
@@ -196,13 +210,15 @@ class Deployment:
         for replica in self.replicas:
             if replica.is_leaking and is_exclusive(replica.device):
                 replica.retire()  # its successor can start only when it has gone
+            if (held := self._held_back(replica.device)) and held[0] not in placement.UNDER_WAY:
+                replica.retire()
         self._forget_unplugged_devices()
         skipped = [device.id for device in survey.devices if self._is_unusable(device)]
         seconds = self._auto.seconds
         wanted = placement.targets(config.devices, config.fallback, survey, skipped, seconds)
         usable = [device for device in survey.devices if device.id not in skipped]
-        # A command would end before a measurement is of use.
-        unmeasured = [] if self._once else self._auto.unmeasured(usable)
+        # A command would end before a measurement is of use. A shadow's would delay other models.
+        unmeasured = [] if self._once or self._shadow else self._auto.unmeasured(usable)
         self._waiting_for_file = {}
         for target in wanted:
             if target.device and self._needs_replica(target.device):
@@ -271,8 +287,13 @@ class Deployment:
         history = self._histories.get(device.id)
         if history and history.error:
             return True
+        if (held := self._held_back(device)) and held[0] not in placement.UNDER_WAY:
+            return True
         is_loading = any(not replica.is_retired for replica in self._on(device.id))
         return not is_loading and not (device.state == READY and self._choices(device))
+
+    def _held_back(self, device: Device) -> tuple[PlacementState, str] | None:
+        return self._shadow.obstacle(device, self.ordinary_models()) if self._shadow else None
 
     def _needs_replica(self, device: Device) -> bool:
         history = self._histories.get(device.id)
@@ -280,6 +301,7 @@ class Deployment:
             all(replica.is_leaking and replica.is_ready for replica in self._on(device.id))
             and device.state == READY
             and bool(self._choices(device))
+            and not self._held_back(device)
             and (history is None or history.due <= time.monotonic())
             and not (self._once and history and history.is_final)
         )
@@ -303,6 +325,9 @@ class Deployment:
             spec, tuned = self._tunings.apply(spec, device.id)
         replica = Replica(self.id, device, driver, spec, self._context)
         replica.tuned = tuned
+        if self._shadow:
+            self._shadow.note_load(device, self.ordinary_models())
+            replica.is_shadow = not self._once  # a run of files must wait for it anyway
         self.replicas.append(replica)
         self._context.replicas.add(replica)
         tasks.create_task(self._run_replica(replica))
@@ -321,6 +346,8 @@ class Deployment:
             elif not replica.is_trial:  # nor must a device that was only tried
                 self.restarts += isinstance(error, WorkerError)
             self._note_failure(replica, error)
+            if self._shadow and not isinstance(error, BystanderError):
+                self._shadow.note_failure(replica.device, error)
         finally:
             self.replicas.remove(replica)
             self._context.replicas.remove(replica)
@@ -438,6 +465,8 @@ class Deployment:
                 reason = f"{name} is {runtime}: its ports match, its weights cannot be checked"
             return _status_of(ready, role, state, reason)
         replicas, history = self._on(name), self._histories.get(name)
+        if not replicas and (held := self._held_back(device)):
+            return PlacementStatus(name, role, *held)
         # A quarantine stays during retries, so that the retained topic does not keep changing.
         is_quarantined = history and history.state is PlacementState.QUARANTINED
         if history and history.error and (is_quarantined or not replicas):
@@ -467,7 +496,8 @@ class Deployment:
         if absent and self._is_starting and not self.config.fallback:
             return DeviceError("; ".join(filter(None, absent)))
         now = time.monotonic()
-        is_working = self.replicas or self._waiting_for_file
+        is_held_back = self._shadow and self.status.state is ModelState.LOADING
+        is_working = self.replicas or self._waiting_for_file or is_held_back
         if is_working or any(h.may_recover(now) for h in self._histories.values()):
             return None
         kind = DeviceError if self.status.state is ModelState.WAITING else ModelError

@@ -12,6 +12,7 @@ from falconet.inference.messages import LoadedModel, ReplicaLoaded, ReplicaRepor
 from falconet.serving.context import InferenceContext
 from falconet.serving.instance_config import InstanceConfig, initial_instance
 from falconet.serving.loading import LOAD_SECONDS, ModelSpec, load_model
+from falconet.serving.shadows import lower_priority
 from falconet.serving.tunings import ActiveTuning
 from falconet.tasks import background, wait_at_most
 from falconet.workers.process import Worker
@@ -45,6 +46,8 @@ class Replica:
         """It takes no more frames."""
         self.is_trial = False
         """It is loaded only for `auto` to measure it."""
+        self.is_shadow = False
+        """It gets only the time that the other models leave."""
         self.has_answered = False
         self._deployment = deployment
         self._context = context
@@ -149,7 +152,10 @@ class Replica:
             self.driver.grace,
             on_cpu=self.device.kind == "cpu",
             report_timings=self._context.on_timings is not None,
+            is_shadow=self.is_shadow,
         )
+        if self.is_shadow and update.on_cpu:
+            await lower_priority(worker.pid)
         clients.add(update, worker)
         try:
             async with background(watch()):

@@ -27,7 +27,8 @@ class Sinks:
     def __init__(self, config: Config, jsonl: Path | None, once: bool) -> None:
         self.mqtt = MqttService(config)
         self._once = once
-        self._sinks: list[BuiltinSink] = [MqttSink(self.mqtt, config.history.enabled)]
+        self._mqtt_sink = MqttSink(self.mqtt, config.history.enabled)
+        self._sinks: list[BuiltinSink] = [self._mqtt_sink]
         self.history = HistorySink(config, once) if config.history.enabled else None
         if self.history:
             self._sinks.append(self.history)
@@ -46,6 +47,10 @@ class Sinks:
     def result(self, message: ResultMessage) -> None:
         for sink in self._sinks:
             sink.result(message)
+
+    def shadow(self, message: ResultMessage) -> None:
+        """Only for the broker: any other sink would take it for a real result."""
+        self._mqtt_sink.shadow(message)
 
     def event(self, event: dict[str, Any]) -> None:
         """`event` is the whole payload, with its `camera`."""

@@ -23,6 +23,7 @@ from falconet.sinks.outbox.crash_events import CrashEvent
 from falconet.sinks.outbox.table import Priority
 
 MAX_UNDELIVERED = 100  # under --once, in memory and in the outbox each
+MAX_BACKLOG_FOR_SHADOWS = 20  # on a slow link, the real results go first
 
 
 class PublishFilter:
@@ -73,9 +74,11 @@ class MqttSink(BuiltinSink):
         self._topics: dict[tuple[str, str], _ResultTopic] = {}
         self._previous_topics = self._topics
         """For results that were in flight when their camera or model was removed."""
+        self._silent_cameras: set[str] = set()
 
     def configure(self, config: Config) -> None:
         self._mqtt.pictures.configure(config)
+        self._silent_cameras = {n for n, c in config.cameras.items() if c.publish == "never"}
         self._previous_topics, self._topics = self._topics, {}
         for name, camera in config.cameras.items():
             if not camera.enabled:
@@ -103,6 +106,17 @@ class MqttSink(BuiltinSink):
             self._publisher.send_reliably(topic.name, payload)
         else:
             self._publisher.send(topic.name, payload)
+
+    def shadow(self, message: ResultMessage) -> None:
+        if message.camera in self._silent_cameras:
+            return
+        topic = f"shadows/{message.camera}/{message.model}"
+        if message.once and not self._failure:
+            self._publisher.send_reliably(topic, message.payload)
+        elif len(self._publisher.backlog) < MAX_BACKLOG_FOR_SHADOWS:
+            self._publisher.send(topic, message.payload)
+        else:
+            self._publisher.backlog.dropped += 1
 
     def event(self, event: dict[str, Any]) -> None:
         topic, visit, crash_event = f"events/{event['camera']}", event.get("visit"), None

@@ -451,6 +451,10 @@ class Pipelines:
                 self.cameras[name].finish(failure)
             case messages.EventSnapshot(name, jpeg) if self._takes_snapshots(name):
                 self._sinks.picture(name, jpeg)
+            case messages.ShadowResult(name, model, payload) if name in self.cameras:
+                self._sinks.shadow(ResultMessage(name, model, payload, self.cameras[name].once))
+                if self.observers.on_shadow:
+                    self.observers.on_shadow(message)
             case Evidence():
                 self._sinks.evidence(message)
                 if self.observers.on_evidence:

@@ -181,6 +181,8 @@ class RequestHandler:
         began, runtime = time.monotonic(), self._runtime
         if (model := runtime.models.get(name)) is None:
             raise InvalidInputError(f"there is no such model; {suggest(name[:80], runtime.models)}")
+        if real := model.deployment.config.shadow_of:
+            raise InvalidInputError(f"this model is a shadow, and takes no requests; ask {real}")
         for gone in self._model_locks.keys() - runtime.models.keys():
             del self._model_locks[gone]
         async with self._model_locks[name]:

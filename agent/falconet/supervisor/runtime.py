@@ -10,7 +10,9 @@ from functools import partial
 import structlog
 
 from falconet import payloads
+from falconet.analytics.double_counting import double_counting
 from falconet.analytics.labels import unknown_answers, unknown_labels
+from falconet.config.privacy import detected_labels
 from falconet.errors import FalconetError, causes
 from falconet.serving.context import InferenceContext
 from falconet.serving.deployment import Deployment
@@ -19,6 +21,7 @@ from falconet.serving.status import ModelState, ModelStatus
 from falconet.serving.tunings import tunings_dir
 from falconet.sinks.fanout import Sinks
 from falconet.supervisor.pipelines import Pipelines, RunningConfig
+from falconet.supervisor.shadows import wrong_kinds
 from falconet.supervisor.track_ids import TrackIds
 from falconet.supervisor.updates.desired import DesiredConfig
 from falconet.tasks import background
@@ -38,6 +41,8 @@ class Runtime:
         self.pipelines = Pipelines(desired, self.inference, sinks, self._track_ids, once)
         self.listeners: list[Callable[[], None]] = []
         """Called when any deployment's status has changed."""
+        self.wrong_shadows: dict[str, str] = {}
+        """The shadows that give another kind of result than their model, with the reason."""
         self._sinks = sinks
         self._once = once
         self._started = time.time()
@@ -67,6 +72,9 @@ class Runtime:
             name, config.models[name], state_dir, self.inference, allowlists, tunings
         )
         deployment.listener = partial(self._model_changed, deployment)
+        deployment.ordinary_models = lambda: [
+            other.status for other in self._deployment_tasks if not other.config.shadow_of
+        ]
         task = self._deployment_tasks[deployment] = self._tasks.create_task(self._run(deployment))
         task.add_done_callback(lambda _: self._deployment_tasks.pop(deployment))
         return deployment
@@ -113,6 +121,7 @@ class Runtime:
                 self.models[name] = ServedModel(deployment)
         self._labels_unchecked = set(running.cameras)
         self._check_labels()
+        self._check_shadows()
         for deployment in fresh.values():
             self._model_changed(deployment)
         return unused, self.pipelines.apply(running)
@@ -131,7 +140,10 @@ class Runtime:
             await deployment.run(self._once)
         except* FalconetError as errors:
             error = next(causes(errors))
-            raise type(error)(f"model {deployment.name}: {error}") from None
+            if not deployment.config.shadow_of:
+                raise type(error)(f"model {deployment.name}: {error}") from None
+            log = structlog.get_logger().bind(model=deployment.name)
+            log.error("shadow model is not used", reason=str(error))
 
     def _model_changed(self, deployment: Deployment) -> None:
         model = self.models.get(deployment.name)
@@ -141,8 +153,21 @@ class Runtime:
                 {name for name, m in self.models.items() if m.status.state is not ModelState.READY}
             )
         self._check_labels()
+        self._check_shadows()
+        for other in self._deployment_tasks:
+            if other.config.shadow_of:
+                other.wake()
         for listener in self.listeners:
             listener()
+
+    def _check_shadows(self) -> None:
+        deployments = {name: model.deployment for name, model in self.models.items()}
+        known, self.wrong_shadows = (
+            self.wrong_shadows,
+            wrong_kinds(self.desired.config, deployments),
+        )
+        for name, reason in self.wrong_shadows.items() - known.items():
+            structlog.get_logger().error("shadow model is not used", model=name, reason=reason)
 
     def _check_labels(self) -> None:
         """Labels are known only when all of a camera's models have loaded."""
@@ -160,6 +185,14 @@ class Runtime:
                 *unknown_answers(camera, {model.name: model.labels or () for model in later}),
             ]:
                 structlog.get_logger().error("unknown label", camera=name, reason=reason)
+            detected = {
+                m.name: detected_labels(m.deployment.config, where.kind, m.labels or ())
+                for m in first
+                for where in m.status.serving[:1]
+            }
+            for problem, fix in double_counting(camera, detected):
+                log = structlog.get_logger().bind(camera=name)
+                log.warning("objects are counted twice", reason=problem, fix=fix)
 
     def _devices_changed(self) -> None:
         # Until the SDKs have answered, every device would be listed as having none.

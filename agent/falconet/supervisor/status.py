@@ -141,6 +141,7 @@ def take_snapshot(
 ) -> StatusSnapshot:
     """The cameras' counters are as the pipelines last gave them."""
     counters, problems, publisher = sinks.counters(), sinks.problems, sinks.mqtt.publisher
+    problems += [f"shadow model {n} is not used: {why}" for n, why in runtime.wrong_shadows.items()]
     if reconciler:
         counters["config"] = {"refused": reconciler.queue.refused}
         problems += filter(None, [reconciler.store.problem])

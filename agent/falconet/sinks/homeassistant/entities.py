@@ -19,7 +19,7 @@ _IS_TODAY = f"-3600 < now().timestamp() - as_timestamp({_MESSAGE}.get('start'), 
 
 
 def of_agent(config: Config, root: str, devices: Iterable[str]) -> Entities:
-    for model in config.models:
+    for model in (name for name, settings in config.models.items() if not settings.shadow_of):
         yield ("model", model), _health(f"Model {model}", f"{root}/models/{model}", _MESSAGE)
     for device in devices:
         found = f"{_MESSAGE} | selectattr('id', 'eq', {_quoted(device)}) | first"

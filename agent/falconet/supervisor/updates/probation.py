@@ -18,7 +18,11 @@ class Probation:
         self.already_failing = already_failing
         self._crashes = runtime.pipelines.crashes
         self._created = self._began = now
-        self._deaths = {m: 0 for name, m in runtime.models.items() if name not in already_failing}
+        self._deaths = {
+            model: 0
+            for name, model in runtime.models.items()
+            if name not in already_failing and not model.deployment.config.shadow_of
+        }
         self._seen = {model: model.restarts for model in self._deaths}
 
     def failure(self) -> str | None:

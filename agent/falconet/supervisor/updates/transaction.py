@@ -18,6 +18,7 @@ from falconet.serving.deployment import Deployment
 from falconet.serving.placement import BROKEN, UNDER_WAY, PlacementRole, PlacementState
 from falconet.serving.status import ModelState, ModelStatus
 from falconet.supervisor.runtime import Runtime
+from falconet.supervisor.shadows import wrong_kinds
 from falconet.supervisor.updates.desired import DesiredConfig
 from falconet.supervisor.updates.privacy import added_privacy
 from falconet.tasks import wait_at_most
@@ -109,6 +110,11 @@ class Transaction:
                 while failed := await self._first_failure():
                     if not await self._make_room(failed):
                         raise ModelError(f"models.{failed.name}: {failed.status.reason}")
+                running = {name: m.deployment for name, m in self._runtime.models.items()}
+                wrong = wrong_kinds(self._desired.config, running | self._fresh)
+                for name, problem in wrong.items():
+                    if {name, self._desired.config.models[name].shadow_of} & self._fresh.keys():
+                        raise ModelError(f"models.{name}.shadow_of: {problem}")
                 await self._runtime.prepare(self._desired, self._revision, self._fresh)
         except TimeoutError:
             late = f"not ready within remote.prepare_seconds ({limit:g} s)"

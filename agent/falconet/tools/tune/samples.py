@@ -58,7 +58,7 @@ class Samples:
 
 
 def cameras_of(config: Config, model: str) -> list[str]:
-    first = chain(model, config.models)[-1]
+    first = config.models[model].shadow_of or chain(model, config.models)[-1]
     return [n for n, one in config.cameras.items() if one.enabled and first in config.models_of(n)]
 
 
