@@ -36,6 +36,7 @@ remote:
   media_dirs: []
   public_keys: []
   snapshots: false
+  diagnostics: false
   max_download_mb: 1024
   prepare_seconds: 3600
   trial_seconds: 300
@@ -99,6 +100,10 @@ models:
     # max_tokens: 128
     # pooling: mean
     # normalize: true
+  # next:
+  #   source: next.onnx
+  #   shadow_of: objects
+  #   shadow_share: 0.1
   # make:
   #   source: makes.onnx
   #   after:
@@ -112,6 +117,10 @@ models:
   #     - {source: people_edgetpu.tflite, labels: [helmet, person]}
   #     - people.onnx
   #   labels: [person, helmet]
+
+# Keys that every camera has, unless it sets them itself. Any of a camera's keys but url and substream.
+camera_defaults:
+  transport: tcp
 
 cameras:
   yard:

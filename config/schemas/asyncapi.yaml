@@ -58,6 +58,11 @@ channels:
     parameters: {agent: *agent, camera: *camera, model: *model}
     description: One for each analysed frame, in frame order. At QoS 1 if the camera is `durable`, and for the files of `run --once`.
     messages: {result: {payload: {$ref: "#/components/schemas/result"}}}
+  shadows:
+    address: falconet/{agent}/shadows/{camera}/{model}
+    parameters: {agent: *agent, camera: *camera, model: *model}
+    description: What a shadow model and its real model found in one frame, for `falconet compare`. At QoS 1 for the files of `run --once`.
+    messages: {shadow: {payload: {$ref: "#/components/schemas/shadow"}}}
   events:
     address: falconet/{agent}/events/{camera}
     parameters: *ofCamera
@@ -102,6 +107,18 @@ channels:
     parameters: *ofHistory
     description: The answer to a history request.
     messages: {answer: {payload: {$ref: "#/components/schemas/historyAnswer"}}}
+  diagnosticsRequest:
+    address: falconet/{agent}/diagnostics/{what}/get
+    parameters: &ofDiagnostics {agent: *agent, what: {enum: [doctor, log]}}
+    description: Asks for the agent's `doctor` findings, or for its recent `log`. It needs `remote.diagnostics`.
+    messages:
+      plain: {payload: {$ref: "#/components/schemas/diagnosticsRequest"}}
+      signed: {payload: {$ref: "#/components/schemas/signedRequest"}}
+  diagnosticsAnswer:
+    address: falconet/{agent}/diagnostics/{what}/result
+    parameters: *ofDiagnostics
+    description: The answer to a diagnostics request.
+    messages: {answer: {payload: {$ref: "#/components/schemas/diagnosticsAnswer"}}}
   inferRequest:
     address: falconet/{agent}/infer/{model}
     parameters: *ofModel
@@ -148,6 +165,7 @@ operations:
   sendStats: {action: send, channel: {$ref: "#/channels/stats"}, bindings: &live {mqtt: {qos: 0, retain: false}}}
   sendProbe: {action: send, channel: {$ref: "#/channels/probe"}, bindings: {mqtt: {qos: 1, retain: false}}}
   sendResult: {action: send, channel: {$ref: "#/channels/results"}, bindings: *live}
+  sendShadow: {action: send, channel: {$ref: "#/channels/shadows"}, bindings: *live}
   sendEvent: {action: send, channel: {$ref: "#/channels/events"}, bindings: &sure {mqtt: {qos: 1, retain: false}}}
   tellOccupancy: {action: send, channel: {$ref: "#/channels/occupancy"}, bindings: *kept}
   tellCounts: {action: send, channel: {$ref: "#/channels/counts"}, bindings: *kept}
@@ -157,6 +175,8 @@ operations:
   answerSnapshot: {action: send, channel: {$ref: "#/channels/snapshotAnswer"}, bindings: *live}
   readHistory: {action: receive, channel: {$ref: "#/channels/historyRequest"}, bindings: *asked}
   answerHistory: {action: send, channel: {$ref: "#/channels/historyAnswer"}, bindings: *live}
+  diagnose: {action: receive, channel: {$ref: "#/channels/diagnosticsRequest"}, bindings: *asked}
+  answerDiagnostics: {action: send, channel: {$ref: "#/channels/diagnosticsAnswer"}, bindings: *live}
   infer: {action: receive, channel: {$ref: "#/channels/inferRequest"}, bindings: *asked}
   answerInference: {action: send, channel: {$ref: "#/channels/inferAnswer"}, bindings: *live}
   changeConfig: {action: receive, channel: {$ref: "#/channels/configRequest"}, bindings: *asked}
@@ -284,6 +304,7 @@ components:
       properties:
         time: {<<: *time, description: In UTC.}
         uptime: {type: number, description: In seconds.}
+        revision: {<<: *count, description: The revision that runs.}
         cameras:
           type: object
           additionalProperties:
@@ -318,6 +339,21 @@ components:
                       properties:
                         p50: &percentile {<<: *maybeNumber, description: Percentiles of the results' `latency_ms`.}
                         p99: *percentile
+                    detections:
+                      type: object
+                      required: [seconds, in_view, past]
+                      properties:
+                        seconds: {type: number, description: The time that this interval's results cover. Each counts until the next.}
+                        in_view:
+                          type: object
+                          additionalProperties: {type: number}
+                          description: The mean number of objects in view, by label. Beyond the 16 most common, labels are summed as `(other)`.
+                        past:
+                          type: [object, "null"]
+                          description: >-
+                            Up to the last half hour; null for a model that is no detector. It has its length in `seconds`, the
+                            `peak` of objects in view, and the common `labels`. Each has its `mean` in view, its longest `lull` in
+                            seconds (under a fifth of the mean), and its number of `returns` from a lull.
         models:
           type: object
           additionalProperties:
@@ -399,7 +435,7 @@ components:
         requests:
           type: object
           properties:
-            answered: &requested {<<: *count, description: "Inferences, snapshots and stored events on demand."}
+            answered: &requested {<<: *count, description: "Inferences, snapshots, stored events and diagnostics on demand."}
             refused: *requested
 
     findings:
@@ -442,6 +478,28 @@ components:
         file: {type: string, description: "Only for a still picture: its name."}
         seq: &seq {<<: *count, description: The outbox's sequence number. A message that arrives twice has the same number.}
 
+    shadow:
+      type: object
+      required: [schema, agent, camera, revision, frame, pts, time, width, height, skipped, kind, real, shadow]
+      properties:
+        schema: {const: 1}
+        agent: &asText {type: string, description: As in a result.}
+        camera: *asText
+        time: *asText
+        file: *asText
+        revision: &asCount {<<: *count, description: As in a result.}
+        frame: *asCount
+        width: *asCount
+        height: *asCount
+        pts: {<<: *maybeNumber, description: As in a result.}
+        skipped: {<<: *count, description: How many frames of its share the shadow has skipped since its previous message.}
+        kind: {type: string, description: "The kind of result, such as `detections`."}
+        real: &found
+          type: object
+          required: [model, device, backend, inference_ms]
+          description: "`model`, `device`, `backend`, `inference_ms`, and one of `detections` (only `label`, `score` and `box`), `classes`, `text` and `angle`, if the model gives it."
+        shadow: *found
+
     snapshotAnswer:
       type: object
       required: [id]
@@ -461,6 +519,27 @@ components:
         event: {type: string, description: "The event's `id`. Default: this request's `id`."}
         offset: {<<: *count, description: "The first byte of the file to send. Default: 0."}
         length: {type: integer, minimum: 1, description: "How many bytes to send at most. Default and limit: 1 MiB."}
+
+    diagnosticsRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        id: {$ref: "#/components/schemas/echo"}
+        lines: {type: integer, minimum: 1, maximum: 1000, description: "For `log`: how many of the latest lines. Default: 100."}
+        level: {enum: [debug, info, warning, error], description: "For `log`: the lowest level to send. Default: all that the agent logs."}
+        topic: {type: string, description: "If signed: the whole topic that it is for."}
+        counter: {<<: *count, description: "If signed: a higher number than in every earlier diagnostics request."}
+        boot_id: {type: string, description: "If signed: the `boot_id` from `info`, so that the request cannot be used after a restart."}
+
+    diagnosticsAnswer:
+      type: object
+      required: [id]
+      properties:
+        id: {$ref: "#/components/schemas/echo"}
+        findings: {type: array, items: {type: object, required: [status, subject, text, mend]}, description: "As `falconet doctor --json` prints them, the faults first."}
+        lines: {type: array, items: {type: object, required: [timestamp, level, event]}, description: "The log's lines with their fields, the oldest first."}
+        omitted: {<<: *count, description: How many findings or lines did not fit in 100 kB.}
+        error: *error
 
     historyAnswer:
       type: object
@@ -502,11 +581,14 @@ components:
         config:
           type: object
           description: >-
-            For `set`: `models`, `cameras` and `agent.groups`; left out, the first two are empty and the groups
+            For `set`: `models`, `cameras`, `camera_defaults` and `agent.groups`; left out, the first three are empty and the groups
             are the file's. For `patch`: an RFC 7386 merge patch of them.
         revision:
           anyOf: [*count, const: file]
-          description: 'For `rollback`: one of the last 20, or `"file"`. Default: the revision before the running one.'
+          description: >-
+            For `rollback`: one of the last 20, or `"file"`. Default: the revision before the running one. A `set` may have it in
+            place of `config`, together with `base_revision`: that is a rollback which can be retained.
+        only_undone: {type: boolean, description: "For `rollback`: takes from that `revision` only what an edit of the file has undone, and keeps the rest of the edit."}
         base_revision: {<<: *count, description: Refuses the request unless this revision runs.}
         base_sha256: {type: string, description: "Refuses the request unless `config/state` has this `sha256`. It also notices an edited file under revision 0."}
         dry_run: {type: boolean, description: "Only validates, and answers with the `diff`. It loads nothing and does not use up the `id`."}
@@ -540,6 +622,19 @@ components:
           additionalProperties: *count
           description: For how long each running model had to pause.
         restart_needed: {<<: *words, description: Keys of the file that have changed and wait for a restart.}
+        undone:
+          type: array
+          description: Up to 200 keys that messages or the page had set, and that the file has replaced. Each has `key`, `old` and `new`.
+          items: {type: object, required: [key, old, new], properties: {key: {type: string}, old: {}, new: {}}}
+        restore: {type: string, description: "With `undone`: how to get them back."}
+        unused:
+          type: array
+          description: Up to 200 drawn shapes that are kept, but cannot run with the file. Each has `key` and `reason`.
+          items: {type: object, required: [key, reason], properties: {key: {type: string}, reason: {type: string}}}
+        clashes:
+          type: array
+          description: For the web page, the shapes that somebody else has changed first. Each has `kind`, `name` and `change`.
+          items: {type: object, required: [kind, name, change], properties: {kind: {type: string}, name: {type: string}, change: {enum: [added, changed, removed]}}}
         failed: {<<: *count, description: The revision that did not pass its trial. The `id` is that of the request that created it.}
         repeated: {const: true, description: This `id` has been answered before.}
         seq: *seq
@@ -549,7 +644,7 @@ components:
       required: [revision, config, sha256, remote, last, trial, revisions, counter, retained]
       properties:
         revision: {<<: *count, description: "A revision number always means the same content. A rollback returns to the old number."}
-        config: {type: object, description: "`models`, `cameras` and `agent.groups`, with secrets masked."}
+        config: {type: object, description: "`models`, `cameras`, `agent.groups` and any `camera_defaults`, with secrets masked."}
         sha256: {type: string, description: The hash of `config`.}
         remote: {enum: ["off", "on", signed], description: Which config messages the agent accepts.}
         last:
@@ -557,6 +652,10 @@ components:
           description: The last answer.
         trial: {type: boolean, description: Whether the revision is still on trial.}
         revisions: {type: array, items: *count, description: The revisions that are stored.}
+        lineage:
+          type: array
+          items: {type: object, required: [revision, request]}
+          description: The running `revision`, then the one that it was made from, and so on. Each has the ID of the `request` that made it.
         counter: {<<: *count, description: The counter of the last signed request.}
         retained: {type: [string, integer, "null"], description: The `id` of the retained set that the agent has answered.}
         problem: {type: [string, "null"], description: Why a restart would lose remote changes.}

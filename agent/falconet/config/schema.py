@@ -7,12 +7,14 @@ from pydantic import (
     Field,
     ValidationInfo,
     field_validator,
+    model_validator,
 )
 
 from falconet.config import scene, stages
 from falconet.config.agent import AgentConfig, DriverConfig
 from falconet.config.broker import MqttConfig
 from falconet.config.camera import CameraConfig
+from falconet.config.camera_defaults import CameraDefaults, cameras_with_defaults
 from falconet.config.history import History, HistoryConfig
 from falconet.config.http import Http, HttpConfig
 from falconet.config.model import ModelConfig
@@ -65,6 +67,8 @@ class Config(Section):
     """The models, and the devices that run them."""
     cameras: dict[Name, CameraConfig] = Field({}, max_length=MAX_CAMERAS)
     """The video sources, and how each is analysed."""
+    camera_defaults: CameraDefaults | None = None
+    """Keys that every camera has, unless it sets them itself."""
     history: History = HistoryConfig()
     """What the box keeps of its events. `history: true` sets only `enabled`. Only the local file
     sets it."""
@@ -74,6 +78,11 @@ class Config(Section):
         default_factory=scene.HomeAssistantConfig
     )
     """MQTT discovery for Home Assistant. `homeassistant: true` sets only `enabled`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _merge_camera_defaults(cls, data: object) -> object:
+        return cameras_with_defaults(data)
 
     @field_validator("servers")
     @classmethod
@@ -100,11 +109,11 @@ class Config(Section):
                 for text in stages.camera_problems(camera.models or (), models)
             ]
             problems += [
-                ((name, *key, "models"), f"{model} does not get this camera's frames")
+                ((name, *key, "models"), text)
                 for name, camera in cameras.items()
                 for key, rule in camera.detection_filters()
                 for model in rule.models or ()
-                if models[model].after or model not in (camera.models or models)
+                if (text := stages.filter_problem(model, camera.models, models))
             ]
             problems += [
                 ((name, "rules", key, "answer", "model"), "must run after a model of this camera")
@@ -138,14 +147,17 @@ class Config(Section):
         return known_drivers(configured, self.agent.state_dir)
 
     def models_of(self, camera: str) -> list[str]:
-        """The models that get this camera's frames: neither later stages nor text models."""
+        """The models that get this camera's frames: no later stages, shadows or text models."""
         named = self.cameras[camera].models
         models = {name: self.models[name] for name in (self.models if named is None else named)}
-        return [n for n, model in models.items() if not (model.after or stages.takes_text(model))]
+        return [n for n, model in models.items() if stages.is_first_stage(model)]
 
     def models_with_pixels_of(self, camera: str) -> dict[str, ModelConfig]:
-        """The camera's first models, and all their later stages."""
+        """The camera's first models, and all their later stages and shadows."""
         return stages.with_stages(self.models_of(camera), self.models)
+
+    def shadows_of(self, model: str) -> list[str]:
+        return [name for name, other in self.models.items() if other.shadow_of == model]
 
     def stages_after(self, model: str) -> list[str]:
         """The stages that run directly on this model's detections."""

@@ -56,7 +56,9 @@ def process_frame(camera: CameraPipeline, branch: InferenceBranch) -> None:
                 camera.snapshots.add_result(model, done.captured, fields)
             camera.analytics.apply_rules(model, meta, fields)
             camera.emit(model, done, result.identity, fields)
+            branch.detections.add(meta.arrived, done.config.revision, fields.get("detections"))
             camera.clips.add_result(model, meta)
+            done.offer_to_shadows(result)
         except Exception as error:
             branch.count_failure(error)
 

@@ -12,10 +12,11 @@ import orjson
 from falconet.analytics.events import Occupancy
 from falconet.config.camera import CameraConfig
 from falconet.payloads import Payload, timestamp
+from falconet.pipeline.detection_counter import DetectionTotals
 from falconet.pipeline.messages import CameraCounters, SceneChanged
 from falconet.sinks.fanout import Sinks
 from falconet.supervisor.observers import Observers
-from falconet.supervisor.occupancy import count_visits, mark_unknown
+from falconet.supervisor.occupancy import count_visits, mark_unknown, without_reversed_lines
 from falconet.supervisor.visit_store import VisitStore
 from falconet.supervisor.visits import OpenVisits
 from falconet.video.metadata import CameraHealth, CameraState, SourceCounters
@@ -37,6 +38,8 @@ class BranchCounters:
     failed: int = 0
     latencies: deque[float] = field(default_factory=lambda: deque(maxlen=LATENCY_SAMPLES))
     """Of the latest results."""
+    detections: DetectionTotals | None = None
+    """Of the present pipeline process."""
 
 
 class SupervisedCamera:
@@ -91,6 +94,8 @@ class SupervisedCamera:
         self._last_result = time.monotonic() - latency
 
     def configure(self, config: CameraConfig) -> None:
+        if self._counts and self._config:
+            self._counts = without_reversed_lines(self._counts, self._config, config)
         self._config = config
         self.end_unresumable_visits()
         self._publish_occupancy()
@@ -127,6 +132,7 @@ class SupervisedCamera:
             if branch := self.branches.get(model):
                 dropped_earlier, failed_earlier = earlier.branches.get(model, (0, 0))
                 branch.dropped, branch.failed = dropped_earlier + dropped, failed_earlier + failed
+                branch.detections = counted.detections.get(model)
 
     def publish_scene(self, change: SceneChanged) -> None:
         for event in change.events:

@@ -34,19 +34,20 @@ async def checkup(config: Config, file: Path | None) -> list[Finding]:
     networked = [broker, *(finding for findings in cameras for finding in findings)]
     decoders = await decoding.check_decoding(config, fixes)
     local += outputs.check_outputs(config, fixes)
-    return [_check_state_dir(config.agent.state_dir, fixes), *local, *networked, *decoders]
+    return [check_state_dir(config.agent.state_dir, fixes), *local, *networked, *decoders]
 
 
 async def _check_drivers_and_models(config: Config, fixes: FixCommands) -> list[Finding]:
     findings, found = await drivers.check_drivers(config, fixes)
     findings += (hardware.check_device(device, fixes) for device in found.devices)
-    labels = {}
+    labels, checks = {}, {}
     with usable_state_dir(config) as folder:
         for name, model in config.models.items():
             findings += hardware.check_model(name, model, found, fixes)
             checked = await models.check_model(name, config, folder, found, fixes)
             findings += checked.findings
-            labels[name] = checked.labels
+            labels[name], checks[name] = checked.labels, checked
+    findings += models.check_pairs(config, checks, fixes)
     return [*findings, *models.check_labels(config, labels, fixes)]
 
 
@@ -66,7 +67,7 @@ def _is_another_users(folder: Path) -> bool:
         return False
 
 
-def _check_state_dir(folder: Path, fixes: FixCommands) -> Finding:
+def check_state_dir(folder: Path, fixes: FixCommands) -> Finding:
     """Only a warning: with local models the service runs without it, but starts more slowly."""
     if _is_another_users(folder):
         text = f"{folder} belongs to another user, so models are downloaded again, and not kept"
