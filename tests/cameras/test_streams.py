@@ -6,6 +6,7 @@ import shlex
 import subprocess
 import sys
 from base64 import b64encode
+from dataclasses import replace
 from hashlib import sha256
 
 import av
@@ -13,6 +14,9 @@ import cv2
 import numpy as np
 import pytest
 
+from falconet.cli import init
+from falconet.cli.arguments import parser
+from falconet.config.load import load
 from falconet.tools.cameras.first_config import NewCamera
 from falconet.tools.cameras.probe import measure
 from falconet.tools.cameras.trial import StreamTrial
@@ -22,7 +26,7 @@ from rig import ROOT, eventually, need
 from rig.agents import RunningAgent, falconet, json_lines
 from rig.media import write_video
 from rig.onvif import Ipycam, ScriptedRecorder, ipycam
-from rig.servers import HOST, RawServer, RtspServer, free_port
+from rig.servers import HOST, RawServer, RtspServer, WebServer, free_port
 
 # mediamtx refuses a colon, although FFmpeg sends it correctly.
 PASSWORD = "p@ss/w%41rd?#${x}+ 'é\""
@@ -171,6 +175,25 @@ def test_what_does_not_work_is_left_out_and_reported(room, tmp_path, data, own):
         ("camera-1-ch2", True, "disabled"),
         ("camera-1-ch3", False, "objects"),
     ]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("served", ["yolox_nano.onnx", "FastestDet.onnx"])
+def test_the_pinned_detector_is_downloaded_and_written(
+    served, tmp_path, data, clip, own, monkeypatch
+):
+    """Only the host differs. The other file is not found."""
+    content = (data / "models" / served).read_bytes()
+    server = own(
+        WebServer(lambda r: r.reply(200, content) if r.path.endswith(served) else r.reply(404))
+    )
+    local = [replace(d, source=f"{server.url}/{d.source.split('/', 3)[3]}") for d in init.DETECTORS]
+    monkeypatch.setattr(init, "DETECTORS", local)
+    config = tmp_path / "f.yaml"
+    assert (
+        init.main(parser().parse_args(["init", "--camera", "a", str(clip), "-o", str(config)])) == 0
+    )
+    assert load(config).models["objects"].sha256 == sha256(content).hexdigest()
 
 
 @pytest.mark.long

@@ -55,7 +55,7 @@ def add_init_flags(init: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar=("NAME URL", "SUBSTREAM"),
-        help="a camera without ONVIF; may be repeated. There is then no search by multicast",
+        help="a camera without ONVIF; may be repeated. There is then no multicast search",
     )
     add("--model", metavar="FILE", help="your own detector (default: a pinned download)")
     add(

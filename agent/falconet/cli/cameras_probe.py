@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -13,7 +14,7 @@ from falconet.errors import ConfigError
 from falconet.preprocess import Frame
 from falconet.tools.cameras.advice import advice
 from falconet.tools.cameras.config_files import unused_path
-from falconet.tools.cameras.detector import Detector, DetectorCost, measure_detector
+from falconet.tools.cameras.detector import Detector, DetectorCost, busy_warning, measure_detector
 from falconet.tools.cameras.probe import StreamFacts, measure
 from falconet.urls import Url
 from falconet.video.address import Address
@@ -27,6 +28,8 @@ PICTURE_QUALITY = 90
 def main(arguments: Namespace) -> int:
     location = location_of(arguments.url)
     location = with_login(location, login_of(arguments, user_without_password(location)))
+    if warning := busy_warning():
+        print(f"falconet: warning: {warning}", file=sys.stderr)
     seconds, fps = arguments.seconds, arguments.fps
     facts, frame = measure(Address(location), seconds, max(seconds, KEYFRAME_WAIT_SECONDS))
     picture = arguments.output or _default_picture(location)

@@ -17,10 +17,13 @@ from falconet.cli.cameras_input import (
     with_login,
 )
 from falconet.cli.demo_samples import FASTESTDET
+from falconet.cli.signals import new_loop
 from falconet.config.camera import CameraConfig
 from falconet.config.load import from_flags
-from falconet.config.schema import MAX_CAMERAS
+from falconet.config.schema import MAX_CAMERAS, Config
 from falconet.config.values import check_name
+from falconet.devices.inventory import survey
+from falconet.devices.names import must_be_named
 from falconet.errors import CameraError, ConfigError, ModelError
 from falconet.tools.cameras import config_files
 from falconet.tools.cameras.detector import (
@@ -28,6 +31,7 @@ from falconet.tools.cameras.detector import (
     YOLOX_NANO,
     Detector,
     DetectorCost,
+    busy_warning,
     measure_detector,
 )
 from falconet.tools.cameras.first_config import Credentials, NewCamera, camera_name, config_text
@@ -55,6 +59,8 @@ def main(arguments: Namespace) -> int:
     if config_files.is_for_service(config):
         _check_files_for_service(cameras, detectors)
     login = _add_login(cameras, arguments)
+    if warning := busy_warning():
+        _say(f"warning: {warning}")
     # Before the cameras, so that a missing model does not cost a try of their login.
     cost = _first_usable(detectors)
     devices = find_devices(arguments, login) if arguments.addresses or not cameras else []
@@ -62,6 +68,7 @@ def main(arguments: Namespace) -> int:
         _add_channels(device, login, cameras)
     working = _try_streams(cameras)
     cost, fps = _fit(cost, detectors, working)
+    _note_unused_accelerators(cost)
     port = _free_port()
     text = config_text(cameras, cost, fps, port, credentials)
     if backup := config_files.write(config, text, credentials.used, arguments.force):
@@ -186,6 +193,15 @@ def _fit(
             "warning: this box is too slow for these cameras even at 1 fps, so it will drop frames"
         )
     return cost, max(1, cost.fps_for(*box))
+
+
+def _note_unused_accelerators(cost: DetectorCost) -> None:
+    if cost.device != "cpu":
+        return
+    for device in new_loop().run_until_complete(survey(Config().all_drivers())).devices:
+        if device.kind != "cpu" and not must_be_named(device):
+            cause = device.reason or "it may need its own model file; see docs/devices.md"
+            _say(f"note: {device.id} is not used: {cause}")
 
 
 def _free_port() -> int:

@@ -1,6 +1,7 @@
 """Measures a detector on this box, and decides how many frames the box can analyse."""
 
 import math
+import os
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -69,6 +70,13 @@ def measure_detector(detector: Detector, frame: Frame | None = None) -> Detector
             times.append(time.perf_counter() - started)
         cpu_seconds = (_cpu_seconds() - cpu_before) / len(times)
     return DetectorCost(detector, result["device"], result["backend"], min(times), cpu_seconds)
+
+
+def busy_warning() -> str | None:
+    """Ask before measuring, which adds to the load."""
+    if (load_average := os.getloadavg()[0]) < (os.cpu_count() or 1) * MAX_LOAD:
+        return None
+    return f"this box is busy (load average {load_average:.1f}), so it will seem slower than it is"
 
 
 def _cpu_seconds() -> float:

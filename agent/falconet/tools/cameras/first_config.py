@@ -114,6 +114,10 @@ def config_text(
         "    devices: [auto]",
         "    # only: [person, car]  # drops the other classes",
         "",
+        "camera_defaults:",
+        f"  fps: {fps}  # frames a second to analyse, for each camera",
+        "  # motion: true  # analyses frames only while something moves",
+        "",
         "# A camera's name is a part of its MQTT topics, so rename it before others subscribe.",
         "# Detectors use the substream. The url is then decoded only for detail.",
         "cameras:",
@@ -123,7 +127,6 @@ def config_text(
         lines += [f"  {_quoted(camera.name)}:", f"    url: {_location(camera.url, credentials)}"]
         if camera.substream:
             lines.append(f"    substream: {_location(camera.substream, credentials)}")
-        lines.append(f"    fps: {fps}  # frames a second to analyse")
         if not camera.enabled:
             lines.append("    enabled: false  # remove this line when the cause above is fixed")
     return "\n".join(lines) + "\n"

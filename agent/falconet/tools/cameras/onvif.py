@@ -21,6 +21,11 @@ DEVICE_TIMEOUTS = 12  # all requests to one device may take this many times the 
 MAX_CLOCK_ERROR_SECONDS = 60
 
 _HTTP = ("http", "https")
+# onveef asks for all parts of a profile. The audio part crashes onvif_simple_server.
+_VIDEO_PROFILES = (
+    "<trt2:GetProfiles><trt2:Type>VideoSource</trt2:Type><trt2:Type>VideoEncoder</trt2:Type>"
+    "</trt2:GetProfiles>"
+)
 _PROFILE_TAG = re.compile(r"<(?:[^\s<>:/]{1,64}:)?Profiles[\s/>]")
 
 
@@ -100,8 +105,11 @@ async def _profiles(client: SoapClient, device: Url) -> tuple[Url, bool, list[Pr
     for key in ("media2", "media"):  # the older service cannot describe H.265
         if named := found.url_from_device(services.get(key, ""), _HTTP):
             url, is_media2 = found.service_url(named, own, device), key == "media2"
+            request = (
+                _VIDEO_PROFILES if is_media2 else envelopes.media_get_profiles(use_media2=False)
+            )
             try:
-                answer = await client.ask(url, envelopes.media_get_profiles(use_media2=is_media2))
+                answer = await client.ask(url, request)
                 if profiles := parse_profiles(answer):
                     return url, is_media2, profiles
             except RequestFailedError as error:
