@@ -27,6 +27,7 @@ from falconet.pipeline.events import EventPublisher
 from falconet.pipeline.messages import CameraCounters, CameraSpec, FileFinished, PicturesWithheld
 from falconet.pipeline.privacy import CameraPrivacy
 from falconet.pipeline.regions import RegionFinder
+from falconet.pipeline.shadow import Shadow
 from falconet.pipeline.snapshots import Snapshots
 from falconet.pipeline.tamper import TamperMonitor
 from falconet.pipeline.tiling import Tiling
@@ -81,8 +82,13 @@ class CameraPipeline:
             regions = RegionFinder.of(camera, old.regions if old and old.client is client else None)
             has_pictures = camera.snapshots or keeps_event_pictures(config, camera)
             keeps_frames = bool(cascade or has_pictures or (regions and camera.substream))
+            keep, tiling = partial(self.analytics.filter, model), Tiling.of(camera)
+            shadows = [
+                Shadow(self.name, n, config, revision, clients[n], keep, self._context, self.once)
+                for n in config.shadows_of(model)
+            ]
             branches[model] = BranchConfig(
-                revision, client, requester, Tiling.of(camera), cascade, keeps_frames, regions
+                revision, client, requester, tiling, cascade, keeps_frames, regions, shadows
             )
         gate = before.gate if before and before.config == camera else MotionGate.of(camera)
         details = [
