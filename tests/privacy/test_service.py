@@ -8,10 +8,12 @@ import time
 from datetime import datetime
 from types import SimpleNamespace
 
+import av
 import cv2
 import numpy as np
 import pytest
 
+from falconet.history.reader import EventQuery, HistoryReader
 from falconet.sinks.retained_pictures import PictureComment, read_comment, seconds_left
 from rig import eventually, graphs, media
 from rig.agents import falconet, write_config
@@ -247,3 +249,53 @@ def test_a_picture_expires_in_the_outbox(start, blobs, camera, broker):
     full = eventually(lambda: (size := web.metric("outbox_bytes")) > 2000 and size)
     eventually(lambda: web.metric("outbox_bytes") < full - 1500)
     assert web.metric("outbox_messages") >= 1
+
+
+def edges_in_a_column(picture):
+    """The most strong edges that a column has, in the rows where the square moves."""
+    rows = cv2.resize(picture, (256, 256)).mean(axis=2)[124:164]
+    return int((np.abs(rows[2:] - rows[:-2]) > 150).sum(axis=0).max())
+
+
+@pytest.mark.long
+def test_a_live_camera_with_a_substream_stores_nothing_clear(
+    start, heard, rtsp, own, blobs, tmp_path, state_dir
+):
+    frames = []
+    for left in [*range(10, 190, 4), *range(190, 10, -4)]:
+        frames.append(picture := media.flat((GREY,) * 3, 256, 256))
+        picture[120:168, left : left + 48] = 255
+        for top in 128, 140, 152:
+            picture[top : top + 4, left : left + 48] = 0
+    small = [cv2.resize(picture, (128, 128), interpolation=cv2.INTER_AREA) for picture in frames]
+    begin, options = time.time() + 3, {"g": "15", "bf": "0"}
+    for path, pictures in ("cam", frames), ("cam_sub", small):
+        clip = media.write_video(tmp_path / f"{path}.mp4", pictures, options=options)
+        own(rtsp.publish(clip, path, begin))
+    clear = {
+        "url": rtsp.url(),
+        "substream": rtsp.url("cam_sub"),
+        "fps": 5,
+        "lines": {"middle": {"points": [[0.5, 1], [0.5, 0]]}},
+        "clips": {"before": 1, "after": 0.3},
+    }
+    cameras = {"clear": clear, "private": clear | {"privacy": {"blur": "box"}}}
+    start(models={"m": blobs}, cameras=cameras, history=True)
+    heard.wait("events/private")
+    history, edges = HistoryReader(state_dir / "agents/box/history"), {}
+
+    def with_clips(camera):
+        events = history.events(EventQuery(camera=camera))["events"]
+        found = [event for event in events if "bytes" in event["evidence"].get("clip", {})]
+        return found if len(found) >= 2 else None
+
+    for camera in cameras:
+        for event in eventually(lambda camera=camera: with_clips(camera), 90):
+            for kind in "snapshot", "clip":
+                saved = history.file(event["id"], kind)
+                with av.open(saved) as file:
+                    shown = [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
+                edges.setdefault((camera, kind), []).extend(map(edges_in_a_column, shown))
+    for kind in "snapshot", "clip":
+        assert min(edges["clear", kind]) >= 6
+        assert max(edges["private", kind]) < 6
