@@ -83,3 +83,50 @@ def test_any_password_reaches_the_right_host_or_is_refused_and_is_never_shown():
             assert str(url) == "rtsp://cam:554"
             assert repr(url) == "Url(scheme='rtsp', host='cam', port=554)"
     assert accepted > 5000
+
+
+@pytest.mark.parametrize(
+    ("rest", "shown"),
+    [
+        ("", ""),
+        ("/cam/realmonitor?channel=2&subtype=0", "/cam/realmonitor?channel=2&subtype=0"),
+        ("/cam/realmonitor?channel=2&subtype=0&authbasic=YTpi", "/***?channel=2&subtype=0***"),
+        ("/Streaming/Channels/201", "/Streaming/Channels/201"),
+        ("/ISAPI/Streaming/Channels/1601", "/***/Channels/1601"),
+        ("/user=admin&password=123&channel=2&stream=0.sdp?", "/***&channel=2&stream=0***"),
+        ("/user=admin_password=tlJwpbo6_channel=2_stream=1.sdp", "/***_channel=2_stream=1***"),
+        ("/flv?app=bcs&stream=channel1_sub.bcs&password=stream1", "/***&stream=channel1_sub***"),
+        ("/admin/Hunter2/ch02/1", "/***/ch02/1"),
+        ("/v?pwd=my_ch1", ""),
+        ("/5nPr7RCmueGTKMP7?enableSrtp", ""),
+        ("/x" + "&ch=1" * 100, ""),
+    ],
+)
+def test_a_message_shows_the_channel(rest, shown):
+    assert parse_url(f"rtsp://admin:secret@nvr{rest}").shown == f"rtsp://nvr{shown}"
+
+
+def test_a_password_or_stream_key_that_looks_like_a_channel_is_not_shown():
+    assert parse_url("rtsp://admin:stream1@nvr/admin/stream1/ch2").shown == "rtsp://nvr/***/ch2"
+    assert parse_url("rtmp://nvr/live/stream1?channel=2").shown == "rtmp://nvr/***?channel=2"
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "/user=admin&password={}&channel={}&stream=0.sdp",
+        "/user=admin_password={}_channel={}_stream=0.sdp",
+        "/cgi-bin/video.cgi?pwd={}&chn={}",
+        "/Streaming/Channels/{1}01?token={0}",
+    ],
+)
+def test_what_is_shown_depends_on_the_channel_and_never_on_the_password(rest):
+    rng = random.Random(0)
+    pieces = ["ch", "stream", "main", "1", "23", "x", "_", ".", "-", "!", "%26"]
+    passwords = ["".join(rng.choices(pieces, k=rng.randint(1, 5))) for _ in range(300)]
+    shown = [
+        {parse_url(f"rtsp://nvr{rest.format(password, channel)}").shown for password in passwords}
+        for channel in (1, 2)
+    ]
+    assert [len(texts) for texts in shown] == [1, 1]
+    assert shown[0] != shown[1]

@@ -2,7 +2,8 @@
 
 `urlsplit` reads `rtsp://admin:p@ss#w@host/` as a request to the host `ss`, and would send half of
 the password there. Here the credentials end at the last `@`. Makers also put passwords in the path
-and the query, so a URL is only ever shown as its scheme, host and port.
+and the query. So `str` gives only the scheme, host and port, and `Url.shown` adds only the parts
+that are known to be harmless. A hash of the other parts would confirm a guess at the password.
 """
 
 import os
@@ -13,6 +14,8 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 MAX_URL_CHARACTERS = 4096
+MAX_SHOWN_PATH = 200
+_HIDDEN = "***"
 
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://(.*)", re.DOTALL)
 _HOST = re.compile(
@@ -25,6 +28,29 @@ _BROKEN_URL = re.compile(
     re.IGNORECASE,
 )
 _AUTHORITY_END = re.compile(r"[/?]|$")
+
+_WORDS = (
+    "amp api av axis bin cam camera cgi ch channel channels feed flv h high hd img live low main "
+    "media mjpeg mjpg model models mpeg onnx onvif preview profile realmonitor rtsp sd sdp stream "
+    "streaming sub subtype tflite track unicast v video"
+)
+_USUAL_PATH = re.compile(
+    rf"(?>{'|'.join(sorted(_WORDS.split(), key=len, reverse=True))}|\d{{1,3}}(?!\d)|[/?&=._-])*",
+    re.IGNORECASE,
+)
+# Such as `&subtype=0`, Xiongmai's `_channel=2` and Reolink's `&stream=channel1_sub.bcs`.
+_CHANNEL_SETTING = (
+    r"[/?&;_](?:cam(?:era)?|ch(?:n|annel)?|id[cs]|profile|stream(?:type)?|subtype)="
+    r"(?:\d{1,3}|(?:channel\d{1,3}_)?(?:main|sub|ext))(?=$|[&;_.?])"
+)
+# Such as `/ch02/1`, `/h264Preview_02_sub` and Hikvision's `/Channels/1601`.
+_CHANNEL_FOLDER = (
+    r"/(?:(?:channels|tracks)/\d{1,4}|main|sub|h26[45]Preview_\d\d_(?:main|sub)"
+    r"|(?:c|s|ch|channel|profile|stream)\d{1,3}(?:/\d)?)(?=$|[/?.])"
+)
+_CHANNEL_IN_QUERY = re.compile(_CHANNEL_SETTING, re.IGNORECASE)
+_CHANNEL_IN_PATH = re.compile(f"{_CHANNEL_SETTING}|{_CHANNEL_FOLDER}", re.IGNORECASE)
+_KEYED_SCHEMES = ("rtmp", "rtmps", "srt")  # a stream key may look like any word
 
 
 @dataclass(frozen=True)
@@ -44,6 +70,30 @@ class Url:
         given = [part for part in (self.username, self.password) if part is not None]
         login = ":".join(quote(part, safe="", errors="surrogateescape") for part in given)
         return f"{self.scheme}://{login}{'@' if given else ''}{self._authority}{self.rest}"
+
+    @property
+    def has_usual_path(self) -> bool:
+        """Whether the path and query are only common words and small numbers, and so no secret."""
+        if self.rest and self.scheme in _KEYED_SCHEMES:
+            return False
+        usual = len(self.rest) <= MAX_SHOWN_PATH and _USUAL_PATH.fullmatch(self.rest)
+        return bool(usual) and not (self.password and self.password in self.rest)
+
+    @property
+    def shown(self) -> str:
+        """For a stream in a message. Of an unusual path, it has only what selects the channel."""
+        if self.has_usual_path:
+            return f"{self}{self.rest}"
+        rest = self.rest.replace(self.password, _HIDDEN) if self.password else self.rest
+        pattern = _CHANNEL_IN_QUERY if self.scheme in _KEYED_SCHEMES else _CHANNEL_IN_PATH
+        path, end = "", 0
+        for part in pattern.finditer(rest):
+            path += (_HIDDEN if part.start() > end else "") + part[0]
+            end = part.end()
+        if not path or len(path) > MAX_SHOWN_PATH:
+            return str(self)
+        path += _HIDDEN if end < len(rest) else ""
+        return f"{self}{'/' if path.startswith(_HIDDEN) else ''}{path}"
 
     @property
     def target(self) -> str:
