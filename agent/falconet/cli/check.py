@@ -33,7 +33,7 @@ def main(arguments: Namespace) -> int:
         print(f"  schedules and counts use the time zone {time_zone}")
     for name, camera in config.cameras.items():
         models = ", ".join(_with_stages(config, m) for m in config.models_of(name)) or "no model"
-        streams = f"{camera.url}" + (f" and {camera.substream}" if camera.substream else "")
+        streams = " and ".join(map(str, camera.address.streams))
         print(f"  {name}: {streams} -> {models if camera.enabled else 'disabled'}")
         if name in unchecked:
             print(

@@ -3,7 +3,7 @@
 import os
 import re
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import unquote, unquote_to_bytes
 
@@ -37,9 +37,14 @@ class Address:
     aspect: float | None = None
     """The true width over height of the picture, after rotation."""
     substream: Url | Path | None = None
+    name: str = field(default="", compare=False)
+    """For messages, where two URLs may differ only in a part that is not shown."""
 
     def __str__(self) -> str:
-        return str(self.location)
+        if isinstance(self.location, Path):
+            return str(self.location)
+        needs_name = self.name and not self.location.has_usual_path
+        return self.location.shown + (f" ({self.name})" if needs_name else "")
 
     @property
     def streams(self) -> tuple["Address", ...]:
@@ -47,7 +52,7 @@ class Address:
         if self.substream is None:
             return (self,)
         main = replace(self, substream=None)
-        return main, replace(main, location=self.substream)
+        return main, replace(main, location=self.substream, name=f"{self.name} substream".strip())
 
     @property
     def scheme(self) -> str:

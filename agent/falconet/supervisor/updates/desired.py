@@ -58,9 +58,10 @@ class DesiredConfig:
 
     def address(self, name: str) -> Address:
         untrusted = f"cameras/{name}" in self.untrusted
-        return self.config.cameras[name].restricted_address(
+        address = self.config.cameras[name].restricted_address(
             self.config.remote.media_allowlist if untrusted else None
         )
+        return replace(address, name=name)
 
     def streams(self, name: str) -> dict[str, Address]:
         """Each of the camera's streams, by its key."""

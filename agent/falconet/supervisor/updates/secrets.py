@@ -4,7 +4,6 @@ Some cameras take a password in the path or query of a URL. So a path and query 
 they consist of words that are common in stream paths.
 """
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -15,22 +14,11 @@ from falconet.supervisor.updates.documents import Json, as_text, at, leaves, map
 from falconet.urls import Url, parse_url, scheme_of
 
 MASK = "***"
-MAX_SHOWN_PATH = 200
 
 Secret = tuple[str, str]
 """A server, and a password or a hidden path that is sent to it."""
 VariableUse = tuple[str, str, str]
 """The variable's name, the last part of the key, and the server if the value is a URL."""
-
-_WORDS = (
-    "amp api av axis bin cam camera cgi ch channel channels feed flv h high hd img live low main "
-    "media mjpeg mjpg model models mpeg onnx onvif preview profile realmonitor rtsp sd sdp stream "
-    "streaming sub subtype tflite track unicast v video"
-)
-_USUAL_PATH = re.compile(
-    rf"(?>{'|'.join(sorted(_WORDS.split(), key=len, reverse=True))}|\d{{1,3}}(?!\d)|[/?&=._-])*",
-    re.IGNORECASE,
-)
 
 
 def mask(data: Json) -> Json:
@@ -47,15 +35,8 @@ def _masked(key: Key, value: Json) -> Json:
         # The file's `mqtt.url` needs no scheme.
         return MASK if section == "mqtt" and "@" in value and name == "url" else value
     login = f"{url.username}:{MASK}@" if url.password else f"{MASK}@" if url.username else ""
-    path = url.rest if _shows_path(url) else f"/{MASK}"
+    path = url.rest if url.has_usual_path else f"/{MASK}"
     return str(url).replace("://", f"://{login}", 1) + path
-
-
-def _shows_path(url: Url) -> bool:
-    if url.rest and url.scheme in ("rtmp", "rtmps", "srt"):  # a stream key may look like any word
-        return False
-    usual = len(url.rest) <= MAX_SHOWN_PATH and _USUAL_PATH.fullmatch(url.rest)
-    return bool(usual) and not (url.password and url.password in url.rest)
 
 
 def secrets_in(data: Json) -> dict[str, Secret]:
@@ -66,7 +47,7 @@ def secrets_in(data: Json) -> dict[str, Secret]:
             name, server = ".".join(key), str(url).casefold()
             if login := url.password or url.username:
                 found[f"{name}:login"] = server, login
-            if not _shows_path(url):
+            if not url.has_usual_path:
                 found[f"{name}:path"] = server, url.rest
     return found
 
