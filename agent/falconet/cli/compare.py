@@ -17,7 +17,7 @@ from falconet.tools.compare.files import compare_files, config_for
 from falconet.tools.compare.live import ShadowListener
 from falconet.tools.remote.connection import OperatorConnection
 
-EXIT_NO_FRAMES = 1
+EXIT_NO_FRAMES = 3
 
 
 def main(arguments: Namespace) -> int:
@@ -45,7 +45,8 @@ def main(arguments: Namespace) -> int:
     report = comparison.report()
     if pictures and not status:
         pictures.add_to(report)
-    print(encode(report).decode() if arguments.json else format_report(report))
+    is_live = bool(arguments.agent)
+    print(encode(report).decode() if arguments.json else format_report(report, is_live))
     frames = [shadow["frames"] for shadow in report["shadows"]]
     return status or (0 if frames and all(frames) else EXIT_NO_FRAMES)
 

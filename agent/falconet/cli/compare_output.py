@@ -9,14 +9,15 @@ from falconet.tools.compare.tally import Report
 
 MAX_LABELS = 20
 MAX_CHARACTERS = 60
+SPEED_NOTE = "On a busy CPU these times include waiting. `falconet bench` times one model alone."
 
 
-def format_report(report: Report) -> str:
-    blocks = [block for shadow in report["shadows"] for block in _blocks(shadow)]
+def format_report(report: Report, is_live: bool) -> str:
+    blocks = [block for shadow in report["shadows"] for block in _blocks(shadow, is_live)]
     return "\n\n".join([*blocks, _lines(report["notes"])])
 
 
-def _blocks(report: Report) -> Iterator[str]:
+def _blocks(report: Report, is_live: bool) -> Iterator[str]:
     real, shadow, cameras = report["real"], report["shadow"], ", ".join(report["cameras"])
     title = f"{shadow}, the shadow of {real}: {report['frames']} frames"
     title += f" of {cameras}" if cameras else ""
@@ -41,16 +42,16 @@ def _blocks(report: Report) -> Iterator[str]:
         for side, speed in report["speed"].items():
             times = [f"{speed[key]:.1f}" for key in ("p50_ms", "p90_ms")]
             rows.append([report[side], ", ".join(speed["devices"]), *times])
-        yield _table(rows)
+        yield f"{_table(rows)}\n{SPEED_NOTE}"
     if frames := report["most_different"]:
-        rows = [["camera", "frame", "time", "pts", "differences", real, shadow, ""]]
-        rows += [_frame_row(frame) for frame in frames]
+        rows = [["camera", "frame", "time" if is_live else "at", "differences", real, shadow, ""]]
+        rows += [_frame_row(frame, is_live) for frame in frames]
         yield f"The frames that differ most:\n{_table(rows)}"
 
 
-def _frame_row(frame: Report) -> list[str]:
-    place = frame["file"] or ("" if frame["pts"] is None else f"{frame['pts']:.2f}")
-    where = [frame["camera"], str(frame["frame"]), frame["time"], place]
+def _frame_row(frame: Report, is_live: bool) -> list[str]:
+    place = frame["file"] or ("" if frame["pts"] is None else f"{frame['pts']:.2f} s")
+    where = [frame["camera"], str(frame["frame"]), frame["time"] if is_live else place]
     seen = [_seen(frame[side]) for side in ("real", "shadow")]
     return [*where, str(frame["differences"]), *seen, frame.get("picture", "")]
 
@@ -60,7 +61,8 @@ def _seen(findings: Report) -> str:
     parts = [f"{count} {label}" for label, count in counts.most_common()]
     parts += [best["label"] for best in findings.get("classes", ())[:1]]
     parts += [str(findings[key]) for key in ("text", "angle") if key in findings]
-    return ", ".join(parts)[:MAX_CHARACTERS] or "nothing"
+    text = ", ".join(parts) or "nothing"
+    return text if len(text) <= MAX_CHARACTERS else f"{text[: MAX_CHARACTERS - 1]}…"
 
 
 def _table(rows: list[list[str]]) -> str:

@@ -1,11 +1,11 @@
 """Listens to the shadows of a running agent."""
 
 import asyncio
-import math
 from contextlib import suppress
 
 import orjson
 
+from falconet.config.camera_defaults import cameras_with_defaults
 from falconet.errors import ConfigError
 from falconet.mqtt.connection import Incoming
 from falconet.supervisor.updates.documents import Json, at
@@ -37,7 +37,7 @@ class ShadowListener:
             raise ConfigError("the agent is offline")
         config: Json = None
         with suppress(KeyError, ValueError):
-            config = at(orjson.loads(self._states["config/state"]), "config")
+            config = cameras_with_defaults(at(orjson.loads(self._states["config/state"]), "config"))
         if not isinstance(config, dict):  # under `--once`, or if this user may not read it
             return True
         models, cameras = (_keys(config.get(section)) for section in ("models", "cameras"))
@@ -62,7 +62,7 @@ class ShadowListener:
             )
             since = self._connection.since
             try:
-                await (asyncio.sleep(seconds) if math.isfinite(seconds) else asyncio.Event().wait())
+                await asyncio.sleep(seconds)
             finally:
                 if self._connection.since != since or not self._connection.is_connected:
                     self._comparison.notes.append("The broker was out of reach for some time.")
