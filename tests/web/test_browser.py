@@ -4,37 +4,18 @@ import re
 import signal
 from urllib.parse import quote
 
-import pytest
 import yaml
 from playwright.sync_api import expect
 
 from rig import eventually
 from rig.browser import PHONE, fits, is_dark, press
 from rig.web_clients import HttpClient
+from web.pointing import click, drag, near, tap
 
 TOKEN = "a+token&of%sixteen"
 HOSTILE = "<img src=x onerror=alert(1)>"
 MIDDLE_ROW = """canvas => [...canvas.getContext('2d')
     .getImageData(0, Math.round(canvas.height * 72 / 128), canvas.width, 1).data]"""
-
-
-def spots(page, points):
-    canvas = page.locator("canvas").first
-    canvas.scroll_into_view_if_needed()
-    box = canvas.bounding_box()
-    return [(box["x"] + x * box["width"], box["y"] + y * box["height"]) for x, y in points]
-
-
-def drag(page, *points):
-    start, end = spots(page, points)
-    page.mouse.move(*start)
-    page.mouse.down()
-    page.mouse.move(*end, steps=3)
-    page.mouse.up()
-
-
-def near(points):
-    return [pytest.approx(point, abs=0.01) for point in points]
 
 
 def test_signing_in_watching_and_drawing(start, operator, browse, blobs, walk):
@@ -76,8 +57,7 @@ def test_signing_in_watching_and_drawing(start, operator, browse, blobs, walk):
     # A zone whose edges cross is refused, and is still there to be corrected.
     press(page, "Draw zones")
     press(page, "Add zone")
-    for spot in spots(page, [(0.1, 0.1), (0.4, 0.1), (0.1, 0.4), (0.4, 0.3), (0.1, 0.1)]):
-        page.mouse.click(*spot)
+    click(page, (0.1, 0.1), (0.4, 0.1), (0.1, 0.4), (0.4, 0.3), (0.1, 0.1))
     page.get_by_label("Name").fill("door")
     press(page, "Add line")
     drag(page, (0.2, 0.8), (0.8, 0.8))
@@ -91,12 +71,10 @@ def test_signing_in_watching_and_drawing(start, operator, browse, blobs, walk):
     )
     assert camera["lines"]["line-1"]["points"] == near([[0.8, 0.8], [0.2, 0.8]])
 
-    # Somebody else is quicker. Their change stays, and this one must be applied again.
+    # Somebody else is quicker. They change another shape, so both changes stay.
     press(page, "door")
     press(page, "Delete")
     operator.apply({"cameras": {HOSTILE: {"lines": {"line-1": None}}}})
-    press(page, "Apply")
-    expect(page.locator(".answer")).to_contain_text("base_revision is 1, but 2 runs")
     camera = applied(page, 3)
     assert (list(camera["zones"]), camera["lines"]) == ([HOSTILE], {})
     expect(page.locator("#revisions li").first).to_contain_text("drawn on this page")
@@ -115,8 +93,7 @@ def test_signing_in_watching_and_drawing(start, operator, browse, blobs, walk):
     press(phone, "Add mask")
     expect(phone.locator(".editor")).to_contain_text("A mask hides nothing")
     corners = [[0.1, 0.1], [0.4, 0.1], [0.1, 0.4]]
-    for spot in spots(phone, corners):
-        phone.touchscreen.tap(*spot)
+    tap(phone, *corners)
     assert applied(phone, 4)["masks"]["mask-1"]["points"] == near(corners)
     expect(phone.locator(".notes")).to_contain_text("It hides nothing")
     assert fits(phone)
@@ -126,10 +103,10 @@ def test_signing_in_watching_and_drawing(start, operator, browse, blobs, walk):
     agent.process.send_signal(signal.SIGHUP)
     expect(phone.get_by_role("button", name="Apply")).to_be_hidden()
     press(phone, "Add line")
-    for spot in spots(phone, [(0.3, 0.7), (0.7, 0.7)]):
-        phone.touchscreen.tap(*spot)
+    tap(phone, (0.3, 0.7), (0.7, 0.7))
+    phone.get_by_text("Shapes as YAML").click()
     expect(phone.locator(".refusal")).to_contain_text("http.edit is off")
-    (change,) = operator.apply(yaml.safe_load(phone.locator(".editor pre").inner_text()))["diff"]
+    (change,) = operator.apply(yaml.safe_load(phone.locator(".for-patch").inner_text()))["diff"]
     assert change["new"]["points"] == near([[0.3, 0.7], [0.7, 0.7]])
 
     agent.process.terminate()

@@ -74,7 +74,7 @@ def test_a_zone_for_each_bay(park, heard, operator, browse):
     page = browse(web.url, viewport={"width": 1000, "height": 1000})
     page.get_by_role("button", name="Draw zones").click()
     assert page.locator(".editor .choices button").count() == SIDE**2
-    assert page.locator(".editor").bounding_box()["height"] < 300
+    assert page.locator(".editor .choices").bounding_box()["height"] < 150
     page.get_by_role("button", name="Add zone").click()
     canvas = page.locator("canvas").first
     for x, y in ((100, 100), (200, 100), (200, 200)):

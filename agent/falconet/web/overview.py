@@ -3,19 +3,21 @@
 Most of it is what the broker retains, so it is at hand, and its secrets are masked.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence
 from datetime import UTC, datetime, tzinfo
+from typing import Any
 
 from falconet.config.camera import CameraConfig
 from falconet.config.camera_defaults import SHAPE_KEYS
 from falconet.config.document import Key
+from falconet.config.privacy import detected_labels
 from falconet.config.schema import Config
 from falconet.errors import ConfigError
 from falconet.payloads import Payload, encode, shapes_of
 from falconet.supervisor.agent import Agent
+from falconet.supervisor.runtime import Runtime
 from falconet.supervisor.updates.changes import changes
 from falconet.supervisor.updates.desired import DesiredConfig
-from falconet.supervisor.updates.documents import Json
 from falconet.supervisor.updates.drawing import Drawing, rules_by_shape, shapes_in
 from falconet.supervisor.updates.page_edits import version_of
 from falconet.supervisor.updates.reconciler import Reconciler
@@ -49,6 +51,7 @@ class Overview:
         return {
             **{topic: text for topic, text in retained.items() if topic.startswith(_MIRRORED)},
             **self._derived,
+            "labels": encode(_labels(agent.runtime)),
             "health": encode({"status": status.health, "problems": status.problems}),
             "editing": encode({"objection": rejection_reason}),
             "box": encode(
@@ -70,8 +73,18 @@ def _time_zone(config: Config) -> tzinfo:
         return UTC
 
 
+def _labels(runtime: Runtime) -> dict[str, Sequence[str]]:
+    """What each model can detect. A model that is not loaded, or has no labels, is left out."""
+    return {
+        name: detected_labels(model.deployment.config, placement.kind, model.labels)
+        for name, model in runtime.models.items()
+        for placement in model.status.serving[:1]
+        if model.labels
+    }
+
+
 def _layout(desired: DesiredConfig, revision: int, drawing: Drawing) -> Payload:
-    config, drawn = desired.config, {d.identity for d in drawing if not d.problem}
+    config = desired.config
     cameras = [
         {
             "name": name,
@@ -80,7 +93,7 @@ def _layout(desired: DesiredConfig, revision: int, drawing: Drawing) -> Payload:
             "rules": [*camera.rules, *(["tamper"] if camera.tamper else [])],
             "clips": camera.clips is not None,
             "motion": camera.motion is not None,
-            "drawing": {kind: _editable(desired.plain, name, kind, drawn) for kind in SHAPE_KEYS},
+            "drawing": {kind: _editable(desired, name, kind) for kind in SHAPE_KEYS},
             "unused": [
                 {"kind": d.kind, "name": d.name, "reason": d.problem}
                 for d in drawing
@@ -98,16 +111,19 @@ def _layout(desired: DesiredConfig, revision: int, drawing: Drawing) -> Payload:
     }
 
 
-def _editable(config: Json, camera: str, kind: str, drawn: Set[tuple[str, str, str]]) -> Payload:
-    rules = rules_by_shape(config, camera, kind)
+def _editable(desired: DesiredConfig, camera: str, kind: str) -> Payload:
+    """The points are the validated ones, as in a frame: the file may repeat a corner."""
+    rules = rules_by_shape(desired.plain, camera, kind)
+    section: Any = desired.config.cameras[camera]
+    for key in SHAPE_KEYS[kind]:
+        section = getattr(section, key) if section else {}
     return {
         name: {
-            "keys": shape,
+            "keys": shape | {"points": section[name].points},
             "version": version_of(shape),
             "rules": rules.get(name.casefold(), []),
-            "drawn": (camera.casefold(), kind, name.casefold()) in drawn,
         }
-        for name, shape in shapes_in(config, camera, kind).items()
+        for name, shape in shapes_in(desired.plain, camera, kind).items()
     }
 
 
@@ -133,4 +149,5 @@ def _revision(state: StoredState, number: int) -> Payload:
         "changes": None if changed is None else list(changed[:MAX_KEYS]),
         "more": max(0, len(changed or ()) - MAX_KEYS) + revision.more_changes,
         "undone": [".".join(key) for key in revision.undone[:MAX_KEYS]],
+        "more_undone": max(0, len(revision.undone) - MAX_KEYS),
     }

@@ -3,6 +3,7 @@
 import { Editor } from "./editor.js";
 import { button, byId, formatNumber, make, own, pill, renderIfChanged } from "./elements.js";
 import { paint, shapesIn } from "./paint.js";
+import { NOUNS } from "./shape.js";
 import { formatTime } from "./time.js";
 
 const SIZES = [640, 960, 1280, 1920];
@@ -20,7 +21,11 @@ export class Cameras {
   /** After a reconnect, the agent has forgotten the requested views. */
   resume() {
     this.#requested = null;
-    for (const tile of this.#tiles.values()) tile.editor?.interrupt();
+    this.editor?.interrupt();
+  }
+
+  get editor() {
+    return [...this.#tiles.values()].find((tile) => tile.editor)?.editor;
   }
 
   /** Without a connection, the last state of a camera may no longer be true. */
@@ -39,28 +44,38 @@ export class Cameras {
   }
 
   update(topics, stats, answer) {
-    const { cameras, revision } = topics.get("layout");
+    const { cameras, defaults } = topics.get("layout");
+    const shared = { defaults, history: topics.get("box").history, ...topics.get("editing") };
     const names = cameras.map((camera) => camera.name);
     for (const [name, tile] of this.#tiles) {
-      if (!names.includes(name)) this.#tiles.delete(name) && tile.remove();
+      if (names.includes(name)) continue;
+      if (tile.editor?.hasWork) {
+        names.unshift(name);
+        tile.showRemoved();
+      } else {
+        this.#tiles.delete(name);
+        tile.remove();
+      }
     }
     for (const camera of cameras) {
       if (!this.#tiles.has(camera.name)) this.#tiles.set(camera.name, new Tile(camera.name, this));
       const tile = this.#tiles.get(camera.name);
-      tile.update({ ...camera, revision, ...topics.get("editing") }, topics, stats);
-      if (answer) tile.editor?.receiveAnswer(answer);
+      tile.update({ ...camera, ...shared, labels: labelsOf(camera.models, topics.get("labels")) }, topics, stats);
     }
+    this.editor?.update(answer);
     renderIfChanged(byId("cameras"), names, () => names.map((name) => this.#tiles.get(name).element));
     this.requestViews();
   }
 
   /** Only one tile is edited at a time, because the agent handles one change at a time. */
   edit(chosen) {
+    if (this.editor?.isWaiting || !this.mayCloseEditor()) return;
     for (const tile of this.#tiles.values()) tile.setEditing(tile === chosen);
   }
 
-  get isBusy() {
-    return [...this.#tiles.values()].some((tile) => tile.editor?.isWaiting);
+  mayCloseEditor() {
+    const { editor } = this;
+    return !editor?.hasWork || confirm(`Discard your changes to ${editor.tile.camera.name}? They are not applied.`);
   }
 
   requestViews() {
@@ -87,6 +102,12 @@ export class Cameras {
   }
 }
 
+/** All that these models can detect. Null while that is not known for one of them. */
+function labelsOf(models, labels) {
+  const lists = models.map((model) => own(labels, model));
+  return lists.every(Boolean) && lists.some((list) => list.length) ? lists.flat() : null;
+}
+
 class Tile {
   editor = null;
   isVisible = false;
@@ -106,7 +127,7 @@ class Tile {
     this.choices = make("span.choices");
     this.rates = make("span");
     this.frameInfo = make("span");
-    this.editButton = button("Draw zones", () => grid.isBusy || grid.edit(this));
+    this.editButton = button("Draw zones", () => grid.edit(this));
     this.regionsButton = button("Show regions", () => {
       this.#showsRegions = !this.#showsRegions;
       this.regionsButton.textContent = this.#showsRegions ? "Hide regions" : "Show regions";
@@ -146,13 +167,15 @@ class Tile {
   }
 
   update(camera, topics, stats) {
+    const hasNewShapes = camera.drawing !== this.camera?.drawing;
     this.camera = camera;
+    // After the editor has taken them in.
+    if (hasNewShapes) queueMicrotask(() => this.repaint());
     this.#setState(topics.get(`cameras/${camera.name}`) ?? { state: "connecting" }, topics.get(`occupancy/${camera.name}`));
     const { width, height } = this.#health;
     // A tile that got its shape only with its first picture would move the page during scrolling.
     if (width && !this.aspect) this.#setAspect(this.#health);
     this.#showChoices();
-    this.editor?.refresh();
     const counted = own(stats?.cameras, camera.name);
     const model = own(counted?.models, this.model);
     const parts = [
@@ -174,6 +197,11 @@ class Tile {
     this.rates.textContent = "";
   }
 
+  /** The tile stays for its unapplied work, which can be applied if the camera returns. */
+  showRemoved() {
+    this.#setState({ state: "removed", reason: "This camera is no longer in the config. Your changes wait here for it." }, null);
+  }
+
   #setState(health, occupancy) {
     const hasChanged = health.state !== this.#health.state || occupancy !== this.#occupancy;
     [this.#health, this.#occupancy] = [health, occupancy];
@@ -183,6 +211,7 @@ class Tile {
     const notes = [
       blind.length && `The count is unknown in ${blind.length > 3 ? `${blind.length} zones` : blind.join(", ")}.`,
       Object.keys(this.camera.shapes.masks).length && MASK_NOTE,
+      ...this.camera.unused.map(({ kind, name, reason }) => `A change to the ${NOUNS[kind]} “${name}” is kept, but cannot run: ${reason}`),
     ];
     renderIfChanged(this.notes, notes, () => notes.map((note) => note && make("p", note)));
     this.#showOverlay();
@@ -242,8 +271,8 @@ class Tile {
   }
 
   repaint() {
-    const shapes = this.editor?.draft.shapes ?? shapesIn((this.#frame ?? this.camera).shapes);
-    const options = { draft: this.editor?.draft, showsRegions: this.#showsRegions, blindZones: this.#blindZones };
+    const shapes = this.editor?.draft.visible ?? shapesIn(this.camera.shapes);
+    const options = { editor: this.editor, showsRegions: this.#showsRegions, blindZones: this.#blindZones };
     paint(this.canvas, this.#bitmap, this.#frame, shapes, options);
   }
 

@@ -12,7 +12,7 @@ export class Connection {
   #isAccepted = false;
   #snapshots = []; // who waits for a picture; the agent replies in order
 
-  /** `on` has `opened`, `lost`, `full`, `refused`, `news` and `frame`. */
+  /** `on` has `opened`, `lost`, `full`, `refused`, `news`, `frame` and `yaml`. */
   constructor(on) {
     this.on = on;
     document.addEventListener("visibilitychange", () => this.#connect());

@@ -1,86 +1,126 @@
 // A camera's shapes while they are being edited. This module does not use the DOM.
+//
+// A shape that was not touched follows the running config. A changed one keeps the version that it
+// started from, so a change by somebody else shows as a clash and is never overwritten unseen.
 
-import { shapesIn } from "./paint.js";
+import { idOf, NOUNS, Shape } from "./shape.js";
 
-const MAX_POINTS = 64;
-const SNAP = 0.015; // so that a finger can reach the edge of the frame
-
-const keyOf = ({ kind, name }) => `${kind}/${name}`;
-const snap = (value) => (value < SNAP ? 0 : value > 1 - SNAP ? 1 : Math.round(value * 1000) / 1000);
+const VALID_NAME = /^(?:[^/+#\p{C}\p{Z}]| ){1,64}$/u;
 
 export class Draft {
+  /** With the deleted ones, so that a deletion can be undone. */
+  shapes = [];
   selected = null;
   /** The selected shape, while its points are still being set. */
   unfinished = null;
   /** The index of the selected shape's point that was last touched. */
   corner = null;
+  #camera = null;
+  #running = new Map();
 
-  /** `changes` of an earlier draft are applied again. */
-  constructor({ shapes, revision }, changes = []) {
-    this.revision = revision;
-    this.before = new Map(shapesIn(shapes).map((shape) => [keyOf(shape), shape]));
-    const wanted = new Map([...this.before, ...changes.map((shape) => [keyOf(shape), shape])]);
-    this.shapes = structuredClone([...wanted.values()].filter((shape) => shape.points));
-    for (const shape of this.shapes) shape.isNew = !this.before.has(keyOf(shape));
+  constructor(camera) {
+    this.follow(camera);
   }
 
-  /** Shapes that differ from the revision's; those that are gone have null for points. */
-  get changes() {
-    const now = new Map(this.shapes.map((shape) => [keyOf(shape), shape]));
-    const moved = ([key, { points }]) => String(this.before.get(key)?.points) !== String(points);
-    const gone = [...this.before].filter(([key]) => !now.has(key));
-    return [
-      ...[...now].filter(moved).map(([, shape]) => shape),
-      ...gone.map(([, shape]) => ({ ...shape, points: null })),
-    ];
-  }
+  /** Takes in the running shapes. Returns a sentence for each own shape that had to be renamed. */
+  follow(camera) {
+    if (camera.drawing === this.#camera?.drawing) return [];
+    const earlier = this.#running;
+    const running = Object.entries(camera.drawing).flatMap(([kind, named]) =>
+      Object.entries(named).map(([name, entry]) => ({ kind, name, ...entry })),
+    );
+    [this.#camera, this.#running] = [camera, new Map(running.map((base) => [idOf(base), base]))];
 
-  /** Why the draft cannot be sent, or null. The agent validates everything else. */
-  get error() {
-    if (this.unfinished && !this.canFinish) return "The new shape needs more points.";
-    if (this.shapes.some(({ name }) => !/^(?:[^/+#\p{C}\p{Z}]| ){1,64}$/u.test(name))) {
-      return "A name has 1 to 64 characters, none of them / + or #.";
+    // An own change may be running now: its answer was lost, or its YAML was put into the file.
+    const applied = new Map();
+    for (const shape of this.visible) {
+      const now = this.#running.get(idOf(shape));
+      const isNews = now && now.version !== earlier.get(idOf(now))?.version;
+      if (isNews && shape.equals(now)) applied.set(idOf(now), shape.reset(now));
     }
-    const keys = this.shapes.map((shape) => keyOf(shape).toLowerCase());
-    const gone = this.changes.filter(({ points }) => !points).map((shape) => keyOf(shape).toLowerCase());
-    return new Set([...keys, ...gone]).size < keys.length + gone.length ? "That name is already in use." : null;
+    this.shapes = this.shapes.filter((shape) => {
+      if (!shape.base || (shape.isChanged && !shape.isDeleted)) return true;
+      const now = this.runningOf(shape);
+      if (!now || (applied.get(idOf(now)) ?? shape) !== shape) return false;
+      if (!shape.isDeleted) shape.reset(now);
+      return true;
+    });
+    if (!this.shapes.includes(this.selected)) this.selected = null;
+    if (!this.selected?.points[this.corner]) this.corner = null;
+    if (this.unfinished?.base) this.unfinished = null;
+
+    const known = new Set(this.shapes.filter(({ base }) => base).map(({ base }) => idOf(base)));
+    const added = running.filter((base) => !known.has(idOf(base)));
+    const addedIds = new Set(added.map(idOf));
+    const namesakes = this.visible.filter((shape) => addedIds.has(idOf(shape)));
+    this.shapes.push(...added.map((base) => new Shape(base.kind).reset(base)));
+    return namesakes.map((shape) => {
+      const { title } = shape;
+      shape.name = this.#freeName(shape.kind, shape.name.replace(/-\d+$/, "").slice(0, 60), 2);
+      return `Somebody else has added a ${title}, so yours is now “${shape.name}”.`;
+    });
   }
 
-  get canFinish() {
-    return this.unfinished?.points.length >= (this.unfinished?.kind === "lines" ? 2 : 3);
+  get visible() {
+    return this.shapes.filter((shape) => !shape.isDeleted);
   }
 
-  /** Where a point can be added to the selected polygon. */
-  get midpoints() {
-    const { kind, points = [] } = this.selected ?? {};
-    if (this.unfinished || kind === "lines" || points.length >= MAX_POINTS) return [];
-    return points.map((point, n) => point.map((value, axis) => (value + points[(n + 1) % points.length][axis]) / 2));
+  get changed() {
+    return this.shapes.filter((shape) => shape.isChanged && shape.points.length);
   }
 
-  get canRemoveCorner() {
-    return this.corner !== null && (this.unfinished !== null || this.selected.points.length > 3);
+  get edits() {
+    return this.changed.map((shape) => shape.edit);
+  }
+
+  /** Own changes to shapes that somebody else has changed or removed since. */
+  get clashes() {
+    return this.changed.filter((shape) => shape.base && shape.base.version !== this.runningOf(shape)?.version);
+  }
+
+  runningOf({ base }) {
+    return base ? this.#running.get(idOf(base)) : undefined;
+  }
+
+  /** Why the edits cannot be sent, or null. The agent validates everything else. */
+  get error() {
+    if (this.unfinished?.points.length && !this.unfinished.hasEnoughPoints) return "The new shape needs more points.";
+    const seen = new Set();
+    for (const shape of this.visible) {
+      if (shape.isChanged && !VALID_NAME.test(shape.name)) return "A name has 1 to 64 characters, none of them / + or #.";
+      if (seen.has(idOf(shape))) return `There is already a ${shape.title}.`;
+      seen.add(idOf(shape));
+    }
+    return this.clashes.length ? "Choose whose change to keep." : null;
   }
 
   add(kind) {
-    const taken = [...this.before.values(), ...this.shapes].map(({ name }) => name.toLowerCase());
-    let number = 1;
-    while (taken.includes(`${kind.slice(0, -1)}-${number}`)) number++;
-    this.select({ kind, name: `${kind.slice(0, -1)}-${number}`, points: [], isNew: true });
-    this.shapes.push((this.unfinished = this.selected));
+    this.select(null);
+    this.unfinished = this.selected = new Shape(kind, this.#freeName(kind, NOUNS[kind].replace(" ", "-"), 1));
+    this.shapes.push(this.selected);
+  }
+
+  #freeName(kind, stem, number) {
+    const taken = new Set([...this.#running.keys(), ...[...this.shapes, ...this.#camera.unused].map(idOf)]);
+    while (taken.has(idOf({ kind, name: `${stem}-${number}` }))) number++;
+    return `${stem}-${number}`;
   }
 
   /** A shape that is left with too few points is dropped. */
   select(shape) {
-    if (this.unfinished && !this.canFinish) {
-      this.shapes = this.shapes.filter((other) => other !== this.unfinished);
-    }
-    this.selected = this.shapes.includes(shape) || shape !== this.unfinished ? shape : null;
+    if (this.unfinished && !this.unfinished.hasEnoughPoints) this.#drop(this.unfinished);
+    this.selected = this.shapes.includes(shape) ? shape : null;
     this.unfinished = this.corner = null;
   }
 
-  removeSelected() {
-    this.shapes = this.shapes.filter((shape) => shape !== this.selected);
+  remove(shape) {
+    if (shape.base) shape.reset(shape.base).isDeleted = true;
+    else this.#drop(shape);
     this.select(null);
+  }
+
+  get canRemoveCorner() {
+    return this.corner !== null && (this.unfinished !== null || this.selected.points.length > 3);
   }
 
   removeCorner() {
@@ -89,49 +129,29 @@ export class Draft {
     this.corner = this.unfinished && points.length ? points.length - 1 : null;
   }
 
-  /** `isNear(point)` says whether the finger is on it. Returns whether a point is now held. */
-  press(point, isNear) {
-    if (this.unfinished) return this.#addPoint(point, isNear);
-    const middle = this.midpoints.findIndex(isNear);
-    const touched = [this.selected, ...this.shapes].find((shape) => shape?.points.some(isNear));
-    if (touched !== this.selected && middle >= 0) {
-      this.selected.points.splice((this.corner = middle + 1), 0, point.map(snap));
-    } else if (touched) {
-      this.select(touched);
-      this.corner = touched.points.findIndex(isNear);
+  /** Returns to the running shape. */
+  undo(shape) {
+    const now = this.runningOf(shape);
+    if (now) shape.reset(now);
+    else this.#drop(shape);
+    this.select(shape);
+  }
+
+  /** Ends a clash. The other person's changes to other keys of the shape stay. */
+  keep(shape) {
+    const now = this.runningOf(shape);
+    const { name, isDeleted } = shape;
+    if (now) {
+      const own = shape.differencesFrom(shape.base.keys);
+      Object.assign(shape.reset(now), { name, isDeleted });
+      for (const [key, value] of Object.entries(own)) shape.set(key, value);
     } else {
-      this.select(this.shapes.findLast((shape) => contains(shape.points, point)) ?? null);
+      shape.base = null;
     }
-    return this.corner !== null;
+    this.select(shape);
   }
 
-  #addPoint(point, isNear) {
-    const { points } = this.unfinished;
-    // The first point closes the outline, and so does the last one, as in a double click.
-    if (this.canFinish && (isNear(points[0]) || isNear(points.at(-1)))) {
-      this.select(this.unfinished);
-      return false;
-    }
-    if (points.length < MAX_POINTS && !points.some(isNear)) points.push(point.map(snap));
-    this.corner = points.length - 1;
-    return true;
+  #drop(shape) {
+    this.shapes = this.shapes.filter((other) => other !== shape);
   }
-
-  drag(point) {
-    // A line may also be drawn in one stroke.
-    if (this.unfinished?.kind === "lines") this.corner = 1;
-    if (this.corner !== null) this.selected.points[this.corner] = point.map(snap);
-  }
-
-  release() {
-    if (this.unfinished?.kind === "lines" && this.canFinish) this.select(this.unfinished);
-  }
-}
-
-function contains(points, [x, y]) {
-  const crossings = points.filter(([x1, y1], n) => {
-    const [x2, y2] = points[(n + 1) % points.length];
-    return y1 > y !== y2 > y && x < x1 + ((y - y1) / (y2 - y1)) * (x2 - x1);
-  });
-  return crossings.length % 2 === 1;
 }

@@ -1,169 +1,190 @@
-// The shape editor: its buttons, pointer handling, and the agent's reply to a change.
+// The shape editor: its buttons and hints, and the agent's answer to a change.
 
 import { Draft } from "./draft.js";
 import { button, make, renderIfChanged } from "./elements.js";
+import { COLOURS } from "./paint.js";
+import { Pointer } from "./pointer.js";
+import { NOUNS } from "./shape.js";
+import { ShapeForm } from "./shape_form.js";
+import { YamlPanel } from "./yaml_panel.js";
 
-const HIT_RADIUS = { mouse: 11, touch: 22 }; // in CSS pixels
-const DRAG_THRESHOLD = 5; // a tap that moves less is not a drag
-const READ_ONLY_NOTICE =
-  "This page is not allowed to change the config. It shows your drawing as text for the config file or “falconet config patch”";
-const HINTS = {
-  zones: "Tap the corners, then the first one again. A zone counts the objects inside it.",
-  masks: "Tap the corners, then the first one again. Objects inside a mask are ignored. A mask hides nothing in pictures or clips.",
-  lines: "Drag across, or tap both ends. The arrow shows which way is “in”.",
-  selected: "Drag a point to move it.",
-  selectedMask: "Drag a point to move it. A mask hides nothing in pictures or clips.",
-  none: "Add a shape, or select one to change it. A mask only ignores objects: it hides nothing.",
+const PURPOSES = {
+  zones: "A zone counts the objects inside it.",
+  lines: "The arrow shows which way is “in”.",
+  masks: "Objects inside a mask are ignored. A mask hides nothing in pictures or clips.",
+  motion_masks: "Motion inside a motion mask is ignored. A mask hides nothing in pictures or clips.",
+  privacy_areas: "A privacy area is black in all pictures and clips. Once it is applied, only the config file can move or remove it.",
 };
+const PRIVACY_QUESTION =
+  "Apply the new privacy area? Only the config file on the box can move or remove it. " +
+  "While it exists, messages cannot add a camera, or change this camera's stream or models.";
 
 export class Editor {
   isWaiting = false;
   #listening = new AbortController();
-  #held = null;
+  #form = new ShapeForm((act) => this.change(act));
 
   constructor(tile, connection, close) {
     Object.assign(this, { tile, connection, draft: new Draft(tile.camera) });
-    const tool = (text, act) => button(text, () => this.#do(act));
-    this.list = make("span.choices");
-    this.name = make("input", { ariaLabel: "Name", maxLength: 64, spellcheck: false });
-    this.name.oninput = () => this.#do((draft) => (draft.selected.name = this.name.value.trim()));
-    this.finish = tool("Finish", (draft) => draft.select(draft.unfinished));
-    this.flip = tool("Swap in and out", (draft) => draft.selected.points.reverse());
-    this.trim = tool("Remove point", (draft) => draft.removeCorner());
-    const remove = tool("Delete", (draft) => draft.removeSelected());
-    this.chosen = make("div.row", this.name, this.finish, this.flip, this.trim, remove);
-    const adders = ["zone", "line", "mask"].map((k) => tool(`Add ${k}`, (draft) => draft.add(`${k}s`)));
-    this.apply = button("Apply", () => this.#send(), "button.primary");
-    this.hint = make("p.quiet");
-    this.answer = make("p.answer", { role: "status" });
+    this.pointer = new Pointer(tile.canvas, this, this.#listening.signal);
+    this.yaml = new YamlPanel(connection, () => this.#refresh());
+    this.yaml.element.open = Boolean(tile.camera.objection);
+    const tool = (text, act) => button(text, () => this.change(act));
+    this.tools = {
+      finish: tool("Finish", (draft) => draft.select(draft.unfinished)),
+      swap: tool("Swap in and out", (draft) => {
+        draft.selected.points.reverse();
+        draft.corner = null;
+      }),
+      trim: tool("Remove point", (draft) => draft.removeCorner()),
+      remove: tool("Delete", (draft) => draft.remove(draft.selected)),
+      undo: tool("Undo changes", (draft) => draft.undo(draft.selected)),
+    };
+    this.list = make("div.choices");
+    this.hint = make("p.hint.quiet");
     this.refusal = make("p.refusal.quiet");
-    this.text = make("pre");
+    this.clashes = make("div.clashes", { role: "alert" });
+    this.error = make("p.error.warn");
+    this.answer = make("p.answer", { role: "status" });
+    this.apply = button("Apply", () => this.#send(), "button.primary");
+    const adders = Object.entries(NOUNS).map(([kind, noun]) => button(`Add ${noun}`, () => this.#add(kind)));
+    const tools = make("div.row.tools", Object.values(this.tools));
     this.element = make(
       "fieldset.editor",
-      make("div.row", adders, this.list),
-      this.chosen,
-      make("div.row.last", this.hint, make("div.row", button("Close", close), this.apply)),
-      this.answer,
-      this.refusal,
-      this.text,
+      make("div.controls", make("div.row", adders), this.list, this.hint, tools, this.#form.element, this.refusal, this.yaml.element),
+      make("div.outcome", make("div.messages", this.answer, this.clashes, this.error), make("div.row", button("Close", close), this.apply)),
     );
-    this.#listen(tile.canvas);
-    this.refresh();
+    this.#refresh();
+  }
+
+  get hasWork() {
+    return this.draft.changed.length > 0;
   }
 
   remove() {
     this.#listening.abort();
+    this.yaml.forget();
     this.element.remove();
   }
 
-  #listen(canvas) {
-    const on = (type, act) => canvas.addEventListener(type, act, { signal: this.#listening.signal });
-    const pointOf = ({ clientX, clientY }) => {
-      const { left, top, width, height } = canvas.getBoundingClientRect();
-      return [(clientX - left) / width, (clientY - top) / height];
-    };
-    const distance = ([x1, y1], [x2, y2]) =>
-      Math.hypot((x2 - x1) * canvas.clientWidth, (y2 - y1) * canvas.clientHeight);
-    on("pointerdown", (event) => {
-      if (!event.isPrimary || event.button || this.isWaiting) return;
-      const [point, radius] = [pointOf(event), HIT_RADIUS[event.pointerType] ?? HIT_RADIUS.mouse];
-      canvas.setPointerCapture(event.pointerId);
-      this.#do((draft) => {
-        const holds = draft.press(point, (other) => distance(point, other) <= radius);
-        this.#held = holds ? { from: point, moving: false } : null;
-      });
-    });
-    on("pointermove", (event) => {
-      if (!this.#held || !event.isPrimary) return;
-      this.#held.moving ||= distance(this.#held.from, pointOf(event)) > DRAG_THRESHOLD;
-      if (this.#held.moving) this.#do((draft) => draft.drag(pointOf(event)));
-    });
-    for (const end of ["pointerup", "pointercancel"]) {
-      on(end, () => {
-        if (this.#held) this.#do((draft) => draft.release());
-        this.#held = null;
-      });
-    }
-  }
-
-  #do(act) {
+  /** Every act of the user goes through here. */
+  change(act) {
     act(this.draft);
-    this.#setStatus("", "");
-    this.tile.repaint();
+    this.#report("", "");
   }
 
-  #setStatus(severity, text) {
-    this.answer.className = `answer ${severity}`;
-    this.answer.textContent = text;
-    this.refresh();
-  }
-
-  refresh() {
-    const { draft, tile } = this;
-    const { selected, unfinished, changes, error, shapes } = draft;
-    const chip = ({ kind, name }, n) => {
-      const element = button(name, () => this.#do((now) => now.select(now.shapes[n])), `button.${kind}`);
-      element.ariaPressed = shapes[n] === selected;
-      return element;
-    };
-    renderIfChanged(this.list, shapes.map((s) => [s.kind, s.name, s === selected]), () => shapes.map(chip));
-    this.element.disabled = this.isWaiting;
-    // The row keeps its space, so that the picture does not move under a finger.
-    this.chosen.classList.toggle("unseen", !selected);
-    // Renaming would create a new shape, without the old one's labels and times.
-    this.name.readOnly = !selected?.isNew;
-    if (this.name.value.trim() !== selected?.name) this.name.value = selected?.name ?? "";
-    this.finish.hidden = !draft.canFinish;
-    this.flip.hidden = selected?.kind !== "lines" || unfinished !== null;
-    this.trim.hidden = !draft.canRemoveCorner;
-    const state = selected?.kind === "masks" ? "selectedMask" : selected ? "selected" : "none";
-    this.hint.textContent = unfinished ? HINTS[unfinished.kind] : (error ?? HINTS[state]);
-    this.apply.disabled = !changes.length || error !== null;
-    this.text.hidden = !tile.camera.objection || this.apply.disabled;
-    renderIfChanged(this.text, asYaml(tile.camera.name, changes), (yaml) => [yaml]);
-    renderIfChanged(this.refusal, tile.camera.objection, (why) => [why && `${READ_ONLY_NOTICE} (${why}).`]);
-    this.apply.hidden = Boolean(tile.camera.objection);
-  }
-
-  #send() {
-    const { changes, revision } = this.draft;
-    const shapes = Object.fromEntries(
-      byKind(changes).map(([kind, some]) => [kind, Object.fromEntries(some.map((s) => [s.name, s.points]))]),
-    );
-    this.draft.select(null);
-    this.isWaiting = this.connection.send({ type: "draw", camera: this.tile.camera.name, base_revision: revision, shapes });
-    this.#setStatus("", this.isWaiting ? "Applying…" : "There is no connection to the box.");
-  }
-
-  receiveAnswer({ status, revision, error, reason }) {
-    if (!this.isWaiting) return;
-    if (status === "pending") return this.#setStatus("", `Waiting: ${reason}…`);
-    const outdated = this.draft.revision !== revision;
-    this.isWaiting = false;
-    this.draft = new Draft(this.tile.camera, status === "applied" ? [] : this.draft.changes);
-    const advice = outdated ? ". The picture now shows your changes on the newest revision. Check them, and apply again." : "";
-    if (status === "applied") this.#setStatus("good", `Applied: revision ${revision} runs.`);
-    else this.#setStatus("bad", `Rejected: ${error}${advice}`);
-    this.tile.repaint();
+  /** The tile has news. `answer` is the agent's answer to this page's change, if one has come. */
+  update(answer) {
+    if (this.isWaiting && answer) return this.#receive(answer);
+    const renamed = this.isWaiting ? [] : this.draft.follow(this.tile.camera);
+    if (renamed.length) this.#report("warn", renamed.join("\n"));
+    else this.#refresh();
   }
 
   /** The connection was lost, and any answer with it. */
   interrupt() {
     if (!this.isWaiting) return;
     this.isWaiting = false;
-    this.#setStatus("bad", "The connection was lost before the reply came. The list of revisions shows whether the change was applied.");
+    this.#report("warn", "The connection was lost before the answer came. What is still marked “not applied” must be applied again.");
+  }
+
+  #add(kind) {
+    if (kind === "motion_masks" && !this.tile.camera.motion) {
+      return this.#report("warn", "A motion mask needs “motion”, which is off for this camera.");
+    }
+    this.change((draft) => draft.add(kind));
+  }
+
+  #send() {
+    const { draft } = this;
+    if (draft.changed.some(({ kind, base }) => kind === "privacy_areas" && !base) && !confirm(PRIVACY_QUESTION)) return;
+    draft.select(draft.selected);
+    this.isWaiting = this.connection.send({ type: "draw", camera: this.tile.camera.name, edits: draft.edits });
+    this.#report("", this.isWaiting ? "Applying…" : "There is no connection to the box.");
+  }
+
+  #receive({ status, revision, error, reason }) {
+    if (status === "pending") return this.#report("", `Waiting: ${reason}…`);
+    this.isWaiting = false;
+    if (status === "applied") {
+      this.draft = new Draft(this.tile.camera);
+      this.#report("good", `Applied: revision ${revision} runs.`);
+    } else {
+      this.#report("bad", [`Not applied. ${error}`, ...this.draft.follow(this.tile.camera)].join("\n"));
+    }
+    this.answer.scrollIntoView({ block: "nearest" });
+  }
+
+  #report(severity, text) {
+    this.answer.className = `answer ${severity}`;
+    this.answer.textContent = text;
+    this.#refresh();
+    this.tile.repaint();
+  }
+
+  #refresh() {
+    const { draft, tools } = this;
+    const { camera } = this.tile;
+    const { selected, unfinished, changed } = draft;
+    const editable = selected?.isDeleted ? null : selected;
+    this.element.disabled = this.isWaiting;
+    this.#showList();
+    this.#showClashes();
+    this.#form.show(editable, camera.defaults, camera.labels);
+    this.yaml.show(camera, draft);
+    tools.finish.hidden = !unfinished?.hasEnoughPoints;
+    tools.swap.hidden = editable?.kind !== "lines" || unfinished !== null;
+    tools.trim.hidden = !draft.canRemoveCorner;
+    tools.remove.hidden = !editable;
+    tools.undo.hidden = !(selected?.base && selected.isChanged);
+    const uncovered = !camera.objection && changed.find((shape) => shape.weakensPrivacy);
+    const error = draft.error ?? (uncovered && `Only the config file can move or delete the ${uncovered.title}. Undo that change, or copy the YAML into the file.`);
+    this.apply.disabled = !changed.length || Boolean(error);
+    this.apply.hidden = Boolean(camera.objection);
+    const refusal = camera.objection && `This page may not change the config (${camera.objection}). Use the YAML.`;
+    renderIfChanged(this.refusal, refusal, (text) => [text]);
+    renderIfChanged(this.error, error, (text) => [text]);
+    renderIfChanged(this.hint, hintFor(draft, camera), (text) => [text]);
+  }
+
+  #showList() {
+    const { shapes, selected } = this.draft;
+    const chip = ({ kind, name, isDeleted, isChanged }, n) => {
+      const element = button(name, () => this.change((draft) => draft.select(draft.shapes[n])));
+      element.style.setProperty("--colour", COLOURS[kind]);
+      element.classList.toggle("deleted", isDeleted);
+      element.classList.toggle("changed", isChanged);
+      return Object.assign(element, { ariaPressed: shapes[n] === selected, title: `${NOUNS[kind]}${isChanged ? ", not applied" : ""}` });
+    };
+    const state = shapes.map((shape) => [shape.kind, shape.name, shape.isDeleted, shape.isChanged, shape === selected]);
+    renderIfChanged(this.list, state, () => shapes.map(chip));
+  }
+
+  #showClashes() {
+    const { draft } = this;
+    const texts = draft.clashes.map((shape) => {
+      const change = draft.runningOf(shape) ? "changed" : "removed or renamed";
+      return `Somebody else has ${change} the ${NOUNS[shape.kind]} “${shape.base.name}” since you began.`;
+    });
+    const choice = (text, n, method) => button(text, () => this.change((now) => now[method](now.clashes[n])));
+    const row = (text, n) => make("div.row", make("p.bad", text), choice("Keep mine", n, "keep"), choice("Keep theirs", n, "undo"));
+    renderIfChanged(this.clashes, texts, () => texts.map(row));
   }
 }
 
-const byKind = (shapes) =>
-  [...new Set(shapes.map(({ kind }) => kind))].map((kind) => [kind, shapes.filter((s) => s.kind === kind)]);
-
-function asYaml(camera, changes) {
-  const key = (name) => (/^[a-z][\w-]*$/i.test(name) ? name : JSON.stringify(name));
-  const value = (points) => (points ? `{points: ${JSON.stringify(points).replaceAll(",", ", ")}}` : "null");
-  const lines = byKind(changes).flatMap(([kind, some]) => [
-    `    ${kind}:`,
-    ...some.map(({ name, points }) => `      ${key(name)}: ${value(points)}`),
-  ]);
-  return ["cameras:", `  ${key(camera)}:`, ...lines].join("\n");
+function hintFor({ selected, unfinished }, { history }) {
+  if (!selected) return "Add a shape, or select one. A mask hides nothing: only a privacy area does.";
+  const { kind, base } = selected;
+  if (selected.isDeleted) return `The ${selected.title} will be deleted.`;
+  if (unfinished) return `${kind === "lines" ? "Drag across, or tap both ends." : "Tap the corners, then the first one again."} ${PURPOSES[kind]}`;
+  const isRenamed = base && base.name !== selected.name;
+  const isCounted = kind === "zones" || kind === "lines";
+  const sentences = [
+    `Drag a point to move it. ${PURPOSES[kind]}`,
+    base?.rules.length && `Rules that use it: ${base.rules.join(", ")}.`,
+    isRenamed && isCounted && "Counts so far keep the old name.",
+    selected.isReversed && !isRenamed && "Its live counts start again at 0.",
+    selected.isReversed && !isRenamed && history && "The history keeps the old directions: give the line a new name to keep its totals apart.",
+  ];
+  return sentences.filter(Boolean).join(" ");
 }

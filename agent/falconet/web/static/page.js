@@ -60,6 +60,7 @@ const connection = new Connection({
     if (isFirst) showRoute();
   },
   frame: (frame) => cameras.show(frame),
+  yaml: (reply) => cameras.editor?.yaml.receive(reply),
 });
 const api = new Api(connection);
 const cameras = new Cameras(connection);
@@ -114,8 +115,11 @@ byId("login").onsubmit = (event) => {
   byId("refusal").textContent = token ? "" : "Enter the token.";
   if (token) connection.signIn(token);
 };
-byId("sign-out").onclick = () => connection.signOut();
+byId("sign-out").onclick = () => cameras.mayCloseEditor() && connection.signOut();
 byId("views").onclick = () => scrollTo(0, 0);
 addEventListener("hashchange", showRoute);
+addEventListener("beforeunload", (event) => {
+  if (cameras.editor?.hasWork) event.preventDefault();
+});
 
 connection.start();

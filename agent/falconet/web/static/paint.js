@@ -2,8 +2,9 @@
 
 import { own } from "./elements.js";
 import { LabelLayout } from "./label_layout.js";
+import { isSame } from "./shape.js";
 
-export const COLOURS = { zones: "#38d9f5", lines: "#ffc53d", masks: "#c3c9d4" };
+export const COLOURS = { zones: "#38d9f5", lines: "#ffc53d", masks: "#c3c9d4", motion_masks: "#b7e36b", privacy_areas: "#ff9c8a" };
 const FONT = "600 12px system-ui, sans-serif";
 const LINE_HEIGHT = 18;
 const REGION = "#ff7ad9";
@@ -15,7 +16,8 @@ export const shapesIn = (kinds) =>
     Object.entries(named).map(([name, points]) => ({ kind, name, points })),
   );
 
-export function paint(canvas, bitmap, frame, shapes, { draft, showsRegions, blindZones }) {
+export function paint(canvas, bitmap, frame, shapes, { editor, showsRegions, blindZones }) {
+  const draft = editor?.draft;
   const { clientWidth: width, clientHeight: height } = canvas;
   if (!width) return;
   const pixels = [width, height].map((side) => Math.round(side * devicePixelRatio));
@@ -24,23 +26,27 @@ export function paint(canvas, bitmap, frame, shapes, { draft, showsRegions, blin
   pen.begin(bitmap);
   if (frame?.crop) pen.dimOutside(frame.crop);
   if (showsRegions) for (const region of frame?.regions ?? []) pen.region(region);
+  const theirs = draft?.clashes.map((shape) => draft.runningOf(shape)).filter(Boolean) ?? [];
+  for (const { kind, keys } of theirs) pen.dashed(keys.points, COLOURS[kind]);
   for (const shape of shapes) pen.shape(shape, shape === draft?.unfinished);
   const marks = frame?.marks ?? [];
   for (const mark of marks) if (mark.kind !== "caption") pen.mark(mark);
   // The first labels get the best places.
-  for (const shape of new Set([draft?.selected, ...shapes])) {
-    if (shape) pen.name(shape, noteOf(shape, frame?.occupancy, blindZones));
-  }
+  const selected = shapes.filter((shape) => shape === draft?.selected);
+  for (const shape of new Set([...selected, ...shapes])) pen.name(shape, noteOf(shape, frame, blindZones));
+  for (const { kind, name, keys } of theirs) pen.name({ kind, name, points: keys.points }, "theirs");
   for (const mark of marks) if (mark.kind === "caption") pen.caption(mark.lines, mark.points[0]);
   pen.countOmitted();
-  if (draft?.selected) pen.handles(draft);
+  if (selected.length) pen.handles(draft, editor.pointer.midpoints);
 }
 
-function noteOf({ kind, name }, occupancy, blindZones) {
-  if (kind === "masks") return "hides nothing";
+function noteOf({ kind, name, points, isChanged }, frame, blindZones) {
+  if (kind === "masks" || kind === "motion_masks") return isChanged ? "hides nothing · not applied" : "hides nothing";
+  if (isChanged) return "not applied";
   if (kind === "zones" && blindZones.includes(name)) return "unknown";
-  const count = own(occupancy?.[kind], name);
-  if (!count) return "";
+  const count = own(frame?.occupancy?.[kind], name);
+  // The frame may be older than the shape, and its count is then that of another shape.
+  if (!count || !isSame(points, own(frame.shapes[kind], name))) return "";
   return kind === "zones" ? String(count.total) : `in ${count.in.total}, out ${count.out.total}`;
 }
 
@@ -87,9 +93,12 @@ class Pen {
   }
 
   region([left, top, right, bottom]) {
-    const corners = [[left, top], [right, top], [right, bottom], [left, bottom]];
+    this.dashed([[left, top], [right, top], [right, bottom], [left, bottom]], REGION);
+  }
+
+  dashed(points, colour) {
     this.context.setLineDash([8, 8]);
-    this.stroke(corners.map((corner) => this.at(corner)), REGION, true);
+    this.stroke(points.map((point) => this.at(point)), colour, points.length > 2);
     this.context.setLineDash([]);
   }
 
@@ -100,9 +109,9 @@ class Pen {
 
   shape({ kind, points }, isUnfinished) {
     const pixels = points.map((point) => this.at(point));
-    // A dark mask would look as if it hid something.
-    const fill = kind === "lines" ? null : `${COLOURS[kind]}26`;
-    this.stroke(pixels, COLOURS[kind], kind !== "lines" && !isUnfinished, fill);
+    // Only a privacy area is dark. A dark mask would look as if it hid something.
+    const fill = kind === "privacy_areas" ? "#0009" : `${COLOURS[kind]}26`;
+    this.stroke(pixels, COLOURS[kind], kind !== "lines" && !isUnfinished, kind !== "lines" && fill);
     if (kind === "lines" && pixels.length === 2) this.arrow(...pixels);
   }
 
@@ -148,8 +157,8 @@ class Pen {
     Object.assign(context, { fillStyle: DARK }).fillText(text, left + 5, top + LINE_HEIGHT / 2 + 0.5);
   }
 
-  handles({ selected, corner, midpoints }) {
-    for (const point of midpoints) this.dot(point, 4, COLOURS[selected.kind]);
+  handles({ selected, corner }, midpoints) {
+    for (const { point } of midpoints) this.dot(point, 4, COLOURS[selected.kind]);
     selected.points.forEach((point, n) => this.dot(point, 7, n === corner ? COLOURS[selected.kind] : "#fff"));
   }
 }
