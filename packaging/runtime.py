@@ -119,7 +119,8 @@ def _install_wheels(target: Target, conda: Path, prefix: Path) -> None:
 
     site, build_tools = prefix / SITE, conda / "build-tools"
     debian_12 = f"--python-platform={target.machine}-manylinux_2_36"
-    install(_host_python(), site, debian_12, "--no-build", "-r", CHECKOUT / "pyproject.toml")
+    wanted = ["-r", CHECKOUT / "pyproject.toml", "--excludes", CHECKOUT / "packaging/unused.txt"]
+    install(_host_python(), site, debian_12, "--no-build", *wanted)
     install(_host_python(), build_tools, *PROJECT["build-system"]["requires"])
     install(
         _runnable_python(target, conda),
