@@ -1,6 +1,7 @@
 """The package's whole life in a bare Debian, with no network but loopback."""
 
 import ctypes
+import json
 import shutil
 import ssl
 import subprocess
@@ -28,6 +29,8 @@ MODELS = {
     "onnxruntime": "models/picodet_xs_320_processed.onnx",
     "litert": "tflite/coco_ssd_mobilenet_v1_1.0_quant_2018_06_29.tflite",
 }
+FRAMES = 5
+EVERYWHERE = [[0, 0], [1, 0], [1, 1], [0, 1]]
 MACHINES = {"amd64": "x86_64", "arm64": "aarch64"}
 RECIPES = {"amd64": "onnxruntime-openvino", "arm64": "vulkan"}
 
@@ -94,11 +97,11 @@ def tls_broker(box, folder):
     return Mosquitto(folder, f"certfile {pem}", f"keyfile {pem}"), trust
 
 
-def write_three_frames_of_a_person(data, file):
+def write_frames_of_a_person(data, file):
     clip = data / "clips/one-by-one-person-detection.mp4"
     with av.open(clip) as source, av.open(file, "w") as cut:
         stream = cut.add_stream_from_template(source.streams.video[0])
-        for packet in list(source.demux(video=0))[100:103]:
+        for packet in list(source.demux(video=0))[100 : 100 + FRAMES]:
             packet.stream = stream
             cut.mux(packet)
 
@@ -118,12 +121,14 @@ def test_install_first_result_upgrade_downgrade_and_removal(box, data, own, tmp_
         source = f"/srv/{Path(file).name}"
         box.write(source, (data / file).read_bytes())
         models[backend] = {"source": source, "backend": backend, "only": ["person"]}
-    write_three_frames_of_a_person(data, box.path("/srv/room.mp4"))
+    write_frames_of_a_person(data, box.path("/srv/room.mp4"))
+    zone = {"points": EVERYWHERE, "enter_after": 0, "models": ["openvino"]}
     config = {
         "agent": {"id": "box", "timezone": "Europe/Berlin"},
         "mqtt": {"url": f"mqtts://127.0.0.1:{broker.port}"},
         "models": models,
-        "cameras": {"room": {"url": "/srv/room.mp4", "track": True}},
+        "history": True,
+        "cameras": {"room": {"url": "/srv/room.mp4", "zones": {"all": zone}, "clips": True}},
     }
     box.write(CONFIG, yaml.safe_dump(config))
     box.write("/etc/falconet/credentials/TOKEN", "secret", 0o600)
@@ -132,17 +137,23 @@ def test_install_first_result_upgrade_downgrade_and_removal(box, data, own, tmp_
         heard = own(Subscriber(broker.port, tls=trust))
         as_the_service(box, "run", "--once")
         for backend in MODELS:
-            for result in heard.wait(f"results/room/{backend}", 3):
+            for result in heard.wait(f"results/room/{backend}", FRAMES):
                 assert result["backend"] == backend
                 assert [found["label"] for found in result["detections"]] == ["person"]
         info = heard.all("info")[-1]
         assert info["machine"] == MACHINES[box.architecture]
         return info["versions"]["falconet"]
 
+    def stored_events():
+        return [*map(json.loads, as_the_service(box, "events", "--json").stdout.splitlines())]
+
     def install_sdk():
         return as_the_service(box, "drivers", "install", RECIPES[box.architecture]).stdout
 
     assert release_that_finds_the_person() == version("falconet")
+    first_events = stored_events()
+    assert [event["type"] for event in first_events] == ["left", "entered"]
+    assert all(event["evidence"]["clip"]["bytes"] for event in first_events)
     assert "is now installed" in install_sdk()
     # Pictures, checkpoints, text models and the Hub need these, and that run did not.
     modules = "cv2, onnx, safetensors, tokenizers, huggingface_hub, hf_xet, amqtt.broker, aiohttp"
@@ -153,11 +164,12 @@ def test_install_first_result_upgrade_downgrade_and_removal(box, data, own, tmp_
 
     for package, release in (("later", "99.0"), ("this", version("falconet"))):
         before = contents(box)
-        assert any("track-ids" in file.name for file in before)
+        assert any(file.suffix == ".mp4" for file in before)
         apt(box, "install", f"/srv/{package}.deb")
         assert contents(box) == before
         assert not files_that_dpkg_does_not_own(box)
         assert release_that_finds_the_person() == release
+        assert stored_events()[-2:] == first_events
         assert "is already installed" in install_sdk()  # a worker has imported the SDK
 
     before = contents(box)

@@ -71,17 +71,17 @@ class DebianRoot:
         shutil.rmtree(self.folder)
 
 
-def bootstrapped(suite, architecture):
-    """The cached root. Only the first call needs a network."""
+def bootstrapped(suite, architecture, packages=("systemd-standalone-sysusers",)):
+    """The cached root, with `packages` added. Only the first call needs a network."""
     need(os.geteuid() == 0, "needs root, for namespaces")
     need(shutil.which("mmdebstrap"), "apt install mmdebstrap debian-archive-keyring")
-    root = CACHE / "roots" / f"{suite}-{architecture}"
+    root = CACHE / "roots" / "-".join([suite, architecture, *packages])
     if not root.exists():
         draft = root.with_suffix(".new")
         shutil.rmtree(draft, ignore_errors=True)
         root.parent.mkdir(parents=True, exist_ok=True)
         command = ["mmdebstrap", "--mode=root", "--variant=apt", "--skip=check/qemu"]
-        command += [f"--architectures={architecture}", "--include=systemd-standalone-sysusers"]
+        command += [f"--architectures={architecture}", f"--include={','.join(packages)}"]
         done = _in_user_namespace([*command, suite, draft], architecture, os.environ | _VARIABLES)
         assert not done.returncode, done.stderr
         draft.rename(root)

@@ -59,15 +59,17 @@ class SystemdHost:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(text + "\n")
         shutil.copy("/etc/ld.so.cache", folder / "etc")
+        self._start("boot_box.sh", folder / "etc", ROOT, sys.prefix, sys.base_prefix)
+
+    def _start(self, script, *arguments):
         with ExitStack() as stack:
-            self._boot(stack, folder / "etc")
+            self._boot(stack, [Path(__file__).with_name(script), *arguments])
             self.stop = stack.pop_all().close
 
-    def _boot(self, stack, etc):
+    def _boot(self, stack, script):
         group = stack.enter_context(_control_group())
         join = ["sh", "-c", 'echo $$ > "$0" && exec "$@"', group / "cgroup.procs"]
         unshare = ["unshare", *_NAMESPACES, "--fork", "--kill-child", "--mount-proc"]
-        script = [Path(__file__).with_name("boot_box.sh"), etc, ROOT, sys.prefix, sys.base_prefix]
         outer = psutil.Popen([*join, *unshare, *script], cwd="/", stdin=subprocess.DEVNULL)
         stack.callback(outer.wait)
         stack.callback(outer.kill)
@@ -107,6 +109,13 @@ class SystemdHost:
     def journal(self, *matches):
         lines = self.run("journalctl", "--all", "-o", "json", *matches).stdout.splitlines()
         return [json.loads(line) for line in lines]
+
+
+class BootedDebian(SystemdHost):
+    """A Debian root in `folder`, booted by its own systemd. It sees no file of this machine."""
+
+    def __init__(self, folder):
+        self._start("boot_root.sh", folder)
 
 
 @contextmanager
