@@ -11,11 +11,11 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from tqdm import tqdm
 
 from falconet.errors import ModelError, UnusableModelError
+from falconet.model_store.entry import SPARE_BYTES
 from falconet.model_store.formats import belongs_to, describes, pick_file
 from falconet.model_store.source import HubModel, url_suffix
 from falconet.urls import Url
 
-SPARE_BYTES = 64 << 20  # left free, for the outbox and the stored config
 SILENCE_SECONDS = 30.0
 
 ProgressCallback = Callable[[int, int | None], None]

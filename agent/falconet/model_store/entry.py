@@ -9,13 +9,16 @@ import json
 import os
 import shutil
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from pathlib import Path
 
 from falconet.model_store.contents import backend_format, is_quantized
+from falconet_drivers.cache_use import InUse
 
-FORMAT = "v1"
+STORE = Path("models", "v1")
+COMPILED = Path("compiled", "v1")
+SPARE_BYTES = 64 << 20  # left free, for the outbox and the stored config
 RECORD = "entry.json"
 UNCHANGED_SECONDS = 3.0  # a second write within one tick of the disk's clock (FAT: 2 s) is unseen
 
@@ -30,6 +33,8 @@ class ModelFile:
     """Where its labels and preprocessing settings may be."""
     fingerprint: str
     """A hash of every file that a backend reads, for the cache of compiled models."""
+    in_use: InUse | None = field(default=None, compare=False, repr=False)
+    """Its entry is not pruned while this object exists."""
 
     @cached_property
     def format(self) -> str:
@@ -64,8 +69,12 @@ def digest_of(*parts: object) -> str:
     return hashlib.sha256(repr([str(part) for part in parts]).encode()).hexdigest()[:32]
 
 
-def entry_path(state_dir: Path, *identity: object) -> Path:
-    return state_dir / "models" / FORMAT / digest_of(*identity)
+def recorded_fingerprint(entry: Path) -> str | None:
+    """As `open_entry` gives it, without reading the files."""
+    try:
+        return digest_of(json.loads((entry / RECORD).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return None
 
 
 def open_entry(entry: Path) -> ModelFile | None:
@@ -89,7 +98,11 @@ def seal_entry(staging: Path, entry: Path, model: Path, sha256: str) -> None:
         "files": {str(path.relative_to(staging)): sha256_of(path) for path in files},
     }
     (staging / RECORD).write_text(json.dumps(record, indent=1))
-    for path in (*files, staging / RECORD, staging):
+    commit_entry(staging, entry)
+
+
+def commit_entry(staging: Path, entry: Path) -> None:
+    for path in (*staging.rglob("*"), staging):
         _sync(path)
     shutil.rmtree(entry, ignore_errors=True)
     staging.rename(entry)

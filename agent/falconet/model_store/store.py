@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from falconet import convert
@@ -11,10 +11,10 @@ from falconet.children import child_process
 from falconet.errors import ModelError, UnusableDownloadError, UnusableModelError
 from falconet.model_store.contents import check_model_file, check_not_a_failed_download
 from falconet.model_store.entry import (
+    STORE,
     ModelFile,
     cached_sha256,
     digest_of,
-    entry_path,
     open_entry,
     sha256_of,
 )
@@ -30,10 +30,11 @@ from falconet.model_store.formats import (
 )
 from falconet.model_store.labels import LABEL_SUFFIXES
 from falconet.model_store.sidecars import MAX_FILE_BYTES
-from falconet.model_store.source import PinnedUrl, Source, url_suffix
+from falconet.model_store.source import HubModel, PinnedUrl, Source, url_suffix
 from falconet.path_allowlist import PathAllowlist
 from falconet.urls import Url
 from falconet_drivers.backends import BUILT_IN, backend_names
+from falconet_drivers.cache_use import InUse
 
 MAX_DOWNLOAD_BYTES = 8 << 30
 REREAD_SECONDS = 10.0
@@ -56,22 +57,16 @@ async def obtain(
 ) -> ModelFile:
     """What has been fetched once needs no network again. `files` go with a URL."""
     if isinstance(source, Path):
-        local = await asyncio.to_thread(_local, source, allowlist)
+        local = await asyncio.to_thread(read_local, source, allowlist)
         check_sha256(local.sha256, sha256, source)
         if not is_checkpoint(local.path):
             return local
-        cards = await asyncio.to_thread(_card_hashes, local.folder)
-        entry = entry_path(state_dir, local.sha256, cards, convert.VERSION)
+        entry = state_dir / STORE / await asyncio.to_thread(conversion_key, local)
         converted = await _cached(local.path, sha256, entry, report)
-        return ModelFile(converted.path, local.sha256, local.folder, converted.fingerprint)
-    # A web download is known by its content alone, so a new mirror or token downloads nothing.
-    identity: list[object]
-    identity = [sha256] if isinstance(source, Url) else [source, sha256, convert.VERSION]
-    if files:
-        identity += [*sorted(f"{name}={file.sha256}" for name, file in files.items())]
-        identity += [convert.VERSION] if "config.json" in files else []
+        return replace(converted, sha256=local.sha256, folder=local.folder)
+    entry = state_dir / STORE / download_key(source, sha256, files or {})
     limit = allowlist.download_bytes if allowlist else MAX_DOWNLOAD_BYTES
-    model = await _cached(source, sha256, entry_path(state_dir, *identity), report, limit, files)
+    model = await _cached(source, sha256, entry, report, limit, files)
     if allowlist:
         await asyncio.to_thread(check_download, model.path, model.folder)
     # A file from a URL is stored as model.onnx, whatever it was called.
@@ -85,15 +80,36 @@ async def obtain(
 async def obtain_labels(
     labels: PinnedUrl, state_dir: Path, allowlist: PathAllowlist | None = None
 ) -> Path:
-    suffix = url_suffix(labels.url)
-    name = f"labels{suffix if suffix in LABEL_SUFFIXES else '.txt'}"
-    entry = entry_path(state_dir, labels.sha256, name)
+    entry, name = state_dir / STORE / labels_key(labels), _labels_name(labels)
     limit = min(MAX_FILE_BYTES, allowlist.download_bytes if allowlist else MAX_FILE_BYTES)
     try:
         file = await _cached(labels.url, labels.sha256, entry, lambda _: None, limit, name=name)
     except ModelError as error:
         raise type(error)(f"labels: {error}") from None
     return file.path
+
+
+def download_key(source: Url | HubModel, sha256: str | None, files: Mapping[str, PinnedUrl]) -> str:
+    # A web download is known by its content alone, so a new mirror or token downloads nothing.
+    identity: list[object]
+    identity = [sha256] if isinstance(source, Url) else [source, sha256, convert.VERSION]
+    identity += sorted(f"{name}={file.sha256}" for name, file in files.items())
+    identity += [convert.VERSION] if "config.json" in files else []
+    return digest_of(*identity)
+
+
+def conversion_key(checkpoint: ModelFile) -> str:
+    cards = [sha256_of(path) for name in CARD_FILES if (path := checkpoint.folder / name).is_file()]
+    return digest_of(checkpoint.sha256, cards, convert.VERSION)
+
+
+def labels_key(labels: PinnedUrl) -> str:
+    return digest_of(labels.sha256, _labels_name(labels))
+
+
+def _labels_name(labels: PinnedUrl) -> str:
+    suffix = url_suffix(labels.url)
+    return f"labels{suffix if suffix in LABEL_SUFFIXES else '.txt'}"
 
 
 def check_sha256(found: str, expected: str | None, source: Source) -> None:
@@ -104,10 +120,6 @@ def check_sha256(found: str, expected: str | None, source: Source) -> None:
 def _must_be_known(file: Path) -> bool:
     """A backend of the user's own may read a format that falconet does not know."""
     return has_model_suffix(file) or backend_names() == list(BUILT_IN)
-
-
-def _card_hashes(folder: Path) -> list[str]:
-    return [sha256_of(path) for name in CARD_FILES if (path := folder / name).is_file()]
 
 
 def _sidecar_folder(file: Path) -> Path:
@@ -121,7 +133,7 @@ def _has_vocabulary(folder: Path) -> bool:
     return any((folder / name).is_file() for name in VOCABULARIES)
 
 
-def _local(path: Path, allowlist: PathAllowlist | None) -> ModelFile:
+def read_local(path: Path, allowlist: PathAllowlist | None) -> ModelFile:
     if allowlist and (violation := allowlist.violation(path)):
         raise UnusableModelError(violation)
     try:
@@ -163,8 +175,9 @@ async def _cached(
     files: Mapping[str, PinnedUrl] | None = None,
     name: str | None = None,
 ) -> ModelFile:
+    in_use = await asyncio.to_thread(InUse, entry)
     if model := await asyncio.to_thread(open_entry, entry):
-        return model
+        return replace(model, in_use=in_use)
     text = source.reveal() if isinstance(source, Url) else str(source)
     job = {
         "source": text,
@@ -186,5 +199,5 @@ async def _cached(
             report(Progress(**message))
         await child.wait()
     if model := await asyncio.to_thread(open_entry, entry):
-        return model
+        return replace(model, in_use=in_use)
     raise ModelError(f"the process that fetches {source} {child.exit_description}")
