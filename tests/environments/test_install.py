@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -9,8 +10,11 @@ from dataclasses import replace
 
 import pytest
 
+from falconet.environments.archive import MACHINES, own_architecture
 from falconet.environments.environment import known_drivers
+from falconet.environments.fetch import PACKAGE_PYTHON, fetch
 from falconet.environments.install import install
+from falconet.environments.interpreter import dotted
 from falconet.environments.programs import output_of
 from falconet.environments.records import read_record
 from falconet.errors import ConfigError, WorkerError
@@ -20,6 +24,9 @@ from rig.agents import falconet
 from rig.workers import sdk_python
 
 TOY = InstallRecipe("toy", "", ("toy==1",), (3, 8), (3, 99))
+OWN_PYTHON = f"3.{sys.version_info.minor}"
+OURS = own_architecture()
+(OTHER,) = MACHINES.keys() - {OURS}
 
 
 @pytest.fixture(autouse=True)
@@ -44,8 +51,17 @@ async def imported(driver):
     return (await output_of("toy", [driver.python, "-c", "import toy"], {}, 60)).decode().strip()
 
 
-def run(state_dir, recipe=TOY, python=None, probe_version=imported):
-    return asyncio.run(install("openvino", recipe, state_dir, python, probe_version))
+def run(state_dir, recipe=TOY, python=None, probe_version=imported, carried=None):
+    return asyncio.run(install("openvino", recipe, state_dir, python, probe_version, carried))
+
+
+def fetched(tmp_path, python=OWN_PYTHON, architecture=OURS, recipe=TOY):
+    """The folder to carry, and the archive in it. The wheels are gone afterwards."""
+    file, _ = asyncio.run(fetch(recipe, tmp_path / "stick", architecture, python))
+    shutil.rmtree(tmp_path / "cache")
+    for wheel in tmp_path.glob("*.whl"):
+        wheel.unlink()
+    return tmp_path / "stick", file
 
 
 def version_in_use(state_dir):
@@ -85,6 +101,75 @@ def test_a_python_that_cannot_be_had(state_dir):
     with pytest.raises(WorkerError, match="name one of your own with --python"):
         run(state_dir, replace(TOY, oldest=(3, 98)))
     assert not (state_dir / "drivers/toy").exists()
+
+
+def test_a_carried_sdk_is_installed_without_its_wheels(state_dir, tmp_path):
+    stick, _ = fetched(tmp_path)
+    assert (run(state_dir, carried=stick), run(state_dir, carried=stick)) == (True, False)
+    assert version_in_use(state_dir) == "1"
+
+
+@pytest.mark.extended
+def test_a_carried_python_needs_nothing_from_where_it_came(state_dir, tmp_path):
+    stick, _ = fetched(tmp_path, str(sdk_python("python38")))
+    assert run(state_dir, carried=stick)
+    folder = state_dir / "drivers/toy"
+    code = "import ctypes, site, ssl, toy; print(ssl.__file__, site.ENABLE_USER_SITE)"
+    said = subprocess.check_output([folder / "bin/python", "-c", code], text=True)
+    assert said == f"1\n{folder}/lib/python3.8/ssl.py False\n"
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ({"architecture": OTHER}, f"is for {OTHER}, and this machine is {OURS}"),
+        ({"python": "3.8"}, f"is for Python 3.8, .* again with --python {OWN_PYTHON}"),
+        ({"recipe": replace(TOY, requirements=("toy==2",))}, "this release needs toy==1"),
+    ],
+)
+def test_an_sdk_for_another_box_is_refused(state_dir, tmp_path, how, cause):
+    stick, _ = fetched(tmp_path, **how)
+    with pytest.raises(ConfigError, match=cause):
+        run(state_dir, carried=stick)
+    assert not (state_dir / "drivers/toy").exists()
+
+
+def test_a_damaged_archive_is_refused(state_dir, tmp_path):
+    stick, file = fetched(tmp_path)
+    whole = file.read_bytes()
+    flipped = bytearray(whole)
+    flipped[whole.index(b"packages/toy.py") + len("packages/toy.py") + 3] ^= 1
+    file.write_bytes(whole)
+    with zipfile.ZipFile(file, "a") as archive:
+        archive.writestr("packages/../../outside", "")
+    for content in (file.read_bytes(), whole[:-30], flipped):
+        file.write_bytes(content)
+        with pytest.raises(ConfigError, match="is damaged or incomplete"):
+            run(state_dir, carried=stick)
+    assert not (state_dir / "drivers/toy").exists()
+
+
+def test_a_python_that_cannot_be_carried(tmp_path):
+    for python, cause in (
+        (sdk_python("python38"), f"not for {OTHER}"),
+        ("/bin/true", "nor a Python"),
+    ):
+        with pytest.raises(ConfigError, match=cause):
+            fetched(tmp_path, str(python), OTHER)
+
+
+def test_the_default_python_is_the_debian_packages():
+    runtime = (ROOT / "packaging/runtime.py").read_text()
+    assert f'\nPYTHON = "{dotted(PACKAGE_PYTHON)}"\n' in runtime
+
+
+def test_the_service_keeps_no_cache_of_wheels(state_dir, monkeypatch):
+    monkeypatch.setenv("HOME", str(state_dir))
+    for name in ("UV_CACHE_DIR", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    run(state_dir)
+    assert version_in_use(state_dir) == "1"
+    assert [path.name for path in state_dir.iterdir()] == ["drivers"]
 
 
 def test_two_at_once(state_dir):

@@ -1,4 +1,4 @@
-"""`falconet drivers install` and `falconet drivers list`."""
+"""`falconet drivers install`, `fetch` and `list`."""
 
 import json
 import sys
@@ -9,8 +9,11 @@ from falconet.cli.signals import run_until_signalled
 from falconet.cli.table import table
 from falconet.config.load import load_or_default
 from falconet.config.schema import Config
+from falconet.environments.archive import own_architecture
 from falconet.environments.environment import BackendEnvironment, manifests_of
+from falconet.environments.fetch import fetch
 from falconet.environments.install import install
+from falconet.environments.interpreter import dotted
 from falconet.environments.recipes import all_recipes, missing_package, recipe_for
 from falconet.environments.records import drivers_dir, python_in, read_record
 from falconet.errors import InferenceError, WorkerError
@@ -28,15 +31,29 @@ def main(arguments: Namespace) -> int:
         print(json.dumps(rows, indent=2) if arguments.json else text)
         return 0
     backend, recipe = recipe_for(arguments.name, config.sdk_drivers())
-    installing = _install(backend, recipe, config.agent.state_dir, arguments.python)
-    return run_until_signalled(installing, stop_is_success=False)
-
-
-async def _install(backend: str, recipe: InstallRecipe, state_dir: Path, python: str | None) -> int:
     print(f"Setting up {recipe.name}: {' '.join(recipe.requirements)}", file=sys.stderr)
     if recipe.notice:
         print(recipe.notice, file=sys.stderr)
-    made = await install(backend, recipe, state_dir, python, _version)
+    if arguments.action == "fetch":
+        job = _fetch(recipe, arguments)
+    else:
+        job = _install(backend, recipe, config.agent.state_dir, arguments)
+    return run_until_signalled(job, stop_is_success=False)
+
+
+async def _fetch(recipe: InstallRecipe, arguments: Namespace) -> int:
+    architecture = arguments.arch or own_architecture()
+    file, record = await fetch(recipe, arguments.to, architecture, arguments.python)
+    python = f"{'with its own' if record.has_python else 'for a box with'} Python"
+    print(f"{file} has {recipe.name} for {architecture}, {python} {dotted(record.python)}")
+    print(f"On the box, run: falconet drivers install {recipe.name} --from DIR")
+    return 0
+
+
+async def _install(
+    backend: str, recipe: InstallRecipe, state_dir: Path, arguments: Namespace
+) -> int:
+    made = await install(backend, recipe, state_dir, arguments.python, _version, arguments.carried)
     folder = drivers_dir(state_dir) / recipe.name
     sdk = f"{backend} {read_record(folder).version}"
     print(f"{recipe.name} ({sdk}) is {'now' if made else 'already'} installed in {folder}")

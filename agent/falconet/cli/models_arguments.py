@@ -1,4 +1,4 @@
-"""The actions of `falconet models`."""
+"""The arguments of `falconet models` and `falconet drivers fetch`."""
 
 import argparse
 
@@ -23,3 +23,21 @@ def add_models_actions(models: argparse.ArgumentParser) -> None:
     )
     flags.add_required_config(prune)
     prune.add_argument("--dry-run", action="store_true", help="only list them")
+
+
+def add_driver_fetch_flags(fetch: argparse.ArgumentParser) -> None:
+    add = fetch.add_argument
+    add("name", metavar="NAME", help="a name from `falconet drivers list`")
+    add("--to", type=flags.folder, required=True, metavar="DIR", help="the folder to carry")
+    add(
+        "--arch",
+        choices=("amd64", "arm64"),
+        type=str.lower,
+        help="the box's architecture; default: this machine's",
+    )
+    add(
+        "--python",
+        metavar="VERSION|PATH",
+        help="the box's Python, or one to carry; default: the Debian package's, if the SDK allows",
+    )
+    flags.add_config(fetch, "drivers")

@@ -4,12 +4,13 @@ import fcntl
 import os
 import shutil
 import sys
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from uv import find_uv_bin
 
+from falconet.environments.archive import ArchiveRecord, find_archive, unpack
 from falconet.environments.environment import BackendEnvironment
 from falconet.environments.interpreter import dotted, examine, foreign_environment
 from falconet.environments.programs import output_of
@@ -36,20 +37,33 @@ async def install(
     state_dir: Path,
     python: str | None,
     probe_version: VersionProbe,
+    carried: Path | None = None,
 ) -> bool:
-    """Returns False if a working environment was already there. A failure changes nothing."""
+    """Returns False if a working environment was already there. A failure changes nothing.
+
+    `carried` is a folder that `fetch` has filled. Nothing is downloaded then.
+    """
     target = drivers_dir(state_dir) / recipe.name
-    fresh, retired = (target.with_name(f".{recipe.name}.{end}") for end in ("new", "old"))
+    ends = ("new", "old", "cache")
+    fresh, retired, cache = (target.with_name(f".{recipe.name}.{end}") for end in ends)
+    archive = find_archive(carried, recipe) if carried else None
     base = await _checked_python(recipe, python) if python else None
     try:
-        with _locked(target), _scratch(fresh, retired):
+        with _locked(target), _scratch(fresh, retired, cache):
             if await _is_current(target, backend, recipe, base, probe_version):
                 return False
-            await _build(fresh, recipe, base)
+            env = _uv_variables(target.parents[1], cache)
+            if archive:
+                await _unpack(fresh, *archive, base, env)
+            else:
+                await _build(fresh, recipe, base, env)
+            if recipe.libpython_in:
+                _link_libpython(fresh, recipe.libpython_in)
             version = await probe_version(
                 BackendEnvironment(recipe.name, backend, python_in(fresh))
             )
-            made_from = str(python_in(fresh).resolve())
+            is_inside = not python_in(fresh).is_symlink()
+            made_from = str(python_in(target) if is_inside else python_in(fresh).resolve())
             write_record(fresh, InstallRecord(backend, [*recipe.requirements], made_from, version))
             os.sync()  # or a power cut could leave the name without the files
             with suppress(FileNotFoundError):
@@ -64,13 +78,16 @@ async def _checked_python(recipe: InstallRecipe, python: str) -> Path:
     program = shutil.which(python)
     if program is None:
         raise ConfigError(f"--python: {python} is not a program")
-    version = (await examine(program, foreign_environment())).version
+    check_version(recipe, (await examine(program, foreign_environment())).version, python)
+    return Path.cwd() / program
+
+
+def check_version(recipe: InstallRecipe, version: tuple[int, int], python: str) -> None:
     if not recipe.oldest <= version <= recipe.newest:
         raise ConfigError(
             f"--python: {recipe.name} needs Python {dotted(recipe.oldest)} to "
             f"{dotted(recipe.newest)}, and {python} is {dotted(version)}"
         )
-    return Path.cwd() / program
 
 
 async def _is_current(
@@ -98,10 +115,42 @@ def _matches(record: InstallRecord, recipe: InstallRecipe, base: Path | None) ->
     return same_python and record.requirements == list(recipe.requirements)
 
 
-async def _build(folder: Path, recipe: InstallRecipe, base: Path | None) -> None:
+def uv_command(folder: Path) -> list[str]:
+    return [find_uv_bin(), "--quiet", "--color=never", f"--directory={folder}"]
+
+
+def _uv_variables(state_dir: Path, cache: Path) -> dict[str, str]:
     # An interpreter that uv fetches must not land in a home folder, which a service cannot read.
-    env = {"UV_PYTHON_INSTALL_DIR": str(folder.parents[1] / "pythons"), **foreign_environment()}
-    uv = [find_uv_bin(), "--quiet", "--color=never", f"--directory={folder.parent}"]
+    env = {"UV_PYTHON_INSTALL_DIR": str(state_dir / "pythons")}
+    # The service's home is the state folder. There, uv would keep every SDK that it has ever had.
+    if Path(os.environ.get("HOME", "/")).is_relative_to(state_dir):
+        env["UV_CACHE_DIR"] = str(cache)
+    return env | foreign_environment()
+
+
+async def _unpack(
+    folder: Path, file: Path, record: ArchiveRecord, base: Path | None, env: Mapping[str, str]
+) -> None:
+    if record.has_python and not base:
+        unpack(file, "python", folder)
+        # As in any other environment, the packages in the user's home folder are then left out.
+        (folder / "pyvenv.cfg").write_text("include-system-site-packages = false\n")
+    else:
+        python = str(base or sys.executable)
+        if (version := (await examine(python, env)).version) != record.python:
+            raise ConfigError(
+                f"{file} is for Python {dotted(record.python)}, and {python} is {dotted(version)}; "
+                f"name another with --python, or fetch it again with --python {dotted(version)}"
+            )
+        create = [*uv_command(folder.parent), "venv", "--no-project", "--relocatable", "--offline"]
+        await output_of("uv venv", [*create, f"--python={python}", folder], env, UV_SECONDS)
+    unpack(file, "packages", folder / f"lib/python{dotted(record.python)}/site-packages")
+
+
+async def _build(
+    folder: Path, recipe: InstallRecipe, base: Path | None, env: Mapping[str, str]
+) -> None:
+    uv = uv_command(folder.parent)
     if base is None and recipe.oldest <= sys.version_info[:2] <= recipe.newest:
         base = Path(sys.executable)
     if base:
@@ -113,8 +162,6 @@ async def _build(folder: Path, recipe: InstallRecipe, base: Path | None) -> None
     await output_of(what, create, env, UV_SECONDS)
     populate = [*uv, "pip", "install", f"--python={python_in(folder)}", *recipe.requirements]
     await output_of("uv pip install", populate, env, UV_SECONDS)
-    if recipe.libpython_in:
-        _link_libpython(folder, recipe.libpython_in)
 
 
 def _link_libpython(folder: Path, place: str) -> None:
@@ -122,7 +169,9 @@ def _link_libpython(folder: Path, place: str) -> None:
     for site in folder.glob("lib/python3.*/site-packages"):
         library = python_in(folder).resolve().parents[1] / f"lib/lib{site.parent.name}.so.1.0"
         if library.exists():
-            (site / place / library.name).symlink_to(library)
+            is_inside = library.is_relative_to(folder.resolve())  # the folder is renamed later
+            link = os.path.relpath(library, (site / place).resolve()) if is_inside else library
+            (site / place / library.name).symlink_to(link)
 
 
 @contextmanager

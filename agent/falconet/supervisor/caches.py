@@ -18,7 +18,7 @@ import structlog
 from pydantic import ValidationError
 
 from falconet.config.agent import AgentConfig
-from falconet.config.document import expand
+from falconet.config.document import expand, variables_in
 from falconet.config.model import ModelConfig
 from falconet.config.values import ValidationContext
 from falconet.errors import ConfigError, FalconetError, StorageError
@@ -45,11 +45,11 @@ MIN_FREE_BYTES = 512 << 20
 _FILE_KEYS = ("source", "sha256", "files", "labels")
 
 
-def files_of(model: Json, base: Path, partly_known: bool = False) -> ModelConfig:
+def files_of(model: Json, base: Path, unset: str | None = None) -> ModelConfig:
     """A model with only the keys that name its files. Raises ConfigError.
 
-    The other keys may need a driver or a plugin that this machine does not have now. With
-    `partly_known`, a variable in a URL need not be set.
+    The other keys may need a driver or a plugin that this machine does not have now. `unset`
+    stands for each variable that is not set.
     """
 
     def only_files(entry: Json) -> Json:
@@ -62,8 +62,11 @@ def files_of(model: Json, base: Path, partly_known: bool = False) -> ModelConfig
 
     def expanded(key: tuple[str, ...], value: Json) -> Json:
         text, problems = expand(value, environment) if isinstance(value, str) else (value, [])
-        # A download by URL is known by its hash, so it does not matter if a token is not set.
-        if problems and not (partly_known and "://" in text and not text.startswith("hf:")):
+        if problems and unset and not text.lower().startswith("hf:"):
+            text, problems = expand(
+                value, {**dict.fromkeys(variables_in(value), unset), **environment}
+            )
+        if problems:
             raise ConfigError(f"{'.'.join(key)}: {problems[0]}")
         return text
 
@@ -96,13 +99,26 @@ def needs_of_revisions(agent: AgentConfig, config_file: Path) -> Needs:
     try:
         stored = [model for config in _stored_configs(file) for model in _models_in(config)]
         distinct = {orjson.dumps(model): model for model in stored}.values()
-        return needs_of(files_of(model, base, partly_known=True) for model in distinct)
+        return needs_of(each for model in distinct for each in _readings(model, base))
     except OSError as error:
         raise StorageError(f"cannot read {file}: {error.strerror}") from None
     except ConfigError as error:
         raise StorageError(f"cannot tell what a revision in {file} needs: {error}") from None
     except (ValueError, TypeError, KeyError, AttributeError):
         raise StorageError(f"{file} is damaged") from None
+
+
+def _readings(model: Json, base: Path) -> Iterator[ModelConfig]:
+    """A variable may be gone since the revision ran. It was a token, a host, a folder or the start
+    of a URL. That need not be known, because a download by URL is stored under its hash."""
+    errors = []
+    for unset in ("unset", "http://unset"):
+        try:
+            yield files_of(model, base, unset)
+        except ConfigError as error:
+            errors.append(error)
+    if len(errors) == 2:
+        raise errors[0]
 
 
 def _models_in(config: Json) -> Iterable[Json]:
@@ -154,12 +170,17 @@ def prune_to_limit(agent: AgentConfig, own: Needs, now: float) -> None:
     if excess <= 0:
         return
     gc.collect()  # a retired model is marked as in use until its objects are freed
+    failure: StorageError | None = None
     for entry in unneeded(agent, own, entries):
-        if excess > 0 and entry in old and pruning.delete(entry.path):
-            excess -= entry.size
-            structlog.get_logger().info(
-                "an unused model is deleted from the cache", path=str(entry.path), bytes=entry.size
-            )
+        try:
+            if excess > 0 and entry in old and pruning.delete(entry.path):
+                excess -= entry.size
+                log = structlog.get_logger().bind(path=str(entry.path), bytes=entry.size)
+                log.info("an unused model is deleted from the cache")
+        except StorageError as error:  # such as an entry that root has made
+            failure = failure or error
+    if failure:
+        raise failure
 
 
 def _maintain(plan: UpdatePlan) -> None:
@@ -171,10 +192,16 @@ def _maintain(plan: UpdatePlan) -> None:
     prune_to_limit(agent, own, time.time())
 
 
+def _mark_as_running(folder: Path) -> InUse:
+    with suppress(OSError):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+    return InUse(folder / FILE_NAME)
+
+
 async def keep_pruned(current: Callable[[], UpdatePlan]) -> None:
     """Runs until cancelled: at the start, after each change of the config, and now and then."""
     folder = current().desired.config.agent.own_folder
-    running = await in_thread("caches", partial(InUse, folder / FILE_NAME))
+    running = await in_thread("caches", partial(_mark_as_running, folder))
     done, due, problem = None, 0.0, None
     with closing(running):
         while True:
@@ -186,5 +213,7 @@ async def keep_pruned(current: Callable[[], UpdatePlan]) -> None:
                     problem = None
                 except (FalconetError, OSError) as error:
                     if problem != (problem := str(error)):
-                        structlog.get_logger().warning("the caches are not pruned", reason=problem)
+                        structlog.get_logger().warning(
+                            "the caches cannot be pruned", reason=problem
+                        )
             await asyncio.sleep(CHECK_SECONDS)
