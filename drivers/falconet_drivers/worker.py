@@ -31,6 +31,7 @@ from . import options, protocol
 from .activity import Activity
 from .backends import backend_class
 from .backends.base import Backend, DeviceFaultError, DeviceLostError, LoadRequest
+from .cache_use import InUse
 from .memfd import memfd_create
 from .probe import answer_probe
 from .protocol import Message
@@ -102,6 +103,7 @@ class WorkerServer:
         self._slots = slots
         self._activity = activity
         self._models: dict[int, _BackendModel] = {}
+        self._caches: dict[int, InUse | None] = {}
         self._streams: dict[int, Streams] = {}
         self._channels: dict[int, WorkerChannel] = {}
         self._poller = select.epoll()
@@ -154,7 +156,7 @@ class WorkerServer:
         version = backend.version()
         size = request.get("size")
         identity = [request.get("hash"), request["device"], request["options"], size]
-        cache = _cache_dir(request.get("cache"), [*identity, self._name, version])
+        cache, in_use = _cache_dir(request.get("cache"), [*identity, self._name], version)
         job = LoadRequest(
             request["path"],
             request["format"],
@@ -170,6 +172,7 @@ class WorkerServer:
         model = _BackendModel(backend(job), job, request.get("keep_integers", False))
         streams, batch = job.streams if model.backend.concurrent else 1, job.batch
         self._models[request["model"]] = model
+        self._caches[request["model"]] = in_use
         if streams > 1 or batch > 1:
             self._streams[request["model"]] = Streams(streams, batch, self._serve)
         version = model.backend.runtime or version
@@ -185,6 +188,7 @@ class WorkerServer:
     def _unload(self, request: Message) -> Message:
         if model := self._models.pop(request["model"], None):
             model.backend.close()
+        self._caches.pop(request["model"], None)
         return {}
 
     def _disconnect(self, number: int) -> None:
@@ -276,17 +280,25 @@ def _refusal(error: Exception) -> Message:
     return refusal
 
 
-def _cache_dir(root: str | None, identity: list[object]) -> str | None:
+def _cache_dir(
+    root: str | None, identity: list[object], version: str
+) -> tuple[str | None, InUse | None]:
     """None on a read-only disk, where the model is compiled each time instead."""
     if root is None:
-        return None
-    key = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
-    folder = Path(root, key)
+        return None, None
+    folder = Path(root, _digest([*identity, version]))
+    # The note tells the agent's pruning which model needs this folder.
+    note = {"model": identity[0], "settings": _digest(identity)}
+    in_use = InUse(folder, json.dumps(note).encode())
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError:
-        return None
-    return str(folder) if os.access(folder, os.W_OK) else None
+        return None, None
+    return (str(folder), in_use) if os.access(folder, os.W_OK) else (None, None)
+
+
+def _digest(identity: list[object]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ from falconet.cli.cameras_arguments import add_cameras_actions, add_init_flags
 from falconet.cli.compare_arguments import add_compare_flags
 from falconet.cli.counts_arguments import add_counts_flags
 from falconet.cli.events_arguments import add_events_flags
+from falconet.cli.models_arguments import add_driver_fetch_flags, add_models_actions
 from falconet.cli.operator_arguments import add_config_actions, add_fleet_actions, add_watch_flags
 
 DEMO_SECONDS = 20.0
@@ -117,6 +118,7 @@ def parser() -> argparse.ArgumentParser:
     _add_tune_flags(
         command("tune", "find and store the fastest settings for this machine", "error")
     )
+    add_models_actions(command("models", "fetch models ahead of time, or prune them", "warning"))
     _add_driver_actions(command("drivers", "list and install SDK environments", "warning"))
     _add_service_actions(command("service", "install falconet as a systemd service", "warning"))
 
@@ -261,7 +263,17 @@ def _add_driver_actions(drivers: argparse.ArgumentParser) -> None:
     install.add_argument(
         "--python", metavar="PATH", help="default: a suitable Python, which uv may download"
     )
+    install.add_argument(
+        "--from",
+        dest="carried",
+        type=flags.folder,
+        metavar="DIR",
+        help="a folder that `drivers fetch` has filled; nothing is downloaded",
+    )
     flags.add_config(install, "state_dir")
+    add_driver_fetch_flags(
+        actions.add_parser("fetch", help="download one SDK, to carry it to an offline box")
+    )
 
 
 def _add_service_actions(service: argparse.ArgumentParser) -> None:
@@ -274,7 +286,7 @@ def _add_service_actions(service: argparse.ArgumentParser) -> None:
         "exec", help="run a command with the service's user, config, state, secrets and sandbox"
     )
     names = ("check", "doctor", "devices", "drivers", "infer", "bench", "tune", "events", "counts")
-    inside.add_argument("name", choices=names)
+    inside.add_argument("name", choices=(*names, "models"))
     inside.add_argument(
         "rest", nargs=argparse.REMAINDER, metavar="…", help="the command's arguments"
     )

@@ -45,6 +45,9 @@ class AgentConfig(Section):
     state_dir: LocalPath = Field(default_factory=default_state_dir)
     """Where models, revisions and the outbox are kept. Default: `$STATE_DIRECTORY`, else `falconet`
     in `$XDG_STATE_HOME` or `~/.local/state`."""
+    cache_mb: int = Field(2000, ge=0, le=1 << 24)
+    """Above this many MiB of downloaded and compiled models, those that no config or kept revision
+    needs are [deleted](offline.md#pruning)."""
     timezone: str | None = Field(None, max_length=64)
     """The time zone of schedules and counts, such as `Europe/Berlin`. Default: the system's."""
     pipelines: Literal["auto"] | Annotated[int, Field(ge=1, le=MAX_PIPELINES)] = "auto"

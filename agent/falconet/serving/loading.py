@@ -17,7 +17,7 @@ from falconet.inference.class_map import ClassMap
 from falconet.inference.messages import LoadedModel
 from falconet.inference.result import ModelIdentity
 from falconet.model_store.card import Card
-from falconet.model_store.entry import ModelFile
+from falconet.model_store.entry import COMPILED, ModelFile
 from falconet.model_store.ports import Inputs, Port
 from falconet.serving.instance_config import InstanceConfig
 from falconet.serving.normalization import normalization_warning
@@ -29,7 +29,6 @@ from falconet_drivers.slots import Slot, place_all
 
 LOAD_SECONDS = 120.0  # without using the CPU; a compile may go on for as long as it computes
 PROBE_TOKENS = 13  # unlike any usual number of classes, so that the two can be told apart
-CACHE = Path("compiled", "v1")
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ def load_request(
         "options": dict(options),
         "size": size,
         "hash": file.fingerprint,
-        "cache": str(state_dir / CACHE),
+        "cache": str(state_dir / COMPILED),
     }
 
 

@@ -9,6 +9,7 @@ import structlog
 from falconet import payloads
 from falconet.errors import CameraError, ConfigError
 from falconet.sinks.fanout import Sinks
+from falconet.supervisor.caches import keep_pruned
 from falconet.supervisor.detection_history import DetectionHistories
 from falconet.supervisor.diagnostics import Diagnostics
 from falconet.supervisor.request_handler import RequestHandler
@@ -42,6 +43,7 @@ class Agent:
         if once and not any(camera.enabled and not camera.address.is_live for camera in cameras):
             raise ConfigError("--once needs a camera whose url is a file or folder")
         self._once = once
+        self._prunes = revisions_folder is None  # the demo's config is not what this box needs
         self._notifier = notifier or Notifier()
         self.sinks = Sinks(desired.config, jsonl, once)
         self.runtime = Runtime(desired, self.sinks, once)
@@ -86,6 +88,8 @@ class Agent:
         desired, revision = await reconciler.first_config() if reconciler else (runtime.desired, 0)
         async with self.sinks.running(), runtime.running(desired, revision):
             updates = [reconciler.run()] if reconciler else []
+            if reconciler and self._prunes:
+                updates.append(keep_pruned(lambda: reconciler.plan))
             requests = self._requests.open() if self._requests else nullcontext()
             jobs = background(*updates, self._keep_sending_stats(), self._keep_notifying_systemd())
             async with requests, jobs, page or nullcontext():

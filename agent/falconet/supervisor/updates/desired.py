@@ -231,7 +231,7 @@ class LocalConfig:
 
 # Keys that are not listed here need a restart, so that is the default for a new key.
 LIVE = (*CHANGEABLE, "agent", "remote", "http")
-LIVE_AGENT = ("groups", "stats_interval")
+LIVE_AGENT = ("groups", "stats_interval", "cache_mb")
 FIXED_HTTP = ("listen", "tls")
 
 

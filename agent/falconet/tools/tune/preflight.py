@@ -18,15 +18,17 @@ from falconet.systemd import shipped
 
 BUSY_PERCENT = 25
 MEASURE_SECONDS = 1.0
-_AS_THE_SERVICE = "sudo falconet service exec tune"
 
 
-def check_state_dir(agent: AgentConfig, config_file: Path) -> None:
+def check_state_dir(
+    agent: AgentConfig, config_file: Path, what: str = "tunings", command: str = "tune"
+) -> None:
     """The service must find what is stored, and must be able to write beside it."""
+    as_the_service = f"sudo falconet service exec {command}"
     is_given = "state_dir" in agent.model_fields_set or os.environ.get("STATE_DIRECTORY")
     if not is_given and config_file.resolve() == shipped.CONFIG.resolve():
         raise ConfigError(
-            f"the service does not read tunings from {agent.state_dir}; run: {_AS_THE_SERVICE}"
+            f"the service does not read {what} from {agent.state_dir}; run: {as_the_service}"
         )
     try:
         owner = agent.state_dir.stat().st_uid
@@ -39,7 +41,7 @@ def check_state_dir(agent: AgentConfig, config_file: Path) -> None:
             name = f"user {owner}"
         raise ConfigError(
             f"{agent.state_dir} belongs to {name}, who could not use what you store; "
-            f"run this as {name}, or for the systemd unit: {_AS_THE_SERVICE}"
+            f"run this as {name}, or for the systemd unit: {as_the_service}"
         )
 
 
