@@ -25,6 +25,7 @@ from falconet.config.values import check_name
 from falconet.devices.inventory import survey
 from falconet.devices.names import must_be_named
 from falconet.errors import CameraError, ConfigError, ModelError
+from falconet.systemd.install import sudo_command
 from falconet.tools.cameras import config_files
 from falconet.tools.cameras.detector import (
     FPS,
@@ -220,8 +221,7 @@ def _print_next_steps(config: Path, has_credentials: bool, port: int) -> None:
         print(f"The secrets are in {folder}.")
     print("\nNext:")
     if config_files.is_for_service(config):
-        # The full path, because sudo has its own PATH.
-        print(f"  sudo {shlex.quote(sys.executable)} -m falconet service install")
+        print(f"  {sudo_command(Path(sys.executable))} service install")
         print("  sudo systemctl enable falconet && sudo systemctl restart falconet")
     else:
         variable = f"CREDENTIALS_DIRECTORY={shlex.quote(str(folder))} " if has_credentials else ""

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from falconet.errors import ConfigError
 from falconet.systemd import sandbox, shipped
-from falconet.systemd.install import ADD_USER, install, is_packaged, reload_commands, try_command
+from falconet.systemd.install import ADD_USER, install, reload_commands, sudo_command, try_command
 
 _BOOTED = Path("/run/systemd/system")  # the test that sd_booted(3) uses
 
@@ -18,13 +18,15 @@ def main(arguments: Namespace) -> int:
     python = Path(sys.executable)
     if arguments.action == "exec":
         _exec(python, [arguments.name, *arguments.rest])
+    outcomes = {}
     for file, outcome in install(arguments.root or Path("/"), python):
+        outcomes[file] = outcome
         print(f"{outcome:10}{file}")
     if arguments.root:
         _print_next_steps_for_image(arguments.root, python)
     else:
         _add_user_and_reload()
-        _print_next_steps(python)
+        _print_next_steps(python, outcomes[shipped.CONFIG] == "written")
     return 0
 
 
@@ -38,14 +40,15 @@ def _add_user_and_reload() -> None:
             print(f"falconet: warning: {shlex.join(command)}: {failure}", file=sys.stderr)
 
 
-def _print_next_steps(python: Path) -> None:
-    # The full path, because sudo has its own PATH.
-    falconet = "falconet" if is_packaged(python) else shlex.join([str(python), "-m", "falconet"])
+def _print_next_steps(python: Path, is_first: bool) -> None:
+    falconet = sudo_command(python)
+    print("\nNext:")
+    if is_first:
+        print(f"  {falconet} init --user admin    # or: sudoedit {shipped.CONFIG}")
     print(
-        f"\nNext:\n  sudoedit {shipped.CONFIG}\n"
-        f"  sudo {falconet} service exec doctor\n"
+        f"  {falconet} service exec doctor\n"
         "  sudo systemctl enable falconet && sudo systemctl restart falconet\n"
-        "  journalctl -fu falconet"
+        "  sudo journalctl -fu falconet"
     )
 
 

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import socket
+import warnings
 from datetime import tzinfo
 from pathlib import Path
 from typing import Annotated, Literal
@@ -79,6 +80,8 @@ class AgentConfig(Section):
             return ZoneInfo(self.timezone)
         from tzlocal import get_localzone  # most agents need no time zone
 
+        # A bare Debian 13 names no zone. The C library then uses UTC too.
+        warnings.filterwarnings("ignore", "Can not find any timezone configuration")
         try:
             return get_localzone()
         except (LookupError, ValueError, OSError) as error:

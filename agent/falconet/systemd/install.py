@@ -1,6 +1,7 @@
 """Installs the unit and the files that it needs, on this machine or into an image."""
 
 import os
+import shlex
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -46,6 +47,13 @@ def install(root: Path, python: Path) -> Iterator[tuple[Path, Outcome]]:
 def is_packaged(python: Path) -> bool:
     # Only the folder is resolved: a virtual environment's interpreter may link to the package's.
     return python.parent.resolve() == shipped.PACKAGE_PREFIX / "bin"
+
+
+def sudo_command(python: Path) -> str:
+    """How a user starts this falconet as root. sudo has its own PATH."""
+    if is_packaged(python):
+        return "sudo falconet"
+    return shlex.join(["sudo", str(python), "-m", "falconet"])
 
 
 def _system_files(root: Path, python: Path, credentials: list[str]) -> dict[Path, str]:
