@@ -19,7 +19,7 @@ def agent(name, online, **cameras):
 class Broker:
     """Both the directory and the client. An agent that is waited for leaves, or returns."""
 
-    public_key = None
+    public_key, rollout = None, "rollout-1"
 
     def __init__(self, diff):
         self.diff, self.waits, self.left = diff, 0, []
@@ -33,7 +33,7 @@ class Broker:
     async def deliver(self, request):
         return AnswerReport(status="dry_run", revision=1, diff=self.diff)
 
-    async def retain_set(self, agent, fields):
+    async def retain_set(self, agent, fields, kind):
         self.left.append(agent.id)
 
     async def follow(self, *_, **__):

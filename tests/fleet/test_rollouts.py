@@ -1,5 +1,6 @@
 """`falconet fleet` and `falconet watch`, on three real agents that all tests share."""
 
+import hashlib
 import itertools
 import json
 import shutil
@@ -67,7 +68,7 @@ def fleet(shared):
         shared.plug(name)
 
 
-def test_the_list(fleet):
+def test_the_list(fleet, colours):
     fleet.unplug(B)
     rows = [line.split() for line in fleet.run("fleet", "list").stdout.splitlines()]
     assert [(row[0], row[-1]) for row in rows] == [
@@ -80,6 +81,8 @@ def test_the_list(fleet):
     first, second = json.loads(fleet.run("fleet", "list", "--json", "--group", "open").stdout)
     assert (first["agent"], first["revision"], first["problems"]) == (A, fleet.revisions()[A], [])
     assert first["version"] == fleet.heard.all(f"{A}/info")[-1]["versions"]["falconet"]
+    sha256 = hashlib.sha256(colours["source"].read_bytes()).hexdigest()
+    assert (first["models"]["m"]["hashes"], rows[1][-2]) == ([sha256], f"m@{sha256[:8]}")
     assert second["cameras"]["locked"]["state"] == "disabled"
 
 
@@ -371,7 +374,8 @@ def test_a_model_that_crashes_stops_at_the_canary(fleet):
 
 
 @pytest.mark.long
-def test_a_new_password_is_not_shown_and_cannot_be_taken_back_from_afar(fleet):
+def test_a_new_password_is_not_shown_and_is_taken_back_from_afar(fleet):
+    before = fleet.revisions()
     url = f"rtsp://admin:new-{SECRET}@127.0.0.1:{free_port()}/cam"
     flags = ("--group", "open", "--skip", A, "--watch", 2, "--timeout", 3)
     rollout = fleet.begin({"cameras": {"locked": {"url": url}}}, *flags)
@@ -380,9 +384,12 @@ def test_a_new_password_is_not_shown_and_cannot_be_taken_back_from_afar(fleet):
     status, report, said = rollout.end()
     assert (status, report["agents"][C]["reason"]) == (
         3,
-        "it is offline; its old secrets are not known here",
+        "it is offline; a retained set rolls it back when it returns",
     )
     assert SECRET not in said + json.dumps(report)
+    assert fleet.revisions() != before
+    fleet.plug(C)
+    eventually(lambda: fleet.revisions() == before)
 
 
 @pytest.mark.long

@@ -18,6 +18,7 @@ BUCKET_SECONDS = 10.0
 MIN_BUCKETS = 30  # a short past has shorter buckets
 LOW_SHARE = 0.2  # of its mean: below this, a label is in a lull
 MIN_MEAN = 0.05  # objects in view; a rarer label says nothing within minutes
+BUSY_QUANTILE = 0.9  # the peak would let one crowd hide a model that sees too much
 MAX_LABELS = 16  # in one part of a message
 
 _NOTHING = DetectionTotals(0.0, {}, False)
@@ -39,7 +40,9 @@ class DetectionHistory:
         self._totals = _NOTHING
         self._buckets: deque[_Bucket] = deque()
         self._open: _Bucket | None = None
-        self._past: Payload = {"seconds": 0, "peak": 0, "labels": {}}
+        self._past: Payload = {"seconds": 0, "busy": 0, "labels": {}}
+        self._quiet: dict[str, float] = {}
+        """How long each label of `_past` has been in its present lull."""
 
     def update(self, now: float, revision: int, totals: DetectionTotals | None) -> Payload:
         """Takes the pipeline's totals, and returns the `detections` of one `stats` message."""
@@ -55,11 +58,27 @@ class DetectionHistory:
         labels = _most_common(labels)
         if self._totals.is_detector:
             self._remember(now, revision, seconds, labels)
+        for label, usual in self._past["labels"].items():
+            if labels.get(label, 0.0) > LOW_SHARE * usual["mean"] * seconds:
+                self._quiet[label] = 0.0
+            else:
+                self._quiet[label] = self._quiet.get(label, 0.0) + seconds
         return {
             "seconds": round(seconds, 2),
             "in_view": {label: round(total / seconds, 2) for label, total in labels.items()},
-            "past": self._past if self._totals.is_detector else None,
+            "past": self._usual() if self._totals.is_detector else None,
         }
+
+    def _usual(self) -> Payload:
+        """Without the labels that have already gone, such as a parked car that has left."""
+        # `lull` was rounded up by one bucket, and most of that is taken back here.
+        margin = 0.6 * self._past["seconds"] / max(1, len(self._buckets))
+        labels = {
+            label: usual
+            for label, usual in self._past["labels"].items()
+            if self._quiet[label] <= usual["lull"] - margin
+        }
+        return self._past | {"labels": labels}
 
     def _remember(
         self, now: float, revision: int, seconds: float, labels: Mapping[str, float]
@@ -70,6 +89,7 @@ class DetectionHistory:
             # After a rollback, what the failed revision saw must not become the usual.
             while buckets and buckets[-1].revision > revision:
                 buckets.pop()
+                self._quiet.clear()
             self._open = _Bucket(revision, now)  # this interval is partly the other revision's
         else:
             bucket.seconds += seconds
@@ -82,6 +102,7 @@ class DetectionHistory:
         while buckets and buckets[0].began < now - PAST_SECONDS:
             buckets.popleft()
         self._past = _summary(buckets)
+        self._quiet = {label: self._quiet.get(label, 0.0) for label in self._past["labels"]}
 
 
 def _most_common(labels: Mapping[str, float]) -> dict[str, float]:
@@ -100,14 +121,14 @@ def _summary(buckets: Sequence[_Bucket]) -> Payload:
     for label, total in totals.most_common(MAX_LABELS):
         if (mean := total / seconds) >= MIN_MEAN and label != OTHER_LABELS:
             excess = [b.labels.get(label, 0) - LOW_SHARE * mean * b.seconds for b in buckets]
-            labels[label] = {
-                "mean": round(mean, 2),
-                # A lull also reaches into the buckets beside it.
-                "lull": round(longest_lull(lengths, excess) + seconds / len(lengths), 1),
-                "returns": sum(a < 0 <= b for a, b in itertools.pairwise(excess)),
-            }
-    peak = max((bucket.labels.total() / bucket.seconds for bucket in buckets), default=0)
-    return {"seconds": round(seconds, 1), "peak": round(peak, 2), "labels": labels}
+            while excess[-1] < 0:  # only a lull that has ended shows that the label returns
+                excess.pop()
+            # A lull also reaches into the buckets beside it.
+            lull = longest_lull(lengths, excess) + seconds / len(lengths)
+            labels[label] = {"mean": round(mean, 2), "lull": round(lull, 1)}
+    levels = sorted(bucket.labels.total() / bucket.seconds for bucket in buckets) or [0.0]
+    busy = levels[int(BUSY_QUANTILE * len(levels))]
+    return {"seconds": round(seconds, 1), "busy": round(busy, 2), "labels": labels}
 
 
 def longest_lull(lengths: Sequence[float], excess: Sequence[float]) -> float:

@@ -35,6 +35,7 @@ def stats_payload(
     return {
         "time": timestamp(time.time()),
         "uptime": round(now.taken - started, 1),
+        "revision": now.revision,
         "cameras": cameras,
         "models": {name: _model(model, loads[name]) for name, model in now.models.items()},
         "devices": {

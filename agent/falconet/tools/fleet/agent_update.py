@@ -1,19 +1,22 @@
 """One agent's part in a rollout: dry run, apply, judge, and roll back if needed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Literal
 
 from falconet.errors import ConfigError, RolloutError
 from falconet.supervisor.updates.documents import Json
-from falconet.tools.fleet import canary, planning
+from falconet.tools.fleet import canary, planning, request_ids
 from falconet.tools.fleet.canary import StatsWindow
 from falconet.tools.fleet.config_client import ConfigClient, PendingRequest
+from falconet.tools.fleet.detections import DetectionJudge, DetectionTally, Verdict
 from falconet.tools.fleet.directory import AgentDirectory
 from falconet.tools.fleet.remote_agent import RemoteAgent
 from falconet.tools.fleet.reports import AnswerReport, ConfigStateReport, Difference
 
 CHANGED_BY_OTHER = "somebody else has changed its config"
+ROLLBACK_WAITS = "a retained set rolls it back when it returns"
 MAX_ATTEMPTS = 3  # an agent in a restart loop would otherwise get attempts for ever
 
 
@@ -27,6 +30,8 @@ class RolloutOptions:
     timeout: float
     dry_run: bool
     online_only: bool
+    tolerated: int = 0
+    detections: Literal["judge", "require", "ignore"] = "judge"
 
 
 class AgentOutcome(StrEnum):
@@ -51,6 +56,9 @@ class AgentResult:
     revision: int | None = None
     """The revision that the change created."""
     diff: tuple[Difference, ...] = ()
+    detections: Verdict | None = None
+    failure: str | None = None
+    """Why it failed, if the rollout went on without it."""
 
     def set_outcome(self, outcome: AgentOutcome, reason: str | None = None) -> None:
         self.outcome, self.reason = outcome, reason
@@ -65,6 +73,7 @@ class AgentUpdate:
         options: RolloutOptions,
         directory: AgentDirectory,
         client: ConfigClient,
+        judge: DetectionJudge,
         report: Callable[[str], None],
     ) -> None:
         self.agent = agent
@@ -72,6 +81,7 @@ class AgentUpdate:
         self._options = options
         self._directory = directory
         self._client = client
+        self._judge = judge
         self._report = report
         self._attempts = 0
         self._checked: int | None = None
@@ -100,8 +110,9 @@ class AgentUpdate:
         else:
             self._checked, self.result.diff = answer.revision, answer.diff
 
-    async def apply_and_judge(self) -> bool:
-        """Returns whether the agent has passed. If it stays UNTOUCHED, it is offline."""
+    async def apply_and_judge(self, untouched: Sequence[RemoteAgent]) -> bool:
+        """Returns whether the agent is healthy with the change. If it stays UNTOUCHED, it is
+        offline. The verdict on its detections is left in `result`."""
         self._attempts += 1
         if self._attempts > MAX_ATTEMPTS:
             self.result.set_outcome(AgentOutcome.LEFT_OUT, "it keeps going offline before its turn")
@@ -112,20 +123,36 @@ class AgentUpdate:
                 self.result.outcome = AgentOutcome.LEFT_OUT
         if self._checked is None or (before := await self._baseline()) is None:
             return False
+        tally = self.agent.start_tally(is_changed=True)
         if not await self._apply():
             return False
-        # Allow a second window: in the first, a camera may still be connecting.
-        for _ in range(2):
-            if (after := await self._watch()) is None:
-                return False
+        peers = [agent.start_tally(is_changed=False) for agent in untouched if agent.samples]
+        return await self._watch_and_judge(before, tally, peers)
+
+    async def _watch_and_judge(
+        self, before: StatsWindow, tally: DetectionTally, peers: Sequence[DetectionTally]
+    ) -> bool:
+        options, keys = self._options, {difference.key for difference in self.result.diff}
+        windows, is_healthy = 0, False
+        while (after := await self._watch()) is not None:
+            windows += 1
             if problems := list(canary.hard_failures(before, after)):
-                break
-            keys = {difference.key for difference in self.result.diff}
-            if not (
-                problems := list(canary.regressions(before, after, keys, self._options.slowdown))
-            ):
+                raise self._failure("; ".join(problems))
+            if not is_healthy:
+                problems = list(canary.regressions(before, after, keys, options.slowdown))
+                if problems and windows == 1:
+                    continue  # a camera may still be connecting
+                if problems:
+                    raise self._failure("; ".join(problems))
+                is_healthy = True
+            if options.detections == "ignore":
                 return True
-        raise self._failure("; ".join(problems))
+            if (verdict := self._judge.verdict(tally, peers, keys, windows)).is_final:
+                self.result.detections = verdict
+                return True
+            if windows == 2:
+                self._report(f"{self.agent.id}: waiting for its usual detections")
+        return False
 
     async def confirm(self) -> None:
         """Checks that an agent that has passed is still online and still has the change."""
@@ -273,14 +300,16 @@ class AgentUpdate:
         assert self._old
         if self.state.revision != self.result.revision:
             return "its last known revision is not this rollout's"
-        if not planning.can_be_set_back(self.result.diff):
+        if self.state.lineage is not None:
+            fields: Json = {"revision": self.result.before}
+        elif planning.can_be_set_back(self.result.diff):
+            fields = {"config": self._old.config}
+        else:
             return "its old secrets are not known here"
         await self._directory.fetch_retained_sets([agent])
         try:
             planning.config_to_build_on(agent, client.topic(agent, "set"), client.public_key)
         except ConfigError as error:
             return str(error)
-        fields = {"config": self._old.config} | planning.based_on(self.state)
-        return (
-            await client.retain_set(agent, fields) or "a retained set rolls it back when it returns"
-        )
+        fields |= planning.based_on(self.state)
+        return await client.retain_set(agent, fields, request_ids.UNDO) or ROLLBACK_WAITS

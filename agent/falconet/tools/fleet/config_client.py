@@ -6,7 +6,6 @@ requests in order and repeats its answer to a known ID, so `dry_run` proves that
 """
 
 import asyncio
-import itertools
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,14 +15,15 @@ import orjson
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from falconet.mqtt.backlog import Message
+from falconet.tools.fleet import request_ids
 from falconet.tools.fleet.directory import ABSENCE_SECONDS, AgentDirectory
 from falconet.tools.fleet.remote_agent import RemoteAgent
 from falconet.tools.fleet.reports import AnswerReport
 from falconet.tools.remote.signing import next_counter, sign
 
-ID_PREFIX = "rollout-"
 MAX_OPEN = 200  # their answers must fit mosquitto's queue of 1000
 TRIES = 3
+STATUS_QUERY = {"config": {}, "dry_run": True}
 
 
 @dataclass
@@ -53,13 +53,21 @@ class ConfigClient:
         self._key = key
         self._timeout = timeout
         self._report = report
-        name = ID_PREFIX + uuid.uuid4().hex[:10]
-        self._ids = (f"{name}-{number}" for number in itertools.count(1))
+        self.rollout = request_ids.new_rollout_id()
         self._counters: dict[RemoteAgent, int] = {}
         self._open = asyncio.Semaphore(MAX_OPEN)
 
     def topic(self, agent: RemoteAgent, action: str) -> str:
         return f"{self._directory.prefix}/{agent.id}/config/{action}"
+
+    def change_ids(self) -> list[str]:
+        """Every ID with which the rollout can have changed an agent."""
+        kinds = [f"{request_ids.CHANGE}-{attempt}" for attempt in range(TRIES)]
+        kinds += [request_ids.SET, request_ids.MERGED_SET]
+        return [f"{self.rollout}-{kind}" for kind in kinds]
+
+    def _unique_id(self, kind: str) -> str:
+        return f"{self.rollout}-{kind}-{uuid.uuid4().hex[:8]}"
 
     @property
     def public_key(self) -> bytes | None:
@@ -71,9 +79,12 @@ class ConfigClient:
         is_dry = request.fields.get("dry_run", False)
         seconds = min(self._timeout, ABSENCE_SECONDS) if is_dry else self._timeout
         async with self._open:
-            for _ in range(TRIES):
+            for attempt in range(TRIES):
                 await self._directory.connection.wait_connected()
-                request.id = next(self._ids)
+                if is_dry or request.action == "rollback":
+                    request.id = self._unique_id("check" if is_dry else request_ids.UNDO)
+                else:
+                    request.id = self.change_ids()[attempt]
                 request.agent.answers[request.id] = None
                 answer = await self._ask(request, request.action, request.fields, seconds)
                 if is_dry or answer is None or answer.status != "dry_run":
@@ -81,16 +92,22 @@ class ConfigClient:
         return AnswerReport(status="rejected", error=f"the request was lost {TRIES} times")
 
     async def query_answer(self, request: PendingRequest) -> AnswerReport | None:
-        """Asks for the answer to a request that was sent earlier."""
+        """Asks for the answer to a request that was sent earlier. Without an ID, the answer only
+        shows that the agent has served all earlier requests."""
+        request.id = request.id or self._unique_id("check")
+        request.agent.answers.setdefault(request.id, None)
         if request.answer is None:
             async with self._open:
-                await self._ask(request, "patch", _STATUS_QUERY, self._timeout)
+                await self._ask(request, "patch", STATUS_QUERY, self._timeout)
         return request.answer
 
-    async def retain_set(self, agent: RemoteAgent, fields: dict[str, Any] | None) -> str | None:
+    async def retain_set(
+        self, agent: RemoteAgent, fields: dict[str, Any] | None, kind: str = request_ids.SET
+    ) -> str | None:
         """Publishes a retained set, or clears it with None. Returns why the broker refused, if
         so."""
-        payload = self._encode(agent, "set", {"id": next(self._ids)} | fields) if fields else b""
+        request_id = self._unique_id(kind) if kind == request_ids.UNDO else f"{self.rollout}-{kind}"
+        payload = self._encode(agent, "set", {"id": request_id} | fields) if fields else b""
         async with self._open:
             refusal = await self._directory.connection.publish(
                 Message(self.topic(agent, "set"), payload, 1, True)
@@ -123,7 +140,7 @@ class ConfigClient:
             if not await self._directory.wait_until(agent, has_update, seconds) or request.answer:
                 break
             if "dry_run" not in fields:
-                action, fields = "patch", _STATUS_QUERY
+                action, fields = "patch", STATUS_QUERY
         return request.answer
 
     def _encode(self, agent: RemoteAgent, action: str, request: dict[str, Any]) -> bytes:
@@ -132,6 +149,3 @@ class ConfigClient:
         seen = max(agent.state.counter if agent.state else 0, self._counters.get(agent, 0))
         self._counters[agent] = counter = next_counter(seen)
         return sign(request, self.topic(agent, action), counter, self._key)
-
-
-_STATUS_QUERY = {"config": {}, "dry_run": True}

@@ -9,7 +9,8 @@ from falconet.supervisor.updates.desired import CHANGEABLE, MAX_DIFFERENCES, cha
 from falconet.supervisor.updates.documents import Json, as_text, at, digest, merge_patch
 from falconet.supervisor.updates.request import ConfigMessage, read_request
 from falconet.supervisor.updates.secrets import MASK
-from falconet.tools.fleet.config_client import ID_PREFIX
+from falconet.tools.fleet import request_ids
+from falconet.tools.fleet.detections import has_usual_labels
 from falconet.tools.fleet.remote_agent import RemoteAgent
 from falconet.tools.fleet.reports import ConfigStateReport, Difference
 
@@ -17,11 +18,12 @@ GROWTH = 3  # a wave may be this many times as large as all that have passed
 
 
 def rollout_order(agents: Collection[RemoteAgent], canaries: Collection[str]) -> list[RemoteAgent]:
-    """Agents that would show a problem come first: healthy ones, with streaming cameras."""
+    """Agents that would show a problem come first: healthy ones, whose cameras see something."""
 
-    def rank(agent: RemoteAgent) -> tuple[bool, bool, int, str]:
+    def rank(agent: RemoteAgent) -> tuple[bool, bool, bool, bool, str]:
         streams = sum(camera.state == "streaming" for camera in agent.cameras.values())
-        return agent.id not in canaries, bool(agent.problems), not streams, agent.id
+        detects = agent.samples and has_usual_labels(agent.samples[-1])
+        return agent.id not in canaries, bool(agent.problems), not streams, not detects, agent.id
 
     return sorted(agents, key=rank)
 
@@ -98,7 +100,7 @@ def waiting_set(agent: RemoteAgent, topic: str) -> ConfigMessage | None:
 
 
 def is_from_rollout(request: ConfigMessage | None) -> bool:
-    return request is not None and str(request.id).startswith(ID_PREFIX)
+    return request is not None and str(request.id).startswith(request_ids.PREFIX)
 
 
 def config_to_build_on(agent: RemoteAgent, topic: str, key: bytes | None) -> Json:
@@ -112,6 +114,8 @@ def config_to_build_on(agent: RemoteAgent, topic: str, key: bytes | None) -> Jso
         return state.config
     if not is_from_rollout(waiting):
         raise ConfigError(f"somebody's retained set ({waiting.id}) waits for it")
+    if waiting.config is None:
+        raise ConfigError(f"a rollback ({waiting.id}) waits for it")
     # Otherwise we would sign a config that anybody could have published.
     if state.remote == "signed" and not (key and retained_set(agent, topic, [key])):
         raise ConfigError(f"a set that was signed with another key ({waiting.id}) waits for it")

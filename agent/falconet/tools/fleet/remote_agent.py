@@ -3,15 +3,19 @@
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TypeVar
+from weakref import WeakSet
 
 from pydantic import TypeAdapter
 
 from falconet.config.schema import MAX_CAMERAS, MAX_MODELS
+from falconet.tools.fleet.detections import DetectionTally
 from falconet.tools.fleet.reports import (
     AnswerReport,
     ConfigStateReport,
     DeviceReport,
     InfoReport,
+    ModelStatusReport,
     StatsReport,
     StatusReport,
 )
@@ -19,6 +23,7 @@ from falconet.tools.fleet.reports import (
 SAMPLES = 20  # the limit for one window, however often `stats` arrive
 
 _DEVICES = TypeAdapter(tuple[DeviceReport, ...])
+_Status = TypeVar("_Status", bound=StatusReport)
 
 
 @dataclass(eq=False)
@@ -32,13 +37,14 @@ class RemoteAgent:
     state: ConfigStateReport | None = None
     devices: tuple[DeviceReport, ...] = ()
     cameras: dict[str, StatusReport] = field(default_factory=dict)
-    models: dict[str, StatusReport] = field(default_factory=dict)
+    models: dict[str, ModelStatusReport] = field(default_factory=dict)
     retained: bytes = b""
     """The `config/set` that the broker holds for it."""
     answers: dict[str, AnswerReport | None] = field(default_factory=dict)
     """Only for the request IDs that `ConfigClient` has added."""
     samples: list[StatsReport] = field(default_factory=list)
     """The latest `stats`, all of one run and one revision."""
+    _tallies: WeakSet[DetectionTally] = field(default_factory=WeakSet)
 
     @property
     def groups(self) -> tuple[str, ...]:
@@ -66,6 +72,11 @@ class RemoteAgent:
     def has_stats_of(self, seconds: float) -> bool:
         return bool(self.samples) and self.samples[-1].uptime - self.samples[0].uptime >= seconds
 
+    def start_tally(self, is_changed: bool) -> DetectionTally:
+        """It needs a sample. The tally gets every `stats` message, until the caller drops it."""
+        self._tallies.add(tally := DetectionTally(self.samples[-1], is_changed))
+        return tally
+
     def on_message(self, topic: str, payload: bytes, window: float) -> None:
         """`window` is how many seconds of `stats` to keep. Invalid messages are ignored."""
         with suppress(ValueError):
@@ -77,9 +88,9 @@ class RemoteAgent:
                 case ["devices"]:
                     self.devices = _DEVICES.validate_json(payload)
                 case ["cameras", name]:
-                    _update_condition(self.cameras, name, payload, MAX_CAMERAS)
+                    _update_condition(self.cameras, StatusReport, name, payload, MAX_CAMERAS)
                 case ["models", name]:
-                    _update_condition(self.models, name, payload, MAX_MODELS)
+                    _update_condition(self.models, ModelStatusReport, name, payload, MAX_MODELS)
                 case ["stats"]:
                     self._on_stats(StatsReport.model_validate_json(payload), window)
                 case ["config", "set"]:
@@ -107,6 +118,8 @@ class RemoteAgent:
                 self.answers[answer.id] = answer
 
     def _on_stats(self, stats: StatsReport, window: float) -> None:
+        for tally in self._tallies:
+            tally.add(stats)
         if self.samples and stats.uptime < self.samples[-1].uptime:
             self.samples = []
         samples = self.samples
@@ -117,9 +130,9 @@ class RemoteAgent:
 
 
 def _update_condition(
-    conditions: dict[str, StatusReport], name: str, payload: bytes, most: int
+    conditions: dict[str, _Status], kind: type[_Status], name: str, payload: bytes, most: int
 ) -> None:
     if not payload:
         conditions.pop(name, None)
     elif name in conditions or len(conditions) < 2 * most:  # old and new ones overlap in a change
-        conditions[name] = StatusReport.model_validate_json(payload)
+        conditions[name] = kind.model_validate_json(payload)

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from falconet.supervisor.updates.request import MAX_COUNTER, RequestId
 
 _Count = Annotated[int, Field(ge=0, le=MAX_COUNTER)]
+_Amount = Annotated[float, Field(ge=0, le=1e9)]
 
 
 class _Report(BaseModel):
@@ -34,6 +35,21 @@ class StatusReport(_Report):
         return self.state + (f": {self.reason}" if self.reason else "")
 
 
+class PlacementReport(_Report):
+    sha256: str | None = None
+
+
+class ModelStatusReport(StatusReport):
+    sha256: str | None = None
+    placements: tuple[PlacementReport, ...] = ()
+
+    @property
+    def hashes(self) -> list[str]:
+        """A model with a file for each kind of device has several."""
+        hashes = [self.sha256, *(placement.sha256 for placement in self.placements)]
+        return list(dict.fromkeys(filter(None, hashes)))
+
+
 class Difference(_Report):
     key: str
     old: Any = None
@@ -49,6 +65,11 @@ class AnswerReport(_Report):
     diff: tuple[Difference, ...] = ()
 
 
+class LineageReport(_Report):
+    revision: _Count
+    request: RequestId | None = None
+
+
 class ConfigStateReport(_Report):
     revision: _Count
     config: dict[str, Any]
@@ -57,6 +78,8 @@ class ConfigStateReport(_Report):
     trial: bool = False
     counter: _Count = 0
     revisions: tuple[int, ...] = ()
+    lineage: tuple[LineageReport, ...] | None = None
+    """None for an earlier release, which also has no diagnostics and no retained rollback."""
     last: AnswerReport | None = None
     retained: RequestId | None = None
 
@@ -65,7 +88,25 @@ class LatencyReport(_Report):
     p50: float | None = None
 
 
+class UsualLabelReport(_Report):
+    mean: _Amount
+    lull: _Amount
+
+
+class PastReport(_Report):
+    seconds: _Amount
+    busy: _Amount
+    labels: dict[str, UsualLabelReport] = {}
+
+
+class DetectionsReport(_Report):
+    seconds: _Amount
+    in_view: dict[str, _Amount] = {}
+    past: PastReport | None = None
+
+
 class CameraModelReport(_Report):
+    detections: DetectionsReport | None = None
     results: _Count = 0
     dropped: _Count = 0
     latency_ms: LatencyReport = LatencyReport()
@@ -89,6 +130,39 @@ class MqttReport(_Report):
 
 class StatsReport(_Report):
     uptime: float
+    revision: _Count | None = None
     cameras: dict[str, CameraReport] = {}
     models: dict[str, ModelReport] = {}
     mqtt: MqttReport = MqttReport()
+
+    @property
+    def detections(self) -> dict[tuple[str, str], DetectionsReport | None]:
+        """By camera and model."""
+        return {
+            (name, model): report.detections
+            for name, camera in self.cameras.items()
+            for model, report in camera.models.items()
+        }
+
+
+class FindingReport(_Report):
+    status: str
+    subject: str
+    text: str
+    mend: str | None = None
+
+
+class LogLineReport(_Report):
+    model_config = ConfigDict(extra="allow")
+
+    timestamp: str
+    level: str
+    event: Any
+
+
+class DiagnosticsReport(_Report):
+    id: RequestId | None = None
+    findings: tuple[FindingReport, ...] = ()
+    lines: tuple[LogLineReport, ...] = ()
+    omitted: _Count = 0
+    error: str | None = None

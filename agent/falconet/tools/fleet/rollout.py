@@ -15,9 +15,10 @@ from falconet.errors import BrokerError, ConfigError, FalconetError, RolloutErro
 from falconet.retry import reason_of
 from falconet.supervisor.updates.secrets import mask
 from falconet.tasks import Interruptible
-from falconet.tools.fleet import planning
+from falconet.tools.fleet import planning, request_ids
 from falconet.tools.fleet.agent_update import AgentOutcome, AgentResult, AgentUpdate, RolloutOptions
 from falconet.tools.fleet.config_client import ConfigClient
+from falconet.tools.fleet.detections import MAX_PEERS, DetectionJudge, Evidence
 from falconet.tools.fleet.directory import AgentDirectory
 from falconet.tools.fleet.remote_agent import RemoteAgent
 
@@ -29,6 +30,7 @@ _T = TypeVar("_T")
 
 @dataclass
 class RolloutResult:
+    id: str
     agents: dict[str, AgentResult] = field(default_factory=dict)
     failure: str | None = None
 
@@ -37,7 +39,8 @@ class RolloutResult:
 
     @property
     def not_rolled_back(self) -> list[str]:
-        return self.with_outcome(AgentOutcome.CHANGED, AgentOutcome.UNKNOWN) if self.failure else []
+        names = self.with_outcome(AgentOutcome.CHANGED, AgentOutcome.UNKNOWN)
+        return [name for name in names if self.failure or self.agents[name].failure]
 
 
 class Rollout:
@@ -48,11 +51,13 @@ class Rollout:
         client: ConfigClient,
         report: Callable[[str], None],
     ) -> None:
-        self.result = RolloutResult()
+        self.result = RolloutResult(client.rollout)
         self._options = options
         self._directory = directory
         self._client = client
         self._report = report
+        self._judge = DetectionJudge(options.watch)
+        self._failures = 0
         self._updates: list[AgentUpdate] = []
         self._rolling_out, self._finishing = Interruptible(), Interruptible()
 
@@ -67,7 +72,7 @@ class Rollout:
     async def run(self, agents: Sequence[RemoteAgent]) -> None:
         """`result` is correct afterwards, even after an error or an interruption."""
         ordered = planning.rollout_order(agents, self._options.canaries)
-        parts = self._options, self._directory, self._client, self._report
+        parts = self._options, self._directory, self._client, self._judge, self._report
         self._updates = [AgentUpdate(agent, *parts) for agent in ordered]
         self.result.agents = {update.agent.id: update.result for update in self._updates}
         try:
@@ -107,8 +112,11 @@ class Rollout:
         agents = [update.agent for update in self._with_outcome(AgentOutcome.UNTOUCHED)]
         await self._directory.follow(agents, "config/result", assured=True)
         await self._directory.follow(() if self._options.dry_run else agents, "stats")
-        await _gather(update.check() for update in self._online_and_untouched())
-        if rejected := self._with_outcome(AgentOutcome.REJECTED):
+        await gather(update.check() for update in self._online_and_untouched())
+        rejected = self._with_outcome(AgentOutcome.REJECTED)
+        self._failures = len(rejected)
+        is_accepted = self._online_and_untouched() or self._with_outcome(AgentOutcome.UNCHANGED)
+        if self._failures > self._options.tolerated or (rejected and not is_accepted):
             raise RolloutError(f"the dry run was rejected for {_named(rejected)}")
         for update in self._updates:
             is_ready = update.agent.online and update.result.outcome in (
@@ -128,23 +136,87 @@ class Rollout:
             len(self._online_and_untouched()), canaries, options.largest_wave
         ):
             waves = ", ".join(map(str, sizes))
+            if not options.dry_run:
+                self._report(f"this is {self.result.id}")
             self._report(
                 f"{sum(sizes)} to change, in waves of {waves}; each has {options.watch:g} s"
             )
         if options.dry_run:
             for update in self._online_and_untouched():
                 update.result.set_outcome(AgentOutcome.WOULD_CHANGE)
+        await self._order_by_stats()
         passed: list[AgentUpdate] = []
         number = 0
         while queue := self._online_and_untouched() or await self._wait_for_returning():
             wave = queue[: planning.wave_size(len(passed), canaries, options.largest_wave)]
             number += 1
-            title = f"wave {number}{' (canary)' if len(passed) < canaries else ''}"
+            is_canary = len(passed) < canaries
+            title = f"wave {number}{' (canary)' if is_canary else ''}"
             self._report(f"{title}: {_named(wave)}")
-            verdicts = await _gather(update.apply_and_judge() for update in wave)
+            untouched = [update.agent for update in queue[len(wave) :][:MAX_PEERS]]
+            verdicts = await gather(self._change(update, untouched, is_canary) for update in wave)
             passed += [update for update, good in zip(wave, verdicts, strict=True) if good]
-            await _gather(update.confirm() for update in passed)
+            await gather(map(self._confirm, passed))
+            passed = [update for update in passed if not update.result.failure]
             self._report(f"{title}: {sum(verdicts)} of {len(wave)} passed")
+
+    async def _order_by_stats(self) -> None:
+        """Only `stats` show which agents detect something, and so make good canaries."""
+
+        async def first_stats(agent: RemoteAgent) -> None:
+            await self._directory.wait_until(agent, lambda: agent.samples, self._options.watch)
+
+        await gather(first_stats(u.agent) for u in self._online_and_untouched() if u.result.diff)
+        updates = {update.agent: update for update in self._updates}
+        ordered = planning.rollout_order(updates, self._options.canaries)
+        self._updates = [updates[agent] for agent in ordered]
+
+    async def _change(
+        self, update: AgentUpdate, untouched: Sequence[RemoteAgent], is_canary: bool
+    ) -> bool:
+        """Returns whether the agent has passed."""
+        name = update.agent.id
+        try:
+            if not await update.apply_and_judge(untouched):
+                return False
+            if (verdict := update.result.detections) is None:
+                return True
+            must_stop = self._judge.record(verdict)
+            if verdict.evidence is Evidence.UNUSUAL:
+                if must_stop or is_canary:
+                    raise RolloutError(f"{name}: {verdict.text}")
+                await self._go_on_without(update, f"{verdict.text}, unlike on most other agents")
+                return False
+            if verdict.evidence is Evidence.NONE:
+                if is_canary and self._options.detections == "require":
+                    raise RolloutError(f"{name}: no evidence on detections: {verdict.text}")
+                self._report(f"{name}: no evidence on detections: {verdict.text}")
+            return True
+        except RolloutError as error:
+            if is_canary:
+                raise
+            await self._tolerate(update, error)
+            return False
+
+    async def _confirm(self, update: AgentUpdate) -> None:
+        try:
+            await update.confirm()
+        except RolloutError as error:
+            await self._tolerate(update, error)
+
+    async def _tolerate(self, update: AgentUpdate, error: RolloutError) -> None:
+        """Raises the error if it is one too many."""
+        self._failures += 1
+        if self._failures > self._options.tolerated:
+            raise error
+        await self._go_on_without(update, str(error).removeprefix(f"{update.agent.id}: "))
+
+    async def _go_on_without(self, update: AgentUpdate, failure: str) -> None:
+        update.result.failure = failure
+        self._report(f"{update.agent.id}: {failure}; going on without it")
+        await update.roll_back()
+        if update.result.outcome is AgentOutcome.UNTOUCHED:  # its request was lost
+            update.result.set_outcome(AgentOutcome.LEFT_OUT)
 
     async def _wait_for_returning(self) -> list[AgentUpdate]:
         """An agent that has just gone offline may return soon, and can then be judged."""
@@ -152,7 +224,7 @@ class Rollout:
         async def wait_for(agent: RemoteAgent) -> None:
             await self._directory.wait_until(agent, lambda: agent.online, self._options.timeout)
 
-        await _gather(
+        await gather(
             wait_for(c.agent)
             for c in self._with_outcome(AgentOutcome.UNTOUCHED)
             if c.agent.connections
@@ -171,7 +243,7 @@ class Rollout:
 
         for update in self._with_outcome(AgentOutcome.CHANGED):
             update.result.reason = "its rollback was not sent"
-        await _gather(map(roll_back, touched))
+        await gather(map(roll_back, touched))
 
     async def _retain_sets(self) -> None:
         offline = self._with_outcome(AgentOutcome.UNTOUCHED)
@@ -179,7 +251,8 @@ class Rollout:
             AgentOutcome.CHANGED, AgentOutcome.UNCHANGED, AgentOutcome.WOULD_CHANGE
         )
         is_proven = any(
-            update.agent.online and not update.result.reason for update in updated_agents
+            update.agent.online and not (update.result.reason or update.result.failure)
+            for update in updated_agents
         )
         for update in offline:
             update.result.set_outcome(
@@ -189,8 +262,8 @@ class Rollout:
             await self._directory.fetch_retained_sets(
                 [update.agent for update in offline + updated_agents]
             )
-            await _gather(self._retain_set(update, is_proven) for update in offline)
-            await _gather(self._clear_used_set(update.agent) for update in updated_agents)
+            await gather(self._retain_set(update, is_proven) for update in offline)
+            await gather(self._clear_used_set(update.agent) for update in updated_agents)
         except* BrokerError as errors:
             self._report(f"lost the broker: {next(causes(errors))}")
 
@@ -221,7 +294,8 @@ class Rollout:
             result.set_outcome(
                 AgentOutcome.UNKNOWN, "the broker has not confirmed its retained set"
             )
-            refusal = await client.retain_set(agent, fields)
+            kind = request_ids.SET if config == update.state.config else request_ids.MERGED_SET
+            refusal = await client.retain_set(agent, fields, kind)
             note = SECRET_WARNING if mask(options.patch) != options.patch else None
             result.set_outcome(
                 AgentOutcome.LEFT_OUT if refusal else AgentOutcome.WAITING, refusal or note
@@ -235,7 +309,7 @@ class Rollout:
             await self._client.retain_set(agent, None)
 
 
-async def _gather(jobs: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
+async def gather(jobs: Iterable[Coroutine[Any, Any, _T]]) -> list[_T]:
     """The first failure cancels the other jobs."""
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(job) for job in jobs]
