@@ -7,12 +7,10 @@ import shutil
 import signal
 
 import pytest
-from cryptography.hazmat.primitives import serialization as forms
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from rig import eventually, media
 from rig.agents import json_lines
-from rig.fleet import Fleet, outcomes
+from rig.fleet import Fleet, outcomes, write_key
 from rig.servers import free_port
 from rig.toy_devices import ToyDevices
 
@@ -32,14 +30,12 @@ def runs(fleet, name, patch):
 @pytest.fixture(scope="module")
 def shared(tmp_path_factory, colours, clip):
     """A and C are `open`; B takes only signed messages. C has a camera with a password."""
-    folder, key = tmp_path_factory.mktemp("fleet"), Ed25519PrivateKey.generate()
+    folder = tmp_path_factory.mktemp("fleet")
     fleet = Fleet(folder, [A, B, C])
     fleet.toys = ToyDevices(folder / "toys", colours)
     fleet.toys.set("npu:0")
-    private = key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption())
-    (folder / "key").write_bytes(private)
+    public = write_key(folder / "key")
     fleet.everybody = ("--group", "gates", "--key", folder / "key")
-    public = key.public_key().public_bytes(forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH)
     shutil.copy(colours["source"], folder / "fragile.onnx")
     remote = {"enabled": True, "model_dirs": [str(folder)], "media_dirs": [str(folder)]}
     cameras = {"cam": {"url": clip, "fps": 4}}
@@ -48,9 +44,7 @@ def shared(tmp_path_factory, colours, clip):
         models, env = {"m": fleet.toys.model("npu:0")}, fleet.toys.env | {"SECRET": SECRET}
         home = {"homeassistant": {"enabled": True}}
         fleet.start(A, models, cameras, ["gates", "open"], env, remote=remote, **home)
-        fleet.start(
-            B, models, cameras, ["gates"], env, remote=remote | {"public_keys": public.decode()}
-        )
+        fleet.start(B, models, cameras, ["gates"], env, remote=remote | {"public_keys": public})
         fleet.start(C, models, cameras | {"locked": locked}, ["gates", "open"], env, remote=remote)
         fleet.until_running()
         yield fleet

@@ -5,6 +5,9 @@ import os
 import subprocess
 from contextlib import ExitStack
 
+from cryptography.hazmat.primitives import serialization as forms
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
 from rig import ROOT, eventually
 from rig.agents import COMMAND, RunningAgent, falconet, write_config
 from rig.servers import Mosquitto, TcpRelay
@@ -19,6 +22,16 @@ BRISKLY = ("--watch", 0.6, "--slowdown", 1000)
 def acl_broker(folder, *agents):
     users = dict.fromkeys([*agents, "operator", "homeassistant"], PASSWORD)
     return Mosquitto(folder, f"acl_file {ACL}", users=users)
+
+
+def write_key(file):
+    """Writes a new private key, and returns the public one."""
+    key = Ed25519PrivateKey.generate()
+    private = key.private_bytes(forms.Encoding.PEM, forms.PrivateFormat.PKCS8, forms.NoEncryption())
+    file.write_bytes(private)
+    return (
+        key.public_key().public_bytes(forms.Encoding.OpenSSH, forms.PublicFormat.OpenSSH).decode()
+    )
 
 
 class Fleet:

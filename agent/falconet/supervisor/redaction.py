@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl, quote
 from falconet.config.document import expand
 from falconet.supervisor.updates.documents import Json, leaves
 from falconet.supervisor.updates.secrets import MASK, mask
-from falconet.urls import parse_url
+from falconet.urls import Url, parse_url
 
 MIN_SECRET_CHARACTERS = 4  # a shorter one is masked only where it is a whole word
 
@@ -89,4 +89,7 @@ def _as_word(text: str) -> str:
 
 
 def _without_login_and_path(url: re.Match[str]) -> str:
-    return f"://{f'{MASK}@' if url[1] else ''}{url[2]}{f'/{MASK}' if url[3] else ''}"
+    """Only a usual path stays, or the part that selects a recorder's channel."""
+    stream = Url("rtmp", "host", None, url[3] or "")  # the scheme of which the least is shown
+    path = stream.shown.removeprefix(str(stream)) or (f"/{MASK}" if url[3] else "")
+    return f"://{f'{MASK}@' if url[1] else ''}{url[2]}{path}"
