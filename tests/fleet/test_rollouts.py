@@ -86,11 +86,7 @@ def test_a_rollout_reaches_all_and_a_second_changes_nothing(fleet):
     status, report, said = fleet.roll_out(patch, *fleet.everybody)
     assert (status, outcomes(report)) == (0, {A: "changed", B: "changed", C: "waiting"}), said
     assert said.index("wave 1 (canary): 1 of 1 passed") < said.index(f"{B}: applied")
-    (left,) = [
-        json.loads(m.payload)
-        for m in fleet.heard.messages
-        if m.topic.endswith(f"{C}/config/set") and m.payload
-    ][-1:]
+    left = eventually(lambda: [sent for sent in fleet.heard.all(f"{C}/config/set") if sent])[-1]
     assert json.loads(left["signed"])["base_revision"] == before[C]
     assert SECRET not in left["signed"]
 
