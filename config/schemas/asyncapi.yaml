@@ -352,8 +352,8 @@ components:
                           type: [object, "null"]
                           description: >-
                             Up to the last half hour; null for a model that is no detector. It has its length in `seconds`, the
-                            `peak` of objects in view, and the common `labels`. Each has its `mean` in view, its longest `lull` in
-                            seconds (under a fifth of the mean), and its number of `returns` from a lull.
+                            `busy` level of objects in view (the 90th percentile), and the common `labels`. Each has its `mean` in view, and
+                            its longest `lull` in seconds (under a fifth of the mean). A label is left out while it is in a longer lull.
         models:
           type: object
           additionalProperties:

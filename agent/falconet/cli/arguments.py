@@ -76,9 +76,7 @@ def parser() -> argparse.ArgumentParser:
     flags.add_required_config(command("check", "validate a config file"))
 
     add_config_actions(command("config", "read or change a running agent's config", "warning"))
-    add_fleet_actions(
-        command("fleet", "list the agents on a broker, or roll a config out to them", "warning")
-    )
+    add_fleet_actions(command("fleet", "list, change or examine the agents on a broker", "warning"))
     add_watch_flags(command("watch", "show an agent's results and events", "warning"))
     add_compare_flags(
         command("compare", "report how a shadow model agrees with its model", "error")
