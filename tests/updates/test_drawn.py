@@ -1,10 +1,15 @@
 """Shapes from the web page: what an edit of the file keeps and undoes, and two editors at once."""
 
+import random
+from contextlib import suppress
+
 import pytest
 import yaml
 
+from falconet.config.camera_defaults import SHAPE_KEYS
 from falconet.errors import ConfigError
 from falconet.supervisor.updates import plans
+from falconet.supervisor.updates.drawing import shapes_in
 from falconet.supervisor.updates.page_edits import ClashError
 from falconet.supervisor.updates.revisions import MAX_REVISIONS, RevisionHistory
 from falconet.supervisor.updates.storage import StoredState
@@ -22,6 +27,10 @@ YARD = {
     "rules": {"loiter": {"zone": "till", "for": 60}},
 }
 FILE = {"remote": {"enabled": True}, "models": {"m": {"source": "m.onnx"}}}
+SHARED = {
+    "zones": {"bay": {"points": A, "labels": ["car"]}},
+    "rules": {"parked": {"zone": "bay", "for": 5}},
+}
 BOTH_WAYS = pytest.mark.parametrize("then", ["reload", "restart"])
 
 
@@ -258,6 +267,53 @@ def test_a_name_that_is_drawn_again_has_the_defaults(box):
     assert box.now.desired.stored["cameras"]["yard"]["zones"]["till"] == {"points": A}
 
 
+def test_a_new_shape_does_not_inherit_the_labels_of_a_deleted_one(box):
+    box.edit_file({"camera_defaults": SHARED})
+    edits = box.shape_edit("zones", "bay", None), box.shape_edit("zones", None, "bay", points=B)
+    with pytest.raises(ConfigError, match="“bay” gets “labels” from camera_defaults"):
+        box.apply(*edits)
+
+
+def test_rules_stay_with_a_renamed_zone_when_its_old_name_is_drawn_again(box):
+    box.draw("zones", "till", "desk")
+    box.draw("zones", None, "till", **YARD["zones"]["till"])
+    box.edit_file(yard(fps=2))
+    assert (box.cameras["yard"].rules["loiter"].zone, box.told) == ("desk", {})
+    with pytest.raises(ConfigError, match="the rule “loiter” uses it"):
+        box.apply(box.shape_edit("zones", "desk", None), box.shape_edit("zones", "old", "desk"))
+
+
+def test_a_name_that_returns_leaves_nothing_to_undo(box):
+    box.edit_file({"camera_defaults": SHARED})
+    box.draw("zones", "bay", "other")
+    box.draw("zones", "other", "bay")
+    box.edit_file(yard(fps=2))
+    assert (box.cameras["yard"].rules["parked"].zone, box.told) == ("bay", {})
+
+
+def random_edit(box, chance):
+    kind = chance.choice(["zones"] * 4 + list(SHAPE_KEYS))
+    old = chance.choice([*shapes_in(box.now.desired.plain, "yard", kind), None])
+    name = chance.choice(["a", "A", "till", "old", "bay", *([old, None] if old else [])])
+    points = chance.choice([ACROSS, ACROSS[::-1]] if kind == "lines" else [A, B, C])
+    is_moved = name and (not old or chance.random() < 0.5)
+    return box.shape_edit(kind, old, name, **({"points": points} if is_moved else {}))
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_drawing_outlasts_any_other_edit(box, seed):
+    chance = random.Random(seed)
+    box.edit_file({"camera_defaults": SHARED if seed % 2 else None})
+    for fps in range(1, 4):
+        for _ in range(4):
+            with suppress(ConfigError):
+                box.apply(*(random_edit(box, chance) for _ in range(chance.randint(1, 2))))
+        drawn = shapes(box.cameras["yard"])
+        box.edit_file(yard(fps=fps), chance.choice(["reload", "restart"]))
+        assert (shapes(box.cameras["yard"]), box.told) == (drawn, {})
+    assert box.now.history.drawing
+
+
 def test_shapes_can_exchange_their_names(box):
     box.apply(box.shape_edit("zones", "till", "old"), box.shape_edit("zones", "old", "till"))
     box.edit_file(yard(fps=2))
@@ -272,6 +328,7 @@ def test_shapes_can_exchange_their_names(box):
         (("zones", None, "a.b"), {"points": A[:2]}, "Zone “a.b”: a polygon needs at least 3 different points"),
         (("zones", "old", "old"), {"grace": -1}, "Zone “old”: grace must be "),
         (("zones", "old", "old"), {"labels": ["${HOME}"]}, "The zone “old” cannot contain “${”."),
+        (("zones", "till", "${HOME}"), {}, "The zone “${HOME}” cannot contain “${”."),
         (("lines", None, "l"), {"points": [[0, 0], [0, 1]]}, "Line “l”: a line on the frame's border"),
     ],
 )  # fmt: skip
@@ -299,6 +356,14 @@ def test_the_yaml_gives_the_same_shapes(box, use):
         assert (shapes(box.cameras["yard"]), box.now.history.drawing) == (wanted, ())
         box.restart(StoredState())  # and on a box where nothing was drawn
     assert shapes(box.cameras["yard"]) == wanted
+
+
+def test_the_yaml_says_when_pasting_would_change_nothing(box):
+    box.draw("zones", "old", "old", points=B)
+    for points, is_noted in (A, True), (C, False):
+        edits = [box.shape_edit("zones", "old", "old", points=points)]
+        text = shape_yaml.offer(box.now, "yard", edits)["file"]
+        assert ("The file already has old like this" in text) == is_noted
 
 
 def test_revisions_say_what_changed_also_when_their_predecessor_is_gone(box):

@@ -14,6 +14,10 @@ from falconet.supervisor.updates.drawing import Drawing, with_shape
 from falconet.supervisor.updates.plans import UpdatePlan
 
 _HOW_TO_PASTE = "# In the config file, replace these keys of the camera. Keep its other keys.\n"
+_ALREADY_IN_FILE = (
+    "# The file already has {} like this, so pasting does not undo what was drawn. Press Apply,\n"
+    "# or paste and reload, and then run: falconet config rollback file\n"
+)
 _SECTIONS = tuple(dict.fromkeys(key[0] for key in SHAPE_KEYS.values()))
 
 
@@ -41,8 +45,13 @@ def _for_file(local: LocalConfig, new: DesiredConfig, drawing: Drawing, camera: 
         if drawn.camera == camera and is_deleted:
             config = with_shape(config, camera, drawn.kind, drawn.name, False)
     own = config["cameras"][camera]
-    keys = {key: own.get(key, {}) for key in _SECTIONS if key in own or at(file, key)}
+    pasted = with_value(local.desired.stored, ("cameras", camera), own)
     notes = "" if file else "# A message has added this camera. The file also needs its url.\n"
+    for drawn in drawing:
+        is_outdated = drawn.camera == camera and not (drawn.problem or drawn.is_in(config))
+        if is_outdated and drawn.file_version(pasted) == drawn.in_file:
+            notes += _ALREADY_IN_FILE.format(drawn.name)
+    keys = {key: own.get(key, {}) for key in _SECTIONS if key in own or at(file, key)}
     if (rules := at(own, "rules") or {}) != (at(file, "rules") or {}):
         if at(new.shown, "cameras", camera, "rules") == at(new.plain, "cameras", camera, "rules"):
             keys["rules"] = rules

@@ -45,6 +45,10 @@ class DrawnShape(BaseModel):
     def identity(self) -> tuple[str, str, str]:
         return self.camera.casefold(), self.kind, self.name.casefold()
 
+    @property
+    def old_identity(self) -> tuple[str, str, str] | None:
+        return (*self.identity[:2], self.renamed_from.casefold()) if self.renamed_from else None
+
     def file_version(self, file: Json) -> str:
         """`false` in the file differs from no entry, so that the file can remove a drawn shape."""
         own, default = at(file, *self.key), at(file, DEFAULTS, *self.key[2:])
@@ -120,7 +124,13 @@ def after_page_edit(
         if shape and origin and origin != name:
             drawn = drawn.model_copy(update={"renamed_from": origin})
         records[drawn.identity] = drawn.based_on(file)
-    return tuple(d for d in records.values() if d.renamed_from or d.problem or not d.is_in(file))
+    # Without a record, an old name would count as taken back by the file, with its rules.
+    old_names = {d.old_identity for d in records.values()}
+    return tuple(
+        d
+        for d in records.values()
+        if d.renamed_from or d.problem or d.identity in old_names or not d.is_in(file)
+    )
 
 
 def _changed_shapes(
@@ -221,7 +231,6 @@ def _renames(records: Iterable[DrawnShape]) -> dict[tuple[str, str], dict[str, s
     replaced = {drawn.identity for drawn in records}
     renames: dict[tuple[str, str], dict[str, str]] = {}
     for drawn in records:
-        old = drawn.renamed_from
-        if old and (drawn.camera.casefold(), drawn.kind, old.casefold()) in replaced:
-            renames.setdefault((drawn.camera, drawn.kind), {})[old] = drawn.name
+        if drawn.renamed_from and drawn.old_identity in replaced:
+            renames.setdefault((drawn.camera, drawn.kind), {})[drawn.renamed_from] = drawn.name
     return renames

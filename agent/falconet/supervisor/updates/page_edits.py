@@ -129,14 +129,21 @@ def _check(running: DesiredConfig, camera: str, kind: str, edits: list[ShapeEdit
         folded = [name.casefold() for name in names if name]
         if twice := next((name for name in folded if folded.count(name) > 1), None):
             raise ConfigError(f"The name of the {_title(kind, twice)} is used twice.")
+    shapes = drawing.shapes_in(running.plain, camera, kind)
     for edit in edits:
-        title = _title(kind, edit.name or "")
-        inherited = at(running.plain, DEFAULTS, *SHAPE_KEYS[kind], edit.name or "")
-        for key, value in edit.keys.items():
-            if "${" in str(value):
-                raise ConfigError(f"The {title} cannot contain “${{”.")
-            if value is None and at(inherited, key) is not None:
-                raise ConfigError(f"The {title} gets “{key}” from {DEFAULTS}, so it needs a value.")
+        if not edit.name:
+            continue
+        title = _title(kind, edit.name)
+        # A rule holds the name as a value, where a variable would be expanded.
+        if "${" in f"{edit.keys} {edit.name if edit.name != edit.old else ''}":
+            raise ConfigError(f"The {title} cannot contain “${{”.")
+        shape = edit.applied_to(at(shapes, edit.old) if edit.old else {})
+        for key in at(running.plain, DEFAULTS, *SHAPE_KEYS[kind], edit.name) or ():
+            if key not in shape:
+                raise ConfigError(
+                    f"The {title} gets “{key}” from {DEFAULTS}. "
+                    "Give it a value of its own, or another name."
+                )
 
 
 def _check_rules(running: DesiredConfig, camera: str, kind: str, edits: list[ShapeEdit]) -> None:
@@ -145,8 +152,9 @@ def _check_rules(running: DesiredConfig, camera: str, kind: str, edits: list[Sha
     users = drawing.rules_by_shape(running.plain, camera, kind)
     code_users = _rules_by_option(running, camera)
     staying = {edit.name.casefold() for edit in edits if edit.name}
+    redrawn = {edit.name.casefold() for edit in edits if edit.name and not edit.old}
     for edit in edits:
-        if not edit.old or (old := edit.old.casefold()) in staying:
+        if not edit.old or (old := edit.old.casefold()) in (staying if edit.name else redrawn):
             continue
         title = _title(kind, edit.old)
         if rule := code_users.get(old):

@@ -23,6 +23,7 @@ from falconet.supervisor.updates.drawing import (
     after_file_edit,
     after_message,
     after_page_edit,
+    camera_in,
     put_on,
     with_shape,
 )
@@ -283,7 +284,8 @@ class RevisionHistory(_Immutable):
             if drawn.problem and at(running, *drawn.key[:2]):
                 shape = at(base, *drawn.key)
                 running = with_shape(running, drawn.camera, drawn.kind, drawn.name, shape)
-        return tuple(undone_keys(base, running, config))
+        keys = undone_keys(base, running, config)
+        return tuple(key for key in keys if _in_effect(running, key) != _in_effect(config, key))
 
     def _switched_to(self, number: int) -> Self:
         is_proven = self.revisions[number].proven
@@ -292,6 +294,13 @@ class RevisionHistory(_Immutable):
 
     def _with_current(self, **changes: Any) -> Self:
         return self._with(revisions=self.revisions | {self.current: self.revision._with(**changes)})
+
+
+def _in_effect(config: Json, key: Key) -> Json:
+    """A camera loses nothing if it inherits the same value."""
+    if key[0] == "cameras" and key[2:]:
+        return at(camera_in(config, key[1]), *key[2:])
+    return at(config, *key)
 
 
 def _ancestors(revisions: dict[int, Revision], number: int) -> list[int]:
