@@ -6,6 +6,7 @@ import { isSame } from "./shape.js";
 
 export const COLOURS = { zones: "#38d9f5", lines: "#ffc53d", masks: "#c3c9d4", motion_masks: "#b7e36b", privacy_areas: "#ff9c8a" };
 const FONT = "600 12px system-ui, sans-serif";
+const HANDLE_FONT = "600 10px system-ui, sans-serif";
 const LINE_HEIGHT = 18;
 const REGION = "#ff7ad9";
 const DARK = "#0b1016";
@@ -35,7 +36,8 @@ export function paint(canvas, bitmap, frame, shapes, { editor, showsRegions, bli
   const selected = shapes.filter((shape) => shape === draft?.selected);
   for (const shape of new Set([...selected, ...shapes])) pen.name(shape, noteOf(shape, frame, blindZones));
   for (const { kind, name, keys } of theirs) pen.name({ kind, name, points: keys.points }, "theirs");
-  for (const mark of marks) if (mark.kind === "caption") pen.caption(mark.lines, mark.points[0]);
+  // On a phone, the objects' labels would cover the shape that is being drawn.
+  if (!selected.length) for (const mark of marks) if (mark.kind === "caption") pen.caption(mark.lines, mark.points[0]);
   pen.countOmitted();
   if (selected.length) pen.handles(draft, editor.pointer.midpoints);
 }
@@ -58,7 +60,7 @@ class Pen {
   begin(bitmap) {
     const { context, width, height } = this;
     context.setTransform(context.canvas.width / width, 0, 0, context.canvas.height / height, 0, 0);
-    Object.assign(context, { font: FONT, textBaseline: "middle", lineJoin: "round", lineCap: "round" });
+    Object.assign(context, { font: FONT, textAlign: "left", textBaseline: "middle", lineJoin: "round", lineCap: "round" });
     context.clearRect(0, 0, width, height);
     if (bitmap) context.drawImage(bitmap, 0, 0, width, height);
   }
@@ -159,6 +161,11 @@ class Pen {
 
   handles({ selected, corner }, midpoints) {
     for (const { point } of midpoints) this.dot(point, 4, COLOURS[selected.kind]);
-    selected.points.forEach((point, n) => this.dot(point, 7, n === corner ? COLOURS[selected.kind] : "#fff"));
+    Object.assign(this.context, { font: HANDLE_FONT, textAlign: "center" });
+    selected.points.forEach((point, n) => {
+      this.dot(point, 8, n === corner ? COLOURS[selected.kind] : "#fff");
+      // The agent's errors name points by these numbers.
+      Object.assign(this.context, { fillStyle: DARK }).fillText(n + 1, ...this.at(point));
+    });
   }
 }

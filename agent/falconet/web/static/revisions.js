@@ -32,7 +32,7 @@ function row({ number, origin, request, state, failure, time, changes, more, und
 const andMore = (count) => count > 0 && `and ${count} more`;
 
 function change({ change, key, old, new: now }) {
-  const values = [old, now].filter((value) => value !== undefined).join(" → ");
+  const values = now === undefined ? "" : `${old ?? ""} → ${now}`.trim();
   return make("span", `${change} `, make("code", key), values && ` ${values}`);
 }
 

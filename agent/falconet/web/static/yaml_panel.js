@@ -10,12 +10,14 @@ export class YamlPanel {
   #drawing = null; // a new object after each change of the config, and after a reconnect
   #timer = null;
   #asked = null;
+  #reveals = false; // only after a press, so that the picture never moves under a finger
   static #lastId = 0;
 
   /** `onToggle` must lead to `show`. */
   constructor(connection, onToggle) {
     this.connection = connection;
-    this.element = make("details.yaml", { ontoggle: onToggle }, make("summary", "Shapes as YAML"), this.#text);
+    const summary = make("summary", { onclick: () => (this.#reveals = true) }, "Shapes as YAML");
+    this.element = make("details.yaml", { ontoggle: onToggle }, summary, this.#text);
   }
 
   show({ name, drawing }, draft) {
@@ -43,5 +45,7 @@ export class YamlPanel {
     const parts = [make("p.quiet", "For the config file:"), make("pre.for-file", file)];
     if (this.#asked.hasEdits) parts.push(make("p.quiet", "Only your changes, for “falconet config patch”:"), make("pre.for-patch", patch));
     this.#text.replaceChildren(...parts);
+    if (this.#reveals) this.element.scrollIntoView({ block: "nearest" });
+    this.#reveals = false;
   }
 }
