@@ -150,7 +150,7 @@ def test_any_text_and_any_password_come_back_from_the_written_config(tmp_path, m
         small = replace(main, rest="/sub?password=Hunter2")
         cameras.append(NewCamera(name, main, small, [text()], chance.random() < 0.5))
     credentials = Credentials({})
-    written = config_text(cameras, COST, 3, 8080, credentials)
+    written = config_text(cameras, COST, 3, 8080, credentials, text())
     config_files.write(config, written, credentials.used, False)
     monkeypatch.setenv("CREDENTIALS_DIRECTORY", str(tmp_path / "credentials"))
     loaded = load(config, strict=True)
@@ -201,6 +201,12 @@ def test_a_password_on_the_command_line_is_refused_and_not_repeated(flag, capsys
     with pytest.raises(SystemExit):
         parser().parse_args(["init", "-u", "admin", flag, "Hunter2"])
     assert "Hunter2" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("content", [" é ", " é \r\n", "\ufeff é \n", "\n é \r\n\r\n"])
+def test_an_editor_does_not_change_the_password_in_a_file(tmp_path, content):
+    (file := tmp_path / "password").write_bytes(content.encode())
+    assert cameras_input.login_of(Namespace(user="u", password_file=file)).password == " é "
 
 
 def test_the_password_leaves_the_environment(monkeypatch):

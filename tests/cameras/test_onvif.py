@@ -50,7 +50,7 @@ def test_the_command_lists_ipycam_and_a_dead_address(camera):
     }
     small = main | {"url": f"rtsp://{HOST}:8554/video_sub", "width": 640, "height": 360}
     assert found["cameras"] == [{"channel": 1, "main": main, "substream": small}]
-    assert "Connection refused" in dead["problems"][0]
+    assert "Connection refused; switch ONVIF on" in dead["problems"][0]
     assert (done.returncode, found["problems"], set(camera.logins)) == (2, [], {True})
 
 
@@ -72,6 +72,13 @@ def test_a_refusal_in_unknown_words_also_ends_the_tries(own):
         "the login failed, and was not tried again: Fehler 17"
     ]
     assert sum("UsernameToken" in request for request in recorder.requests) == 1
+
+
+def test_a_namespace_does_not_make_a_fault_a_refusal(own):
+    space = 'xmlns:tab="http://www.onvif.org/ver10/authenticationbehavior/wsdl"'
+    answer = 500, fault("Not implemented").replace("xmlns:t=", f"{space} xmlns:t=")
+    device = ask(own(ScriptedRecorder(ONE, GetDeviceInformation=answer)).address)
+    assert (device.problems, len(device.channels)) == ([], 1)
 
 
 def test_no_login_is_guessed(camera):

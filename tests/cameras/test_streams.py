@@ -8,6 +8,7 @@ import sys
 from base64 import b64encode
 from dataclasses import replace
 from hashlib import sha256
+from pathlib import Path
 
 import av
 import cv2
@@ -72,6 +73,13 @@ def test_a_recorder_gets_a_wrong_login_once_for_all_channels(own, challenge):
     assert sum(b"Authorization" in request for request in server.requests) == 1
 
 
+def test_probe_says_what_is_missing(own, tmp_path):
+    server = own(rtsp_stand_in("401 No", 'WWW-Authenticate: Basic realm="r"'))
+    address = f"{HOST}:{server.port}"
+    assert f"cameras discover {address}" in falconet("cameras", "probe", address).stderr
+    assert "give --user" in falconet("cameras", "probe", f"rtsp://{address}/", cwd=tmp_path).stderr
+
+
 def test_ffmpeg_does_not_carry_the_login_through_a_redirect(own):
     other = own(rtsp_stand_in("401 No", 'WWW-Authenticate: Basic realm="r"'))
     first = own(rtsp_stand_in("302 Moved", f"Location: rtsp://localhost:{other.port}/x"))
@@ -105,6 +113,7 @@ def room(locked, tmp_path, data, own):
     return locked
 
 
+@pytest.mark.extended
 def test_from_ipycam_to_a_first_result(room, tmp_path, data, own):
     camera = own(Ipycam(username="admin", password=PASSWORD, rtsp_port=room.port))
     login = {"FALCONET_CAMERA_PASSWORD": PASSWORD}
@@ -115,6 +124,8 @@ def test_from_ipycam_to_a_first_result(room, tmp_path, data, own):
     assert "p@ss" not in done.stdout + done.stderr + config.read_text()
     variable, *command = shlex.split(done.stdout.partition("Next:\n")[2].splitlines()[0])
     assert command[-3:] == ["run", "-c", str(config)]
+    check = config.read_text().splitlines()[1].removeprefix("#")
+    subprocess.run(check, shell=True, check=True, env={"PATH": str(Path(sys.executable).parent)})
 
     # Only the ports differ, which other tests may take.
     text = re.sub(r"listen: \S+", f"listen: {HOST}:{free_port()}", config.read_text())
@@ -196,7 +207,7 @@ def test_the_pinned_detector_is_downloaded_and_written(
     assert load(config).models["objects"].sha256 == sha256(content).hexdigest()
 
 
-@pytest.mark.long
+@pytest.mark.extended
 def test_multicast_finds_ipycam_in_a_network_namespace():
     ipycam()  # the namespace has no way to PyPI
     unshare = ["unshare", "--net", "--map-root-user"]
@@ -205,6 +216,8 @@ def test_multicast_finds_ipycam_in_a_network_namespace():
     script = [sys.executable, "-m", "rig.onvif_network"]
     done = subprocess.run([*unshare, *script], cwd=ROOT / "tests", capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    (device,) = json.loads(done.stdout)
+    device, stranger = json.loads(done.stdout)
+    assert "outside this box's networks" in stranger["notes"][0]
+    assert not device["notes"][1:]
     assert (device["name"], device["problems"]) == ("Gate", [])
     assert device["cameras"][0]["substream"]["url"] == "rtsp://192.0.2.2:8554/video_sub"

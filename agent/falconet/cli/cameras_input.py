@@ -43,10 +43,11 @@ def _read_password(name: str) -> str:
         raise ConfigError("leave out --password-file -, so that the password is not shown")
     try:
         with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            content = file.read(MAX_LOGIN_BYTES + 3)
+            content = file.read(2 * MAX_LOGIN_BYTES)
     except OSError as error:  # the name is not quoted, since it may be the password by mistake
         raise ConfigError(f"cannot read the password file: {error.strerror}") from None
-    return content.decode(errors="surrogateescape").removesuffix("\n").removesuffix("\r")
+    # A wrong password would count towards locking the camera's account.
+    return content.decode("utf-8-sig", errors="surrogateescape").strip("\r\n")
 
 
 def _prompt(user: str) -> str:
@@ -105,4 +106,10 @@ def find_devices(arguments: Namespace, login: Login | None) -> list[OnvifDevice]
                 "addresses, because multicast does not pass a router and a firewall may block it"
             )
     new_loop().run_until_complete(onvif.ask_all(devices, login, arguments.timeout))
+    for device in devices:
+        if device.problems and not (urls or multicast.is_in_own_network(device.url.host)):
+            device.notes.append(
+                "it is outside this box's networks; change its address, or give this box a second "
+                "address near it with: sudo ip address add ADDRESS/24 dev INTERFACE"
+            )
     return devices

@@ -10,7 +10,7 @@ from pathlib import Path
 from falconet.cli.cameras_input import location_of, login_of, user_without_password, with_login
 from falconet.cli.table import table
 from falconet.drawing.canvas import Canvas
-from falconet.errors import ConfigError
+from falconet.errors import CameraLoginError, ConfigError
 from falconet.preprocess import Frame
 from falconet.tools.cameras.advice import advice
 from falconet.tools.cameras.config_files import unused_path
@@ -24,14 +24,25 @@ KEYFRAME_WAIT_SECONDS = 15
 PICTURE_SIDE = 3840
 PICTURE_QUALITY = 90
 
+_IP_ADDRESS = re.compile(r"(\d+\.){3}\d+(:\d+)?")
+
 
 def main(arguments: Namespace) -> int:
     location = location_of(arguments.url)
+    if isinstance(location, Path) and _IP_ADDRESS.fullmatch(arguments.url.strip()):
+        raise ConfigError(
+            f"give a stream's URL; to list them, run: falconet cameras discover {arguments.url}"
+        )
     location = with_login(location, login_of(arguments, user_without_password(location)))
     if warning := busy_warning():
         print(f"falconet: warning: {warning}", file=sys.stderr)
     seconds, fps = arguments.seconds, arguments.fps
-    facts, frame = measure(Address(location), seconds, max(seconds, KEYFRAME_WAIT_SECONDS))
+    try:
+        facts, frame = measure(Address(location), seconds, max(seconds, KEYFRAME_WAIT_SECONDS))
+    except CameraLoginError as error:
+        if isinstance(location, Url) and location.username is None and location.scheme != "srt":
+            raise CameraLoginError(f"{error}; give --user") from None
+        raise
     picture = arguments.output or _default_picture(location)
     _save(frame, picture)
     cost = measure_detector(Detector(arguments.model), frame) if arguments.model else None
@@ -84,11 +95,10 @@ def _cost_rows(facts: StreamFacts, cost: DetectorCost | None, fps: float) -> lis
     if cost is None:
         return [*rows, ("detector", "not measured; add --model FILE")]
     took = f"{cost.seconds * 1000:.1f} ms on {cost.device} ({cost.backend})"
+    cameras = cost.cameras_at(fps, cores, decoding)
+    capacity = f"about {cameras} such cameras on {cores} cores"
     return [
         *rows,
         ("detector", f"{cost.cpu_seconds * fps:.1%} of a core at {fps:.3g} fps; {took}"),
-        (
-            "capacity",
-            f"about {cost.cameras_at(fps, cores, decoding)} such cameras on {cores} cores",
-        ),
+        ("capacity", capacity if cameras else "too slow; lower --fps, or use a smaller model"),
     ]

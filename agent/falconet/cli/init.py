@@ -71,7 +71,7 @@ def main(arguments: Namespace) -> int:
     cost, fps = _fit(cost, detectors, working)
     _note_unused_accelerators(cost)
     port = _free_port()
-    text = config_text(cameras, cost, fps, port, credentials)
+    text = config_text(cameras, cost, fps, port, credentials, config_files.check_command(config))
     if backup := config_files.write(config, text, credentials.used, arguments.force):
         print(f"The earlier {config} is kept as {backup}.")
     print(f"Wrote {config}. Cameras that work: {len(working)}, each analysed at {fps} fps.")
@@ -143,7 +143,10 @@ def _first_usable(detectors: Sequence[Detector]) -> DetectorCost:
             return _measure(detector)
         except ModelError as error:
             _say(f"  {error}")
-    raise ModelError("no detector could be fetched; on a box with no internet, give --model FILE")
+    raise ModelError(
+        "no detector could be fetched; on a box with no internet, bring one and give --model FILE, "
+        f"such as {detectors[0].source}"
+    )
 
 
 def _add_channels(device: OnvifDevice, login: Login | None, cameras: list[NewCamera]) -> None:

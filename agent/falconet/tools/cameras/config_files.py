@@ -27,6 +27,14 @@ def credentials_folder(config: Path) -> Path:
     return config.absolute().parent / shipped.CREDENTIALS.name
 
 
+def check_command(config: Path) -> str:
+    """A plain `falconet check` would not find the credentials."""
+    if is_for_service(config):
+        return "sudo falconet service exec check"
+    folder, file = (shlex.quote(str(p)) for p in (credentials_folder(config), config.absolute()))
+    return f"CREDENTIALS_DIRECTORY={folder} falconet check -c {file}"
+
+
 def check_writable(config: Path, force: bool) -> None:
     """The empty config that `service install` leaves may be replaced without `force`."""
     if not os.access(config.parent, os.W_OK | os.X_OK):

@@ -88,11 +88,13 @@ def config_text(
     fps: int,
     http_port: int,
     credentials: Credentials,
+    check_command: str,
 ) -> str:
     detector = cost.detector
     measured = f"on {cost.device} ({cost.backend}), a frame took {cost.seconds * 1000:.1f} ms"
     lines = [
-        "# Written by falconet init. After a change, run falconet check -c with this file.",
+        "# Written by falconet init. After a change, run:",
+        _comment(f"  {check_command}", 0),
         "#",
         "# A variable such as CAMERA_PASSWORD is the file of that name in credentials/, beside",
         "# this one. It is a part of a URL, so write % / ? in a password as %25 %2F %3F.",

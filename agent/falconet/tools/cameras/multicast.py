@@ -3,6 +3,7 @@
 onveef's own search misses networks without a default route, and forgets who sent an answer.
 """
 
+import ipaddress
 import select
 import socket
 import time
@@ -41,6 +42,16 @@ def own_addresses(interface: str | None) -> list[str]:
         which = f"{interface} is not an interface that is" if interface else "no interface is"
         raise CameraError(f"{which} up, with multicast and an IPv4 address; see: ip address")
     return chosen
+
+
+def is_in_own_network(host: str) -> bool:
+    """A camera with its factory address answers a search, but often cannot be connected to."""
+    return any(
+        ipaddress.ip_address(host) in ipaddress.ip_interface(f"{a.address}/{a.netmask}").network
+        for addresses in psutil.net_if_addrs().values()
+        for a in addresses
+        if a.family == socket.AF_INET and a.netmask
+    )
 
 
 def search(addresses: list[str], seconds: float, login: Login | None) -> list[OnvifDevice]:

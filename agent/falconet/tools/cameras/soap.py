@@ -7,6 +7,7 @@ A request goes without the login until the device asks for one. The refusal says
 takes: HTTP Digest, or else WS-Security's digest. The password itself is never sent.
 """
 
+import errno
 import os
 import re
 import time
@@ -43,8 +44,11 @@ class _Answer:
 
     @property
     def is_refusal(self) -> bool:
-        is_fault = parsers.has_soap_fault(self.text)
-        return self.status in (401, 403) or (is_fault and bool(_REFUSAL.search(self.text)))
+        # Only the fault's own words: ONVIF has a namespace `authenticationbehavior`.
+        root = parsers.parse_xml(self.text)
+        fault = None if root is None else parsers.find_local(root, "Fault")
+        words = "" if fault is None else " ".join(fault.itertext())
+        return self.status in (401, 403) or bool(_REFUSAL.search(words))
 
 
 class SoapClient:
@@ -129,6 +133,8 @@ class SoapClient:
         except aiohttp.ClientConnectorError as error:
             is_errno = type(error) is aiohttp.ClientConnectorError and error.errno
             cause = os.strerror(error.errno or 0) if is_errno else plain(str(error.os_error))
+            if error.errno == errno.ECONNREFUSED:
+                cause += "; switch ONVIF on in the camera, or name its ONVIF port as HOST:PORT"
             raise CameraUnreachableError(f"cannot connect to {url}: {cause}") from None
         except (aiohttp.ClientError, ValueError):  # their text may quote the request
             raise CameraError(
