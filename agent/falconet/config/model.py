@@ -237,8 +237,8 @@ class ModelConfig(FileKeys):
     """Makes this model a later stage of a cascade: it runs on each detection of another model.
     `after: cars` is short for `after: {model: cars}`."""
     shadow_of: Annotated[str, AfterValidator(model_name)] | None = None
-    """Makes this model a [shadow](shadows.md) of another: it analyses some of the same frames at the
-    lowest priority, for `falconet compare`. It causes no event, count or alert."""
+    """Makes this model a [shadow](shadows.md) of another: it analyses some of the same frames at
+    the lowest priority, for `falconet compare`. It causes no event, count or alert."""
     shadow_share: float = number(default=0.1, gt=0, le=1)
     """For a shadow: the fraction of the other model's frames that it gets, up to 1."""
     max_tokens: int | None = Field(None, ge=3, le=MAX_TOKENS)
