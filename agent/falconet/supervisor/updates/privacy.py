@@ -39,7 +39,8 @@ def weakenings(new: Config, file: Config, running: Config | None) -> Iterator[st
         if problems:  # or the operator would look in the file for privacy that is not there
             yield (
                 f"a message has added privacy to {', '.join(added)}; it stays until the cameras "
-                "or models in the local config file are edited, and that file is reloaded"
+                "or models in the local config file are edited, and that file is reloaded. "
+                "An area drawn on the page stays until that file sets it to false"
             )
         yield from problems
 
