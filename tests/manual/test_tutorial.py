@@ -18,7 +18,9 @@ from rig.subscriber import Subscriber
 from rig.web_clients import HttpClient
 
 PAGE = ROOT / "docs/tutorial.md"
-CHECK, WATCH_RESULTS, WATCH_EVENTS = (text.splitlines() for text in blocks(PAGE, "console"))
+CHECK, WATCH_RESULTS, WATCH_EVENTS, HISTORY = (
+    text.splitlines() for text in blocks(PAGE, "console")
+)
 
 
 @pytest.fixture
@@ -77,3 +79,20 @@ def test_the_zone_gives_the_events_that_are_shown(folder, own):
     real = next(e for e in subscriber.all("events/room") if e["type"] == "entered")
     assert event.keys() <= real.keys()
     assert [real[key] for key in ("zone", "label")] == [event["zone"], event["label"]]
+
+
+@pytest.mark.extended
+def test_the_rule_gives_an_alert_with_a_clip(folder):
+    config = yaml.safe_load(blocks(PAGE, "yaml")[0] + "".join(blocks(PAGE, "")))
+    config |= {
+        "mqtt": {"embedded_port": free_port()},
+        "http": {"listen": f"127.0.0.1:{free_port()}"},
+    }
+    (folder / "room.yaml").write_text(yaml.safe_dump(config))
+    assert falconet("run", "-c", "room.yaml", "--once", cwd=folder).returncode == 0
+    list_alerts, shown, save_clip = HISTORY
+    (alert,) = falconet(*arguments(list_alerts), cwd=folder).stdout.splitlines()
+    assert re.search(pattern(shown.split("  ", 2)[2]), alert)
+    falconet(*arguments(save_clip.replace(shown.split()[2], alert.split()[2])), cwd=folder)
+    with av.open(folder / "alert.mp4") as clip:
+        assert sum(1 for _ in clip.decode(video=0)) >= 40  # 4 s

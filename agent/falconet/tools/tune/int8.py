@@ -22,7 +22,10 @@ LAYERS = ("deep", "trunk", "all")
 
 def need_nncf() -> None:
     if importlib.util.find_spec("nncf") is None:
-        raise ConfigError("--precision int8 needs NNCF: pip install 'falconet[int8]'")
+        raise ConfigError(
+            "--precision int8 needs NNCF: pip install 'falconet[int8]'; for the Debian package, "
+            "see Plugins in docs/install.md"
+        )
 
 
 def weight_bits(kind: str, cpu_flags: Collection[str]) -> int:
