@@ -153,7 +153,7 @@ class Shadow:
     def _findings(self, meta: FrameMeta, result: InferenceResult) -> Payload:
         """Only what can be compared. Masks and embeddings would be large."""
         fields = result.fields
-        found = {key: fields[key] for key in ("classes", "text", "angle") if key in fields}
+        found: Payload = {key: fields[key] for key in ("classes", "text", "angle") if key in fields}
         if "detections" in fields:
             found["detections"] = [
                 {key: detection[key] for key in ("label", "score", "box")}
