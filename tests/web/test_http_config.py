@@ -175,9 +175,9 @@ def test_a_box_with_a_domain_also_accepts_its_short_name(read, host):
 def test_an_old_event_gets_no_picture_from_a_camera_that_counts_from_zero_again():
     recent = RecentEvents()
     for time in (100, 200):
-        recent.add_event({"camera": "cam", "model": "m", "frame": 7, "id": str(time)})
-    recent.add_picture(Evidence("cam", "snapshot", {"200": None}, b"jpeg"))
-    assert [entry.picture for entry in recent.entries] == [None, b"jpeg"]
+        recent.add_event({"camera": "cam", "model": "m", "frame": 7, "id": str(time)}, time)
+    recent.add_evidence(Evidence("cam", "snapshot", {"200": None}, b"jpeg"))
+    assert [recent.picture_of(name) for name in ("100", "200")] == [None, b"jpeg"]
 
 
 def test_a_device_that_auto_cannot_use_is_not_a_problem():

@@ -135,7 +135,7 @@ def _defaults(key: Key) -> Payload:
 def _revision(state: StoredState, number: int) -> Payload:
     history = state.history
     revision = history.revisions[number]
-    changed = [] if number == 0 else revision.changes
+    changed: Sequence[Payload] | None = () if number == 0 else revision.changes
     # An earlier release stored none. They can be worked out only from the direct predecessor.
     if changed is None and revision.previous == number - 1:
         changed = changes(history.revisions[number - 1].config, revision.config, {})

@@ -12,7 +12,7 @@ _SECTIONS = {*NAMED_KEYS, ("motion",), ("privacy",)}
 
 def changes(old: Json, new: Json, renames: Mapping[Key, str]) -> list[dict[str, Json]]:
     """`renames` has the old name for the key of each renamed shape."""
-    found = []
+    found: list[dict[str, Json]] = []
     for key, name in renames.items():
         found.append({"change": "renamed", "key": ".".join(key), "old": name, "new": key[-1]})
     old = _with_new_names(old, renames, ())
