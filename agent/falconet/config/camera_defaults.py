@@ -29,7 +29,7 @@ _ON, _OFF = ("true", "yes", "on", "auto"), ("false", "no", "off", "none")
 
 class CameraDefaults(CameraConfig):
     # Each camera has its own streams. `ClassVar` takes these two out of the keys.
-    url: ClassVar[None] = None  # type: ignore[assignment, misc]
+    url: ClassVar[None] = None  # type: ignore[misc]
     substream: ClassVar[None] = None  # type: ignore[misc]
 
     # These depend on a camera's other keys, so they are checked for each camera.
