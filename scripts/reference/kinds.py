@@ -13,6 +13,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from pydantic import BeforeValidator, PlainValidator, SecretStr
 from pydantic.fields import FieldInfo
 
+from falconet.config.scene import Named
 from falconet.config.section import Section
 from falconet.urls import Url
 from reference.markdown import listed
@@ -21,6 +22,7 @@ Schema = dict[str, Any]
 
 # A value is taken as typed, but an editor reads `0123` as a number and `no` as a boolean.
 TEXT: Schema = {"type": ["string", "number", "boolean"]}
+NAMED_VALIDATOR = get_args(Named)[1]
 _WORDS: dict[object, str] = {SecretStr: "secret", Path: "path", Url: "URL"}
 
 
@@ -110,7 +112,10 @@ def _collection(annotation: Any, notes: Sequence[Any]) -> Kind:
     elif origin is dict:
         item = kind_of(inner[1])
         bounds = _bounds(notes, min_length="minProperties", max_length="maxProperties")
-        schema = {"type": "object", "additionalProperties": or_unset(item.schema)} | bounds
+        # `NAME: false` removes a shape or a rule that is inherited, or was drawn on the page.
+        is_removable = NAMED_VALIDATOR in notes
+        entry = {"anyOf": [item.schema, {"const": False}]} if is_removable else item.schema
+        schema = {"type": "object", "additionalProperties": or_unset(entry)} | bounds
         kind = Kind(f"{item.words}s by name", schema, _count(notes), item.section, "<name>")
     elif origin is list or inner[-1] is ...:
         item = kind_of(inner[0])
