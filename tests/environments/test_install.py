@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import pytest
 
+from falconet.config.load import load_drivers
 from falconet.environments.archive import MACHINES, own_architecture
 from falconet.environments.environment import known_drivers
 from falconet.environments.fetch import PACKAGE_PYTHON, fetch
@@ -201,6 +202,15 @@ def test_the_command_refuses(state_dir, arguments, messages):
     done = falconet("drivers", "install", *arguments)
     assert (done.returncode, state_dir.exists()) == (2, False)
     assert all(message in done.stderr for message in messages), done.stderr
+
+
+def test_a_config_may_name_the_driver_that_is_to_be_installed(tmp_path):
+    file = tmp_path / "c.yaml"
+    file.write_text("agent: {state_dir: own}\nmodels: {m: {source: m.onnx, backend: myriad}}")
+    assert load_drivers(file).agent.state_dir == tmp_path / "own"
+    file.write_text(file.read_text().replace("agent", "agnet"))
+    with pytest.raises(ConfigError, match="agnet: unknown key"):
+        load_drivers(file)
 
 
 def test_the_list(state_dir, tmp_path):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from falconet.cli.signals import run_until_signalled
 from falconet.cli.table import table
-from falconet.config.load import load_or_default
+from falconet.config.load import load_drivers
 from falconet.config.schema import Config
 from falconet.environments.archive import own_architecture
 from falconet.environments.environment import BackendEnvironment, manifests_of
@@ -24,7 +24,7 @@ IMPORT_SECONDS = 120.0  # TensorFlow's first import compiles thousands of files
 
 
 def main(arguments: Namespace) -> int:
-    config = load_or_default(arguments.config)
+    config = load_drivers(arguments.config)
     if arguments.action == "list":
         rows = _rows(config)
         text = table([[key.upper() for key in rows[0]], *([*row.values()] for row in rows)])

@@ -102,6 +102,20 @@ def load_or_default(path: Path | None, strict: bool = False) -> Config:
     return load(path, strict=strict) if path else Config()
 
 
+def load_drivers(path: Path | None) -> Config:
+    """Only `agent` and `drivers`. A model may name a driver that is about to be installed."""
+    if path is None:
+        return Config()
+    document = parse(read_file(path), variables())
+    if isinstance(document.data, dict) and document.data and not document.problems:
+        others = Config.field_names().keys() - {"agent", "drivers"}
+        document.data = {k: v for k, v in document.data.items() if k.lower() not in others}
+        config, problems = _validate(document, path.absolute().parent)
+        if config and not problems:
+            return config
+    return load(path)  # it reports the problems
+
+
 def from_flags(section: type[_S], values: Mapping[str, Any], config: Config | None = None) -> _S:
     """Validates values from the command line."""
     context = _context(config, Path.cwd(), []) if config else ValidationContext(Path.cwd())
