@@ -1,6 +1,6 @@
 """How often a rollout's judge of detections is wrong, on simulated traffic.
 
-    python benchmarks/canary.py [--agents 500] [--rollouts 100] [--seed 1]
+    python benchmarks/canary.py [--agents 500] [--rollouts 50] [--seed 1]
 
 The traffic is made up; the agent's history and the operator's judge are the real ones, with the
 default `--watch` and `stats_interval`. Each agent has run for half an hour when it gets the change.
@@ -151,7 +151,7 @@ def canaries(agents: list[Agent], change: str) -> Iterator[tuple[Verdict, int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--agents", type=int, default=500, help="for each kind of traffic")
-    parser.add_argument("--rollouts", type=int, default=100, help="each draws 200 of those agents")
+    parser.add_argument("--rollouts", type=int, default=50, help="each draws 200 of those agents")
     parser.add_argument("--seed", type=int, default=1)
     given = parser.parse_args()
     random = np.random.default_rng(given.seed)

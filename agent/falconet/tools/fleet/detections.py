@@ -5,7 +5,7 @@ reports what was usual in its last half hour, with each label's longest lull. A 
 away only when it has been missing for several such lulls. What cannot be told in the time that a
 rollout waits is no evidence, either for or against the change.
 
-The constants were chosen with benchmarks/canary.py.
+benchmarks/canary.py measures how often this is wrong.
 """
 
 import statistics
