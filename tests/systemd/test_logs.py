@@ -39,6 +39,18 @@ class Journald:
         self._socket.settimeout(30)
         return [self._parse(self._socket.recv(1 << 20)) for _ in range(count)]
 
+    def fill(self):
+        """Queues empty entries, until no sender can add one."""
+        sent = True
+        while sent:  # each sender has a limit too
+            sent = False
+            with socket.socket(type=socket.SOCK_DGRAM, family=socket.AF_UNIX) as sender:
+                sender.setblocking(False)
+                with suppress(BlockingIOError):
+                    while True:
+                        sender.sendto(b"", str(self.path))
+                        sent = True
+
     def is_empty(self):
         logs.flush()
         return not select.select([self._socket], [], [], 0)[0]
@@ -101,6 +113,7 @@ def test_libraries_log_there_too(journald):
 
 def test_a_stalled_journal_loses_only_the_lines_past_the_limit(journald, log, monkeypatch):
     monkeypatch.setattr(logs, "MAX_WAITING_BYTES", 20_000)
+    journald.fill()
     for number in range(2000):
         log.info("line", number=number)
     numbers, lost = [], 0
