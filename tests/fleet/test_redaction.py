@@ -42,6 +42,7 @@ def test_no_secret_of_the_config_leaves_in_any_usual_form():
         "GET https://hooks.example/services/T0/B0/Hunter2x failed",
         "rtsp://10.0.0.2/user=admin&password=Hunter2x&channel=1",
         "http://10.0.0.2/video.cgi?pwd=Hunter2x",
+        "cannot read rtmp://live.example/app/Hunter2x: refused",
         "Authorization: Basic Hunter2x",
         "headers={'x-api-key': 'Hunter2x'}",
         '{"token": "a Hunter2x"}',
@@ -52,7 +53,7 @@ def test_a_secret_that_the_config_does_not_have_is_masked_by_its_place(text):
 
 
 def test_the_channel_of_a_recorder_stays():
-    text = "rtsp://nvr/cam/realmonitor?channel=2&subtype=0 is down"
+    text = "rtsp://nvr/cam/realmonitor?channel=2&subtype=0: refused, as is rtsp://door/live"
     assert Redactor([]).text(text) == text
 
 

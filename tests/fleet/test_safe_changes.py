@@ -106,7 +106,7 @@ def evidence(report):
 @pytest.mark.parametrize(
     ("model", "failure"),
     [
-        ("blind", "box fell away: model m on camera cam sees 0 at a time"),
+        ("blind", "detections of box fell away: model m on camera cam sees 0 at a time"),
         ("noisy", "detections exploded: model m on camera cam sees 18 at a time, and saw 1 when"),
     ],
 )

@@ -18,7 +18,8 @@ MIN_SECRET_CHARACTERS = 4  # a shorter one is masked only where it is a whole wo
 
 _SECRET_WORDS = r"pass(?:word|wd|phrase)?|pwd|token|secret|api[_-]?key|authorization|credentials?"
 _SECRET_NAME = re.compile(rf"(?:^|[_-])(?:{_SECRET_WORDS})$", re.IGNORECASE)
-_URL = re.compile(r"(?<=[A-Za-z0-9])(?<!\bfile)(?<!\bhf)://(?:(\S{0,512})@)?([^\s/?]*)([/?]\S+)?")
+# A sentence's punctuation after a URL is not part of its path.
+_URL = re.compile(r"([A-Za-z0-9]{1,16})://(?:(\S{0,512})@)?([^\s/?]*)([/?]\S*[^\s:;,)'])?")
 _ASSIGNMENT = re.compile(
     rf"""((?:{_SECRET_WORDS})(?:=|["']: ?)|authorization: ?|\bbearer )"""
     r"""(?:"[^"]*"|'[^']*'|(?:basic |bearer |digest )?\S+)""",
@@ -90,6 +91,9 @@ def _as_word(text: str) -> str:
 
 def _without_login_and_path(url: re.Match[str]) -> str:
     """Only a usual path stays, or the part that selects a recorder's channel."""
-    stream = Url("rtmp", "host", None, url[3] or "")  # the scheme of which the least is shown
-    path = stream.shown.removeprefix(str(stream)) or (f"/{MASK}" if url[3] else "")
-    return f"://{f'{MASK}@' if url[1] else ''}{url[2]}{path}"
+    scheme, login, host, rest = url.groups("")
+    if scheme in ("file", "hf"):
+        return url[0]
+    stream = Url(scheme.lower(), "host", None, rest)
+    path = stream.shown.removeprefix(str(stream)) or (f"/{MASK}" if rest else "")
+    return f"{scheme}://{f'{MASK}@' if login else ''}{host}{path}"

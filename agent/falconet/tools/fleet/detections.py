@@ -214,8 +214,9 @@ class DetectionJudge:
                     yield _Observation(camera, label, _State.USUAL)
                 elif seconds >= needed:
                     text = (
-                        f"{label} fell away: {where} sees {mean:.2g} at a time for {seconds:.0f} s;"
-                        f" it saw {usual.mean:g}, with lulls of at most {usual.lull:g} s"
+                        f"detections of {label} fell away: {where} sees {mean:.2g} at a time for "
+                        f"{seconds:.0f} s; it saw {usual.mean:g}, "
+                        f"with lulls of at most {usual.lull:g} s"
                     )
                     yield _Observation(camera, label, _State.UNUSUAL, text)
                 elif needed < MAX_WINDOWS * self.watch:

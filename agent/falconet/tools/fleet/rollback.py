@@ -51,6 +51,8 @@ class FleetRollback:
         is_untouched = len(self.result.with_outcome(AgentOutcome.UNTOUCHED)) == len(agents)
         if is_untouched and self.result.id not in known:
             raise ConfigError(f"no agent has {self.result.id}; {suggest(self.result.id, known)}")
+        if is_untouched:
+            self._report("no agent has its change")
 
     async def _wait_for_changes(self, agent: RemoteAgent) -> None:
         """A killed rollout's change may still be loading. An agent answers requests in order."""
