@@ -1,7 +1,7 @@
 """The history with a million events, and what it adds to a busy camera.
 
     python benchmarks/history.py pages [--events 1000000]
-    python benchmarks/history.py cpu DATA [--model FastestDet.onnx] [--seconds 80] [--full-hd]
+    python benchmarks/history.py cpu DATA [--model FILE] [--seconds 80] [--full-hd] [--one-line]
 
 pages  Stores events of 16 cameras over 13 days. Then it times a page of 50 for each combination of
        the filters: with common values, with rare ones, and with values that never come together;
@@ -10,6 +10,7 @@ cpu    Agents with and without history run at the same time. Each plays PETS 200
        at 10 frames a second through the model, with three lines and a zone. All their processes
        are counted, and the broker is not. DATA holds models/ and pets/, as for the tests.
        With --full-hd, its first 300 frames play as 1080p at 25 a second, of which 5 are analysed.
+       With --one-line, the camera has only the middle line, and so has fewer events.
 """
 
 import argparse
@@ -124,14 +125,17 @@ def cpu_seconds(agent: RunningAgent) -> float:
     return sum(sum(process.cpu_times()[:4]) for process in processes)
 
 
-def cpu(folder: Path, data: Path, source: str, seconds: float, is_full_hd: bool) -> None:
-    model = {"source": data / "models" / source, "only": ["person"]}
+def cpu(folder: Path, arguments: argparse.Namespace) -> None:
+    data, seconds, is_full_hd = arguments.data.resolve(), arguments.seconds, arguments.full_hd
+    model = {"source": data / "models" / arguments.model, "only": ["person"]}
     camera = {
         "url": as_h264(data / "pets/S2L1.avi", folder / "pets.mp4", is_full_hd),
         "fps": 5 if is_full_hd else 10,
         "lines": {f"x{n}": {"points": [[n / 4, 1], [n / 4, 0]]} for n in (1, 2, 3)},
         "zones": {"middle": {"points": [[0.3, 0.3], [0.7, 0.3], [0.7, 0.7], [0.3, 0.7]]}},
     }
+    if arguments.one_line:
+        camera |= {"lines": {"x2": camera["lines"]["x2"]}, "zones": {}}
     contenders = {
         "none": (camera, "false"),
         "none-again": (camera, "false"),
@@ -181,13 +185,13 @@ def main() -> None:
     busy.add_argument("--model", default="FastestDet.onnx", help="a file in DATA/models")
     busy.add_argument("--seconds", type=float, default=80)
     busy.add_argument("--full-hd", action="store_true")
+    busy.add_argument("--one-line", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.part == "pages":
             pages(Path(folder, "history"), arguments.events)
         else:
-            data = arguments.data.resolve()
-            cpu(Path(folder), data, arguments.model, arguments.seconds, arguments.full_hd)
+            cpu(Path(folder), arguments)
 
 
 if __name__ == "__main__":

@@ -40,6 +40,15 @@ def test_the_picture_is_upright_and_only_ever_shrinks(longest, shape):
     np.testing.assert_allclose([picture[2, 2], picture[-2, -2]], [media.GREEN, media.BLUE], atol=4)
 
 
+@pytest.mark.parametrize("rotation", [0, 90])
+def test_a_picture_of_half_the_size_averages_the_pixels(rotation):
+    noise = np.random.default_rng(1).integers(0, 256, (60, 80), np.uint8)
+    upright = np.rot90(noise, -rotation // 90)
+    means = upright.reshape(len(upright) // 2, 2, -1, 2).mean(axis=(1, 3))
+    picture = shown(frame=Frame.gray(noise, rotation=rotation), longest=40)
+    np.testing.assert_allclose(picture[..., 1], means, atol=3)
+
+
 def test_an_overlay_has_only_masks_in_its_pixels_and_the_rest_in_fractions():
     found = one(mask=BLOCK, track_id=7, landmarks=[[300, 100]])
     jpeg, marks = trace(GREY, found, {7: [(0, 400), (250, 350)]}, 600, 100)

@@ -34,6 +34,8 @@ class Canvas:
         size = np.maximum(1, np.rint(shape * min(1, longest / shape.max()))).astype(int)
         # The core does not filter as it shrinks, so the last halving is done by averaging.
         first = np.clip(frame.resolution, size, 2 * size).tolist()
+        if list(frame.resolution) == (2 * size).tolist():
+            first = size.tolist()  # at exactly half, the core's bilinear step is that average
         picture = Preprocessor(*first, order="bgr", layout="nhwc", dtype="uint8")(frame)[0]
         self._picture: NDArray[Any] = picture
         if first != size.tolist():
