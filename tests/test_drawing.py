@@ -43,7 +43,7 @@ def test_the_picture_is_upright_and_only_ever_shrinks(longest, shape):
 @pytest.mark.parametrize("rotation", [0, 90])
 def test_a_picture_of_half_the_size_averages_the_pixels(rotation):
     noise = np.random.default_rng(1).integers(0, 256, (60, 80), np.uint8)
-    upright = np.rot90(noise, -rotation // 90)
+    upright = np.rot90(noise, rotation // 90)
     means = upright.reshape(len(upright) // 2, 2, -1, 2).mean(axis=(1, 3))
     picture = shown(frame=Frame.gray(noise, rotation=rotation), longest=40)
     np.testing.assert_allclose(picture[..., 1], means, atol=3)
