@@ -116,6 +116,7 @@ def site(folder, colours, key):
     }
     remote = {
         "enabled": True,
+        "diagnostics": True,
         "public_keys": base64.b64encode(key.public_key().public_bytes_raw()).decode(),
     }
     return {"models": models, "cameras": cameras, "remote": remote, "homeassistant": "true"}
@@ -141,6 +142,10 @@ def talk(agent, heard, key):
     ]:
         heard.client.publish(f"{ROOT_TOPIC}/{topic}", payload, qos=1)
         heard.wait(answers)
+    for counter, (what, field) in enumerate([("log", "lines"), ("doctor", "findings")], 1):
+        topic, boot_id = f"{ROOT_TOPIC}/diagnostics/{what}/get", heard.all("info")[-1]["boot_id"]
+        heard.client.publish(topic, sign({"boot_id": boot_id}, topic, counter, key), qos=1)
+        assert heard.wait(f"diagnostics/{what}/result")[0][field]
     patch = {"config": {"cameras": {"cam": {"priority": 2}}}}
     assert operator.ask("set", {}, base_revision=0)["status"] == "rejected"  # it is not signed
     for counter, (action, request, status) in enumerate(
