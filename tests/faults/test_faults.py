@@ -7,6 +7,8 @@ import pytest
 from rig import faults
 from rig.fault_testbed import FaultTestbed
 
+pytestmark = pytest.mark.extended
+
 EACH_ONCE = [
     faults.clock_jumped,
     faults.worker_segfault,

@@ -8,6 +8,8 @@ from rig import eventually, graphs
 from rig.audit import Auditor
 from rig.remote import ConfigSender
 
+pytestmark = pytest.mark.extended
+
 NEW_WORKER_EVERY = 60
 POOL_THREADS = 4  # a pool may still add some, up to its fixed size, at a busy moment
 

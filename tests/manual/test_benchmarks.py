@@ -7,6 +7,8 @@ import pytest
 
 from rig import ROOT
 
+pytestmark = pytest.mark.extended
+
 NOT_INSTALLED = "pytest trustme pycocotools jsonschema playwright websockets matplotlib trackeval"
 BENCHMARKS = [
     file.relative_to(ROOT)

@@ -9,6 +9,8 @@ from pycocotools.cocoeval import COCOeval
 from falconet.families.coco import COCO_LABELS
 from rig.agents import falconet, json_lines, write_config
 
+pytestmark = pytest.mark.extended
+
 KITCHEN = "000000397133.jpg"
 # file: the maker's threshold for evaluation, AP on these pictures, and two boxes in the kitchen
 REFERENCES = {

@@ -15,6 +15,8 @@ from models.test_accuracy import average_precision
 from models.tflite_reference import Reference
 from rig.agents import falconet, json_lines
 
+pytestmark = pytest.mark.extended
+
 THRESHOLD = 0.01
 
 

@@ -15,6 +15,8 @@ from rig.agents import falconet, json_lines, write_config
 from rig.web_clients import HttpClient
 from rig.workers import STAND_INS
 
+pytestmark = pytest.mark.extended
+
 PIPELINE = "falconet.pipeline.process"
 RIGHT_HALF = {"points": [[0.5, 0], [1, 0], [1, 1], [0.5, 1]]}
 

@@ -19,6 +19,8 @@ from rig.agents import has_ended
 from rig.servers import WebServer, free_port
 from rig.subscriber import Subscriber
 
+pytestmark = pytest.mark.extended
+
 OTHER_LABELS = ["rot", "grün", "blau"]
 
 
