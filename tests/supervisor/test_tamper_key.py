@@ -10,7 +10,7 @@ import pytest
 
 from falconet.analytics.tamper import Reference
 from falconet.analytics.tamper_picture import TamperPicture, match, watched_area
-from falconet.pipeline.tamper_reference import ReferenceFile
+from falconet.pipeline.tamper_reference import ReferenceFile, reference_key
 from falconet.preprocess import Frame
 from rig import ROOT, eventually
 from rig.agents import falconet, write_config
@@ -203,3 +203,12 @@ def test_a_damaged_file_is_replaced_and_a_newer_one_is_left(tmp_path):
     assert file.load(camera) is None
     file.save(camera, reference_of(VIEW))
     assert file.path.read_text() == '{"version": 2}'
+
+
+def test_another_channel_of_a_recorder_has_another_reference():
+    def key(url):
+        return reference_key(camera_with(url=url, tamper=True))
+
+    assert key("rtsp://a:one@nvr/cam?channel=1") == key("rtsp://b:two@nvr/cam?channel=1")
+    assert key("rtsp://nvr/cam?channel=1") != key("rtsp://nvr/cam?channel=2")
+    assert "Hunter2" not in key("rtsp://nvr/Hunter2")

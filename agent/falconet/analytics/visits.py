@@ -81,7 +81,7 @@ def covers(config: FilterConfig, model: str, label: str) -> bool:
 
 def view_of(camera: CameraConfig) -> str:
     """If this changes, a place in the picture may be another place. A login is no part of it."""
-    streams = [_without_login(stream) for stream in (camera.url, camera.substream) if stream]
+    streams = [without_login(stream) for stream in (camera.url, camera.substream) if stream]
     return encode([streams, camera.crop, camera.rotate, camera.aspect, camera.size]).decode()
 
 
@@ -90,6 +90,6 @@ def shape_of(zone: ZoneConfig, view: str) -> int:
     return zlib.crc32(encode([view, zone.points, zone.anchor]))
 
 
-def _without_login(stream: Url | Path) -> str:
+def without_login(stream: Url | Path) -> str:
     path = _LOGIN_IN_PATH.sub("", stream.rest) if isinstance(stream, Url) else ""
     return f"{stream}{path}"

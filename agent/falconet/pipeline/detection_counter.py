@@ -6,6 +6,8 @@ A result counts until the next one, so the totals do not depend on `fps` or `mot
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from falconet.spelling import repair_unicode
+
 MAX_HOLD_SECONDS = 30.0  # after a longer pause, the camera or the model was probably down
 MAX_LABELS = 256
 MAX_LABEL_CHARACTERS = 64
@@ -38,6 +40,8 @@ class DetectionCounter:
             self._seconds += seconds
             for detection in self._held:
                 label = str(detection.get("label"))[:MAX_LABEL_CHARACTERS]
+                if label not in labels:
+                    label = repair_unicode(label)[0]  # as the results on the broker have it
                 if label not in labels and len(labels) >= MAX_LABELS:
                     label = OTHER_LABELS
                 labels[label] = labels.get(label, 0.0) + seconds

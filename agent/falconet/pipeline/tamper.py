@@ -14,7 +14,7 @@ from falconet.payloads import pts_of, timestamp
 from falconet.pipeline.context import PipelineContext
 from falconet.pipeline.events import EventPublisher
 from falconet.pipeline.messages import HealthChanged
-from falconet.pipeline.tamper_reference import ReferenceFile, folder_of, view_of
+from falconet.pipeline.tamper_reference import ReferenceFile, folder_of, reference_key
 from falconet.video.metadata import CameraHealth, CameraState, CapturedFrame, FrameMeta, TamperKind
 
 CHECK_SECONDS = 0.95  # just under a second, so that a camera with `fps: 1` loses no frame
@@ -55,7 +55,7 @@ class TamperMonitor:
         camera = config.cameras[self._camera]
         with self._lock:
             before, self._config = self._config, camera if camera.tamper else None
-            if before and self._config and view_of(before) == view_of(camera):
+            if before and self._config and reference_key(before) == reference_key(camera):
                 if before.privacy.areas != camera.privacy.areas:
                     self._saved = -math.inf
                 return

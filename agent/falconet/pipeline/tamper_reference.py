@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import math
+import os
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ import structlog
 from falconet import _core
 from falconet.analytics.tamper import Reference
 from falconet.analytics.tamper_picture import COLUMNS, ROWS, Edges, watched_area
+from falconet.analytics.visits import without_login
 from falconet.config.camera import CameraConfig
 from falconet.config.schema import Config
 from falconet.files import locked, replace_file
@@ -23,10 +26,11 @@ PRIVACY_MARGIN = 0.1  # of the frame; a cell's edge is computed from the pixels 
 MIN_PUBLIC_SHARE = 0.25  # of the cells; fewer may not be enough to know the view again
 
 
-def view_of(camera: CameraConfig) -> str:
-    """A reference holds while this stays the same. A URL's path may hold a password."""
+def reference_key(camera: CameraConfig) -> str:
+    """A reference holds while this stays the same. A checksum, because a path may hold a secret."""
     assert camera.tamper
-    return f"{camera.url} {camera.rotate} {camera.tamper.view}"
+    stream = zlib.crc32(os.fsencode(without_login(camera.url)))
+    return f"{stream} {camera.rotate} {camera.tamper.view}"
 
 
 def folder_of(config: Config) -> Path:
@@ -60,7 +64,7 @@ class ReferenceFile:
             self._is_newer = stored["version"] > VERSION
             if self._is_newer:
                 raise ValueError("it is from a newer release, and is left as it is")
-            if stored["view"] != view_of(camera) or stored["edges"] is None:
+            if stored["view"] != reference_key(camera) or stored["edges"] is None:
                 return None
             pairs = np.frombuffer(base64.b64decode(stored["edges"]), np.int8)
             edges = (pairs.astype(np.float32) / SCALE).view(np.complex64).reshape(ROWS, COLUMNS)
@@ -83,7 +87,7 @@ class ReferenceFile:
             self._log.warning("the view is not stored, as privacy areas hide most of it")
         stored = {
             "version": VERSION,
-            "view": view_of(camera),
+            "view": reference_key(camera),
             "detail": round(reference.detail, 1),
             "brightness": round(reference.brightness, 1),
             "seconds": math.floor(reference.seconds),
