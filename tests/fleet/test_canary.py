@@ -17,6 +17,8 @@ def window(
     state="ready",
     camera="yard",
     model="m",
+    defaults=None,
+    shadow_of=None,
     **keys,
 ):
     """Thirty seconds, on totals that did not begin at 0."""
@@ -38,12 +40,13 @@ def window(
         )
 
     config = {"cameras": {camera: {"url": "rtsp://camera/***"} | keys}}
+    config |= {"camera_defaults": defaults, "models": {model: {"shadow_of": shadow_of}}}
     return StatsWindow([sample(0), sample(1)], config, {model: StatusReport(state=state)})
 
 
 def problems(before, after, changed=(), slowdown=2):
     before, after = window(**before), window(**after)
-    return [*hard_failures(before, after), *regressions(before, after, changed, slowdown)]
+    return [*hard_failures(before, after, changed), *regressions(before, after, changed, slowdown)]
 
 
 DOWN = {"frames": 0, "results": 0}
@@ -57,6 +60,8 @@ DOWN = {"frames": 0, "results": 0}
         ({}, {"results": 30, "fps": 1}),
         ({}, {"results": 0, "fps": 0.02}),
         ({}, {"results": 0, "motion": True}),
+        ({}, {"results": 30, "defaults": {"fps": 1}}),
+        ({}, {"results": 0, "defaults": {"motion": True}}),
         ({"motion": {"linger": 2}}, {"results": 3, "motion": {"linger": 2}}),
         ({"motion": True, "results": 2}, {}),
         ({}, {"ms": 110}),
@@ -108,6 +113,13 @@ def test_what_passes(before, after):
 )
 def test_what_fails(before, after, problem):
     assert problems(before, after) == [problem]
+
+
+@pytest.mark.parametrize("trouble", [{"restarts": 1}, {"errors": 100}, {"state": "waiting"}])
+def test_a_shadow_s_trouble_counts_only_against_a_change_to_it(trouble):
+    shadow = {"shadow_of": "real"}
+    assert problems(shadow, shadow | trouble, changed={"models.real.source"}) == []
+    assert problems(shadow, shadow | trouble, changed={"models.m.source"})
 
 
 def test_a_slowdown_may_be_allowed_but_never_a_standstill():

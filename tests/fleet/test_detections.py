@@ -135,7 +135,7 @@ def test_a_model_under_a_new_name_is_compared_with_the_one_that_it_replaces():
     changed = ["models.m", "models.next"]
     assert judged(steady(), {("yard", "next"): NOTHING}, changed)[0].evidence == "unusual"
     assert judged(steady(), {("yard", "next"): steady()}, changed)[0].evidence == "usual"
-    assert judged(steady(), {}, changed)[0].evidence == "none"
+    assert "no changed detector" in judged(steady(), {}, changed)[0].text
 
 
 def test_a_camera_with_a_new_url_has_no_past():

@@ -52,6 +52,17 @@ def test_a_secret_that_the_config_does_not_have_is_masked_by_its_place(text):
     assert "Hunter2x" not in Redactor([]).text(text)
 
 
+@pytest.mark.parametrize("name", ["AWS_SECRET_ACCESS_KEY", "PGPASSWORD", "HF_TOKEN", "apiKey"])
+def test_a_variable_with_a_secret_s_name_is_masked(name):
+    assert Redactor(secrets_of([], {name: "Hunter2x"})).text("bad Hunter2x") == "bad ***"
+
+
+def test_a_plain_setting_of_a_driver_masks_nothing():
+    env = {"OMP_NUM_THREADS": "1", "LICENSE": "Hunter2x", "SDK_TOKEN": "abc"}
+    redactor = Redactor(secrets_of([{"drivers": {"sdk": {"env": env}}}], {"OLDPWD": "/var"}))
+    assert redactor.text("10.0.0.1 /var Hunter2x abc") == "10.0.0.1 /var *** ***"
+
+
 def test_the_channel_of_a_recorder_stays():
     text = "rtsp://nvr/cam/realmonitor?channel=2&subtype=0: refused, as is rtsp://door/live"
     assert Redactor([]).text(text) == text

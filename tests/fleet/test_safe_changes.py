@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import signal
 import subprocess
 
@@ -130,23 +131,26 @@ def test_a_good_change_passes_and_is_undone_once_also_on_an_offline_agent(fleet)
     assert f"{NIGHT}: no evidence on detections: its cameras see too little" in said
 
     fleet.unplug(B)
-    status, undone = roll_back(fleet, *fleet.key)
+    status, undone = roll_back(fleet, report["rollout"], *fleet.key)
     assert (status, outcomes(undone)) == (0, {A: "rolled_back", B: "waiting", NIGHT: "rolled_back"})
-    assert undone["rollout"] == report["rollout"]
     fleet.plug(B)
     eventually(lambda: fleet.revisions() == before)
-    status, undone = roll_back(fleet, *fleet.key)
+    status, undone = roll_back(fleet, report["rollout"], *fleet.key)
     assert (status, set(outcomes(undone).values())) == (0, {"untouched"})
 
 
 @pytest.mark.extended
-def test_a_killed_rollout_is_undone(fleet):
+def test_a_killed_rollout_is_listed_and_undone_only_by_name(fleet):
     before = fleet.revisions()
     rollout = fleet.begin(harmless_patch(), *fleet.everybody, "--canary", A, "--watch", 2)
     rollout.says(f"{A}: applied")
     rollout.process.kill()
     eventually(lambda: fleet.revisions()[A] != before[A])
-    status, report = roll_back(fleet, *fleet.key)
+    unnamed = fleet.run("fleet", "rollback", *fleet.key)
+    assert (unnamed.returncode, fleet.revisions()[A] != before[A]) == (2, True)
+    newest = re.search(r"(rollout-\S+)  agents: 1", unnamed.stderr)[1]
+    rollout.says(f"this is {newest}")
+    status, report = roll_back(fleet, newest, *fleet.key)
     assert (status, outcomes(report)[A]) == (0, "rolled_back")
     eventually(lambda: fleet.revisions() == before)
 
@@ -244,11 +248,11 @@ def test_rollouts_are_undone_newest_first_and_a_waiting_set_is_withdrawn(fleet):
     changed = fleet.revisions()
     status, report = roll_back(fleet, first, *fleet.key)
     assert (status, report["agents"][A]["reason"]) == (3, f"undo {second} first")
-    status, report = roll_back(fleet, "--dry-run", *fleet.key)
+    status, report = roll_back(fleet, second, "--dry-run", *fleet.key)
     assert (status, set(outcomes(report).values())) == (0, {"would_change"})
     assert fleet.revisions() == changed
 
-    assert set(outcomes(roll_back(fleet, *fleet.key)[1]).values()) == {"rolled_back"}
+    assert set(outcomes(roll_back(fleet, second, *fleet.key)[1]).values()) == {"rolled_back"}
     eventually(lambda: fleet.heard.all(f"{B}/config/set")[-1] == "")
     assert outcomes(roll_back(fleet, first, *fleet.key)[1])[B] == "waiting"
     status, report, _ = fleet.roll_out(
@@ -260,11 +264,22 @@ def test_rollouts_are_undone_newest_first_and_a_waiting_set_is_withdrawn(fleet):
 
 
 @pytest.mark.long
+def test_a_later_change_by_hand_is_not_undone(fleet):
+    rollout = fleet.roll_out(harmless_patch(), "--group", "night")[1]["rollout"]
+    fleet.send(NIGHT, "patch", {"id": "by-hand", "config": harmless_patch()})
+    eventually(lambda: fleet.state(NIGHT)["last"]["id"] == "by-hand")
+    changed = fleet.revisions()
+    status, report = roll_back(fleet, rollout, "--group", "night")
+    assert (status, outcomes(report), fleet.revisions()) == (3, {NIGHT: "unknown"}, changed)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["rollback", "yesterday"], "a rollout's ID is"),
         (["rollback", "rollout-20200101.000000.abcd", "--skip", B], "no agent has rollout-2020"),
+        (["rollback", "--skip", B], "name the rollout to undo"),
         (["rollback"], f"{B} takes only signed messages"),
         (["doctor", "--agent", A], "set remote.diagnostics"),
         (["log", "--agent", B], "give --key"),
@@ -288,8 +303,9 @@ def test_a_rollout_that_is_killed_while_a_model_loads(tmp_path, own, colours, cl
     rollout = fleet.begin({"models": {"m": {"threshold": 0.01}}}, "--group", "all")
     rollout.says(f"{A}: pending")
     rollout.process.send_signal(signal.SIGKILL)
+    name = re.search(r"this is (\S+)", rollout.said)[1]
     asked = len(fleet.heard.all(f"{A}/config/patch"))
-    command = [*COMMAND, "fleet", "rollback", *fleet.flags]
+    command = [*COMMAND, "fleet", "rollback", name, *fleet.flags]
     with subprocess.Popen(command, env=os.environ | fleet.env) as rollback:
         fleet.heard.wait(f"{A}/config/patch", asked + 1)
         toys.set("npu:0")
@@ -341,13 +357,13 @@ def test_an_agent_of_the_last_release_in_the_same_fleet(tmp_path, own, monkeypat
     }
 
     fleet.unplug(old)
-    status, undone = roll_back(fleet)
+    status, undone = roll_back(fleet, report["rollout"])
     assert (status, outcomes(undone)) == (3, {A: "rolled_back", old: "changed"})
     assert "takes no retained rollback" in undone["agents"][old]["reason"]
     fleet.plug(old)
     # Its `config/state` then no longer names the rollout.
     fleet.send(old, "patch", {"id": "wrong", "config": {"cameras": {"cam": {"fps": -1}}}})
     eventually(lambda: fleet.state(old)["last"]["id"] == "wrong")
-    status, undone = roll_back(fleet)
+    status, undone = roll_back(fleet, report["rollout"])
     assert (status, outcomes(undone)) == (0, {A: "untouched", old: "rolled_back"})
     eventually(lambda: fleet.revisions() == {A: 0, old: 0})

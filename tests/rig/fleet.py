@@ -108,19 +108,19 @@ class RunningCommand:
     def __init__(self, command, env):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         self.process = subprocess.Popen(command, text=True, env=os.environ | env, **pipes)
-        self._said = ""
+        self.said = ""
 
     def says(self, text):
-        while text not in self._said:
+        while text not in self.said:
             line = self.process.stderr.readline()
-            assert line, self._said
-            self._said += line
+            assert line, self.said
+            self.said += line
 
     def end(self):
-        self._said += self.process.stderr.read()
-        assert "Traceback" not in self._said, self._said
+        self.said += self.process.stderr.read()
+        assert "Traceback" not in self.said, self.said
         report = json.loads(self.process.stdout.read())
-        return self.process.wait(), report, self._said
+        return self.process.wait(), report, self.said
 
     def stop(self):
         self.process.kill()

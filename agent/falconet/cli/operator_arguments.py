@@ -72,7 +72,7 @@ def add_fleet_actions(fleet: argparse.ArgumentParser) -> None:
     summary = "undo a rollout, also one whose command was killed"
     rollback = actions.add_parser("rollback", help=summary, description=summary)
     add = rollback.add_argument
-    add("rollout", nargs="?", metavar="ROLLOUT", help="its ID (default: the newest)")
+    add("rollout", nargs="?", metavar="ROLLOUT", help="its ID; without one, the IDs are listed")
     add("--group", metavar="G", help="only these; may be repeated", **several)
     for action in (rollout, rollback):
         add = action.add_argument

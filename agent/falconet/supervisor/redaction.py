@@ -10,14 +10,21 @@ from contextlib import suppress
 from urllib.parse import parse_qsl, quote
 
 from falconet.config.document import expand
+from falconet.config.quoting import is_secret
 from falconet.supervisor.updates.documents import Json, leaves
 from falconet.supervisor.updates.secrets import MASK, mask
 from falconet.urls import Url, parse_url
 
 MIN_SECRET_CHARACTERS = 4  # a shorter one is masked only where it is a whole word
+# `config/state` hides all settings of drivers and outputs. Most are like `OMP_NUM_THREADS: 1`, and
+# masking each "1" would make addresses and versions unreadable.
+MIN_SETTING_CHARACTERS = 8
 
-_SECRET_WORDS = r"pass(?:word|wd|phrase)?|pwd|token|secret|api[_-]?key|authorization|credentials?"
-_SECRET_NAME = re.compile(rf"(?:^|[_-])(?:{_SECRET_WORDS})$", re.IGNORECASE)
+_SECRET_WORDS = (
+    r"pass(?:word|wd|phrase)?|pwd|token|secret|authorization|credentials?"
+    r"|(?:api|access|secret|private|license)[_-]?key"
+)
+_SECRET_NAME = re.compile(rf"(?:{_SECRET_WORDS})$", re.IGNORECASE)
 # A sentence's punctuation after a URL is not part of its path.
 _URL = re.compile(r"([A-Za-z0-9]{1,16})://(?:(\S{0,512})@)?([^\s/?]*)([/?]\S*[^\s:;,)'])?")
 _ASSIGNMENT = re.compile(
@@ -29,8 +36,11 @@ _ASSIGNMENT = re.compile(
 
 def secrets_of(documents: Iterable[Json], variables: Mapping[str, str]) -> set[str]:
     """What `config/state` would mask of these configs, and the variables with a secret's name."""
-    secrets = {value for name, value in variables.items() if _SECRET_NAME.search(name)}
-    secrets.discard(variables.get("PWD", ""))  # the shell's working directory
+    secrets = {
+        value
+        for name, value in variables.items()
+        if _SECRET_NAME.search(name) and name not in ("PWD", "OLDPWD")  # the shell's folders
+    }
     for document in documents:
         for key, written in leaves(document):
             if isinstance(written, str):
@@ -43,7 +53,7 @@ def _hidden_parts(key: tuple[str, ...], value: str) -> Iterator[str]:
     for name in reversed(key):
         nested = {name: nested}
     ((_, shown),) = leaves(mask(nested))
-    if shown == MASK:
+    if shown == MASK and (is_secret(key) or len(value) >= MIN_SETTING_CHARACTERS):
         yield from (value, *value.split()[1:])  # as in "Bearer TOKEN"
     with suppress(ValueError):
         url = parse_url(value.strip() if "://" in value or shown != MASK else f"mqtt://{value}")

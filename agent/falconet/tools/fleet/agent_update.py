@@ -136,7 +136,7 @@ class AgentUpdate:
         windows, is_healthy = 0, False
         while (after := await self._watch()) is not None:
             windows += 1
-            if problems := list(canary.hard_failures(before, after)):
+            if problems := list(canary.hard_failures(before, after, keys)):
                 raise self._failure("; ".join(problems))
             if not is_healthy:
                 problems = list(canary.regressions(before, after, keys, options.slowdown))

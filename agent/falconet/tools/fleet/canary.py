@@ -9,7 +9,9 @@ import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from falconet.config.camera_defaults import DEFAULTS, with_defaults
 from falconet.supervisor.updates.documents import Json, at
+from falconet.tools.fleet.detections import has_key
 from falconet.tools.fleet.reports import (
     CameraModelReport,
     CameraReport,
@@ -59,7 +61,12 @@ class StatsWindow:
         return statistics.median(known) if known else None
 
     def setting(self, camera: str, key: str) -> Json:
-        return at(self.config, "cameras", camera, key)
+        return at(with_defaults(at(self.config, "cameras", camera), at(self.config, DEFAULTS)), key)
+
+    def is_judged(self, model: str, changed: Collection[str]) -> bool:
+        """A shadow's trouble harms nothing, so it counts only against a change to that shadow."""
+        is_shadow = at(self.config, "models", model, "shadow_of")
+        return not is_shadow or has_key(changed, f"models.{model}")
 
     def max_fps(self, camera: str) -> float:
         fps = self.setting(camera, "fps")
@@ -81,9 +88,13 @@ def _camera_model(stats: StatsReport, camera: str, model: str) -> CameraModelRep
     return stats.cameras[camera].models.get(model) if camera in stats.cameras else None
 
 
-def hard_failures(before: StatsWindow, after: StatsWindow) -> Iterator[str]:
+def hard_failures(
+    before: StatsWindow, after: StatsWindow, changed: Collection[str]
+) -> Iterator[str]:
     """Failures that cannot be an effect of warm-up."""
     for name in after.samples[-1].models:
+        if not after.is_judged(name, changed):
+            continue
         if after.model(name, "restarts") and not before.model(name, "restarts"):
             yield f"a worker of model {name} has died"
         was, now = _error_share(before, name), _error_share(after, name)
@@ -103,7 +114,8 @@ def regressions(
     """Problems that may be temporary, as while a camera connects. `changed` has the diff's keys."""
     for name, condition in after.models.items():
         was = before.models.get(name)
-        if condition.state != "ready" and (was is None or was.state == "ready"):
+        is_new_trouble = condition.state != "ready" and (was is None or was.state == "ready")
+        if is_new_trouble and after.is_judged(name, changed):
             yield f"model {name} is {condition}"
     for name, camera in after.samples[-1].cameras.items():
         # Check the diff too, because a new path or password is masked in both configs.

@@ -132,9 +132,13 @@ class DetectionJudge:
         """After `windows` periods of `watch` seconds. `changed` has the diff's keys."""
         if not tally.is_reported:
             return Verdict(Evidence.NONE, "its release does not report detections")
-        branches = [key for key in tally.pasts if _is_affected(tally, key, changed)]
+        branches = [
+            key
+            for key in tally.pasts
+            if tally.successors(key) and _is_affected(tally, key, changed)
+        ]
         if not branches:
-            return Verdict(Evidence.NONE, "the change affects no detector that has a past")
+            return Verdict(Evidence.NONE, "no changed detector can be compared with its past")
         usual, unusual, waiting, shared = set(), {}, [], []
         for label, own in _by_label(self._observe(tally, branches)).items():
             vote = _vote(own, changed)
@@ -241,12 +245,13 @@ def _vote(observations: Sequence[_Observation], changed: Collection[str]) -> _Ob
     for state in (_State.UNUSUAL, _State.UNDECIDED):
         others = [each for each in observations if each.state is state]
         for each in others:
-            if len(others) >= len(usual) or _has_key(changed, f"cameras.{each.camera}"):
+            if len(others) >= len(usual) or has_key(changed, f"cameras.{each.camera}"):
                 return each
     return usual[0]
 
 
-def _has_key(changed: Collection[str], section: str) -> bool:
+def has_key(changed: Collection[str], section: str) -> bool:
+    """Whether `section`, or a key inside it, is among the changed keys."""
     return any(f"{key}.".startswith(f"{section}.") for key in changed)
 
 
@@ -256,4 +261,4 @@ def _is_affected(tally: DetectionTally, branch: _Branch, changed: Collection[str
         return False  # it may be another scene
     models = {model, *(name for _, name in tally.successors(branch))}
     sections = ["camera_defaults", f"cameras.{camera}", *(f"models.{name}" for name in models)]
-    return len(changed) >= MAX_DIFFERENCES or any(_has_key(changed, s) for s in sections)
+    return len(changed) >= MAX_DIFFERENCES or any(has_key(changed, s) for s in sections)

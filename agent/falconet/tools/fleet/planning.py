@@ -44,11 +44,12 @@ def check_patch(patch: Json) -> None:
     """Raises ConfigError. If no agent is online, nothing else would refuse an invalid patch."""
     if not isinstance(patch, dict):
         raise ConfigError("the patch must hold keys such as models and cameras")
+    allowed = (*CHANGEABLE, "agent.groups")
     for name, inner in patch.items():
         is_agent = name.lower() == "agent" and isinstance(inner, dict)
         for key in [f"{name}.{part}" for part in inner] if is_agent else [name]:
-            if key.lower() not in (*CHANGEABLE, "agent.groups"):
-                raise ConfigError(f"{key}: a rollout may change only models, cameras, agent.groups")
+            if key.lower() not in allowed:
+                raise ConfigError(f"{key}: a rollout may change only {', '.join(allowed)}")
 
 
 def missing_key(config: Json) -> str | None:

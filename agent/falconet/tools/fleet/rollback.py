@@ -1,10 +1,14 @@
-"""Undoes a rollout from what the agents remember of it, so also one whose command was killed."""
+"""Undoes a rollout from what the agents remember of it, so also one whose command was killed.
 
+The operator must name the rollout. One that ended before its first change leaves no trace, so the
+newest that the agents know may be a good one from last month.
+"""
+
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from falconet.errors import BrokerError, ConfigError
-from falconet.spelling import suggest
 from falconet.supervisor.updates.request import ConfigMessage
 from falconet.tools.fleet import planning, request_ids
 from falconet.tools.fleet.agent_update import (
@@ -17,8 +21,10 @@ from falconet.tools.fleet.config_client import STATUS_QUERY, ConfigClient, Pendi
 from falconet.tools.fleet.directory import AgentDirectory
 from falconet.tools.fleet.remote_agent import RemoteAgent
 from falconet.tools.fleet.reports import ConfigStateReport
-from falconet.tools.fleet.request_ids import kind_of, rollout_of
+from falconet.tools.fleet.request_ids import UNDO, kind_of, rollout_of
 from falconet.tools.fleet.rollout import RolloutResult, gather
+
+MAX_LISTED = 20
 
 
 class FleetRollback:
@@ -38,21 +44,24 @@ class FleetRollback:
         self._report = report
 
     async def run(self, agents: Sequence[RemoteAgent], rollout: str | None) -> None:
-        """Without `rollout`, it undoes the newest. Raises ConfigError and BrokerError."""
+        """Raises BrokerError, and ConfigError, which lists the rollouts if none is named."""
         agents = [agent for agent in agents if agent.state and agent.state.remote != "off"]
         self.result.agents = {agent.id: AgentResult() for agent in agents}
         await self._directory.follow(agents, "config/result", assured=True)
         await gather(self._wait_for_changes(agent) for agent in agents if agent.online)
         await self._directory.fetch_retained_sets(agents)
         known = self._known_rollouts(agents)
-        self.result.id = self._client.rollout = rollout or self._newest(known)
-        self._report(f"undoing {self.result.id}")
+        if rollout is None:
+            raise ConfigError(self._listing("name the rollout to undo", known))
+        self.result.id = self._client.rollout = rollout
+        self._report(f"undoing {rollout}")
         await gather(map(self._undo, agents))
-        is_untouched = len(self.result.with_outcome(AgentOutcome.UNTOUCHED)) == len(agents)
-        if is_untouched and self.result.id not in known:
-            raise ConfigError(f"no agent has {self.result.id}; {suggest(self.result.id, known)}")
-        if is_untouched:
-            self._report("no agent has its change")
+        if len(self.result.with_outcome(AgentOutcome.UNTOUCHED)) < len(agents):
+            return
+        if rollout not in known:
+            problem = f"no agent has {rollout}; it has changed nothing, or the ID is wrong"
+            raise ConfigError(self._listing(problem, known))
+        self._report("no agent has its change")
 
     async def _wait_for_changes(self, agent: RemoteAgent) -> None:
         """A killed rollout's change may still be loading. An agent answers requests in order."""
@@ -68,27 +77,29 @@ class FleetRollback:
         reason = f"it refuses: {answer.error}" if answer and answer.error else "it does not answer"
         self.result.agents[agent.id].set_outcome(AgentOutcome.UNKNOWN, reason)
 
-    def _known_rollouts(self, agents: Sequence[RemoteAgent]) -> list[str]:
-        """The oldest first."""
-        requests: list[object] = []
+    def _known_rollouts(self, agents: Sequence[RemoteAgent]) -> Counter[str]:
+        """How many agents have each one's change, or will get it. That is 0 for an undone one."""
+        known = Counter[str]()
         for agent in agents:
             state, waiting = _state(agent), self._waiting_set(agent)
-            # `last` still names a rollout that is undone, so a second run undoes no older one.
-            requests += [state.last and state.last.id, waiting and waiting.id]
-            requests += [entry.request for entry in state.lineage or ()]
-        return sorted({*filter(None, map(rollout_of, requests))}, key=request_ids.start_of)
+            last = state.last and state.last.id
+            changes: list[object] = [waiting and waiting.id]
+            if state.lineage is not None:
+                changes += [entry.request for entry in state.lineage]
+            elif state.last and state.last.status == "applied" and kind_of(last) != UNDO:
+                changes.append(last)
+            known.update({*filter(None, map(rollout_of, changes))})
+            if answered := rollout_of(last):
+                known.setdefault(answered, 0)
+        return known
 
-    def _newest(self, known: Sequence[str]) -> str:
-        if unknown := self.result.with_outcome(AgentOutcome.UNKNOWN):
-            raise ConfigError(
-                f"{unknown[0]} may know a newer rollout, but "
-                f"{self.result.agents[unknown[0]].reason}; name the rollout, or --skip that agent"
-            )
-        if not known:
-            raise ConfigError("no agent knows of a rollout")
-        if known[1:] and not request_ids.start_of(known[-1]):
-            raise ConfigError(f"name the rollout, as these have no date: {', '.join(known)}")
-        return known[-1]
+    def _listing(self, problem: str, known: Counter[str]) -> str:
+        newest_first = sorted(+known, key=request_ids.start_of, reverse=True)
+        rows = [f"  {name}  agents: {known[name]}" for name in newest_first[:MAX_LISTED]]
+        lines = [problem, "the agents know these, the newest first:", *(rows or ["  none"])]
+        for name in self.result.with_outcome(AgentOutcome.UNKNOWN):
+            lines.append(f"{name} may have others, but {self.result.agents[name].reason}")
+        return "\n".join(lines)
 
     def _waiting_set(self, agent: RemoteAgent) -> ConfigMessage | None:
         return planning.waiting_set(agent, self._client.topic(agent, "set"))
@@ -110,7 +121,7 @@ class FleetRollback:
             result.set_outcome(AgentOutcome.UNKNOWN, "the broker is out of reach")
 
     async def _find_change(self, agent: RemoteAgent, result: AgentResult) -> None:
-        """Sets CHANGED if the agent has the change, with a reason if that cannot be undone."""
+        """Sets CHANGED if the agent has the change, with a reason if it cannot be undone now."""
         state = _state(agent)
         if state.lineage is None:
             await self._find_change_in_answers(agent, result)
@@ -119,9 +130,12 @@ class FleetRollback:
             if rollout_of(entry.request) == self.result.id:
                 result.revision = entry.revision
                 result.before = next((older.revision for older in state.lineage[index + 1 :]), None)
-                later = rollout_of(state.lineage[0].request)
-                reason = f"undo {later} first" if later else f"{CHANGED_BY_OTHER} since"
-                result.set_outcome(AgentOutcome.CHANGED, reason if index else None)
+                if index == 0:
+                    result.set_outcome(AgentOutcome.CHANGED)
+                elif later := rollout_of(state.lineage[0].request):
+                    result.set_outcome(AgentOutcome.CHANGED, f"undo {later} first")
+                else:  # a `set` or an edit of the file may have removed the change
+                    result.set_outcome(AgentOutcome.UNKNOWN, f"{CHANGED_BY_OTHER} since")
                 return
 
     async def _find_change_in_answers(self, agent: RemoteAgent, result: AgentResult) -> None:
@@ -148,7 +162,7 @@ class FleetRollback:
             if kind.isdecimal() and answer.status == "applied":  # an earlier release's command
                 is_change = answer.revision == max(state.revisions, default=0)
             else:
-                is_change = answer.status == "applied" and kind != request_ids.UNDO
+                is_change = answer.status == "applied" and kind != UNDO
             if is_change and answer.revision == state.revision:
                 result.revision = answer.revision
                 result.set_outcome(AgentOutcome.CHANGED)
@@ -180,7 +194,7 @@ class FleetRollback:
         self, agent: RemoteAgent, result: AgentResult, fields: dict[str, Any]
     ) -> None:
         waiting = self._waiting_set(agent)
-        if waiting and str(waiting.id).startswith(f"{self.result.id}-{request_ids.UNDO}"):
+        if waiting and str(waiting.id).startswith(f"{self.result.id}-{UNDO}"):
             result.set_outcome(AgentOutcome.WAITING, ROLLBACK_WAITS)
         elif result.before is None:
             result.reason = "it is offline, and its release takes no retained rollback"
@@ -188,7 +202,7 @@ class FleetRollback:
             result.reason = f"it is offline, and another set ({waiting.id}) waits for it"
         elif self._dry_run:
             result.set_outcome(AgentOutcome.WOULD_WAIT)
-        elif refusal := await self._client.retain_set(agent, fields, request_ids.UNDO):
+        elif refusal := await self._client.retain_set(agent, fields, UNDO):
             result.reason = refusal
         else:
             result.set_outcome(AgentOutcome.WAITING, ROLLBACK_WAITS)
@@ -197,7 +211,7 @@ class FleetRollback:
         waiting = self._waiting_set(agent)
         if waiting is None or waiting.config is None or not (rollout := rollout_of(waiting.id)):
             return
-        if (kind := kind_of(waiting.id)) == request_ids.UNDO:
+        if (kind := kind_of(waiting.id)) == UNDO:
             return
         is_merged = kind != request_ids.SET  # an earlier release's command does not say
         if rollout != self.result.id:
