@@ -43,7 +43,7 @@ def server(own, model):
         elif request.path == "/m.onnx":
             request.reply(200, content, Content_Length=len(content))
         else:
-            request.reply(404, Content_Length=0)
+            request.send_error(404, f"there is no {request.path}")
 
     return own(WebServer(respond))
 
@@ -72,7 +72,7 @@ def test_a_download_is_cached_and_repeated_when_the_cache_is_damaged(
     ("path", "cause"),
     [
         ("/m.onnx", "has the sha256 [found], not the expected 0000"),
-        ("/gone?token=Hunter2", "answered 404"),
+        ("/gone?token=Hunter2", "answered 404 Not Found"),
         ("/cut", "cannot download"),
         ("/huge", "over the download limit"),
         (None, "refused"),

@@ -41,8 +41,9 @@ def from_web(
             ) as response,
             file.open("wb") as output,
         ):
-            if response.status_code != httpx2.codes.OK:
-                raise ModelError(f"{url} answered {response.status_code} {response.reason_phrase}")
+            if (status := response.status_code) != httpx2.codes.OK:
+                phrase = httpx2.codes.get_reason_phrase(status)  # the server's may quote the URL
+                raise ModelError(f"{url} answered {status} {phrase}".rstrip())
             total = int(response.headers.get("Content-Length", 0)) or None
             _check_size(used + (total or 0), limit, url)
             _check_room(total or 0, folder, url)
