@@ -185,14 +185,20 @@ class Runtime:
                 *unknown_answers(camera, {model.name: model.labels or () for model in later}),
             ]:
                 structlog.get_logger().error("unknown label", camera=name, reason=reason)
-            detected = {
-                m.name: detected_labels(m.deployment.config, where.kind, m.labels or ())
-                for m in first
-                for where in m.status.serving[:1]
-            }
-            for problem, fix in double_counting(camera, detected):
+            for problem, fix in self.counted_twice(name):
                 log = structlog.get_logger().bind(camera=name)
                 log.warning("objects are counted twice", reason=problem, fix=fix)
+
+    def counted_twice(self, camera: str) -> list[tuple[str, str]]:
+        """Each problem with its fix, among the camera's models that have loaded."""
+        config = self.desired.config
+        detected = {
+            name: detected_labels(model.deployment.config, where.kind, model.labels or ())
+            for name in config.models_of(camera)
+            if (model := self.models.get(name))
+            for where in model.status.serving[:1]
+        }
+        return list(double_counting(config.cameras[camera], detected))
 
     def _devices_changed(self) -> None:
         # Until the SDKs have answered, every device would be listed as having none.
