@@ -22,6 +22,7 @@ from rig import ROOT, eventually, graphs
 from rig.agents import falconet, write_config
 from rig.clocks import FakeClock
 from rig.servers import WebServer
+from updates.box import Box
 
 DAY = 24 * 3600
 CAMERAS = {"cam": {"url": "rtsp://127.0.0.1:9/live"}}
@@ -40,6 +41,7 @@ def stored(state_dir, number, mib=1):
     entry = state_dir / "models/v1" / digest_of(sha(number))
     newest = max((each.used for each in pruning.list_entries(state_dir)), default=0)
     entry.mkdir(parents=True)
+    InUse(entry).close()
     (entry / "entry.json").write_text(json.dumps({"files": {"model.onnx": sha(number)}}))
     (entry / "model.onnx").write_bytes(bytes(mib << 20))
     eventually(lambda: entry.touch() or entry.stat().st_ctime > newest)
@@ -176,9 +178,40 @@ def test_the_revisions_of_earlier_releases_are_understood(release, tmp_path, sta
     agent = load(write_config(tmp_path, {"m": by_url(0)}, CAMERAS)).agent
     file = next((ROOT / "tests/released" / release).rglob("agents/*/config.json"))
     entries = {entry.name for entry in file.parents[2].glob("models/v1/*")}
-    agent.own_folder.mkdir(parents=True)
-    shutil.copy(file, agent.own_folder)
-    assert caches.needs_of_revisions(agent, tmp_path / "c.yaml").keys & entries
+    needed = caches.needs_of_revisions(file.parent, tmp_path).keys & entries
+    assert needed
+    # That agent is another one, which has not run since the upgrade.
+    shutil.copytree(file.parent, agent.state_dir / "agents/other")
+    shutil.copytree(file.parents[2] / "models", agent.state_dir / "models")
+    unneeded = caches.unneeded(agent, Needs(), pruning.list_entries(agent.state_dir))
+    assert {entry.path.name for entry in unneeded} & needed == set()
+
+
+def test_a_path_into_the_cache_is_needed(tmp_path, state_dir):
+    model, labels, unused = (stored(state_dir, number) for number in range(3))
+    (tmp_path / "m.onnx").symlink_to(model / "model.onnx")
+    config = write_config(
+        tmp_path, {"m": {"source": "m.onnx", "labels": labels / "l.txt"}}, CAMERAS
+    )
+    assert falconet("models", "prune", "-c", config).returncode == 0
+    assert [entry.exists() for entry in (model, labels, unused)] == [True, True, False]
+
+
+def test_the_agent_spares_what_was_put_there_until_it_has_needed_it(served, tmp_path, state_dir):
+    def maintain(box):
+        caches.maintain(box.now, time.time() + 90 * DAY)
+        return [entry.exists() for entry in (ahead, by_hand, unused)]
+
+    def box_with(model):
+        agent = {"id": "box", "state_dir": str(state_dir), "cache_mb": 0}
+        return Box(tmp_path, {"agent": agent, "models": {"m": model}, "cameras": CAMERAS})
+
+    later, by_hand, unused = served(0), stored(state_dir, 1), stored(state_dir, 2)
+    ahead = state_dir / "models/v1" / digest_of(later["sha256"])
+    by_hand.with_suffix(".use").unlink()  # an earlier release writes none either
+    assert falconet("models", "fetch", "-c", box_with(later).file).returncode == 0
+    assert maintain(box_with(by_url(0))) == maintain(box_with(later)) == [True, True, False]
+    assert maintain(box_with(by_url(0))) == [False, True, False]
 
 
 @pytest.mark.extended

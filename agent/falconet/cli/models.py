@@ -109,6 +109,11 @@ async def _fetch_one(label: str, model: ModelConfig, state_dir: Path, is_for_exp
             return "is local, and is not on this machine" + "".join(notes)
     with closing(ProgressView(label, structlog.get_logger().bind(model=label))) as view:
         file = await obtain(entry.source, entry.sha256, state_dir, view.show, files=entry.files)
+    for key in caches.needs_of([model]).keys:
+        try:
+            pruning.reserve(state_dir / STORE / key)
+        except OSError as error:
+            raise StorageError(f"cannot write to {state_dir / STORE}: {error.strerror}") from None
     is_stored = file.path.is_relative_to(state_dir / STORE)
     return (f"is stored as {file.path}" if is_stored else "is local") + "".join(notes)
 
@@ -117,7 +122,8 @@ def _prune(config: Config, file: Path, dry_run: bool) -> int:
     agent, freed = config.agent, 0
     entries = pruning.list_entries(agent.state_dir)
     try:
-        own = caches.needs_of(config.models.values()) | caches.needs_of_revisions(agent, file)
+        own = caches.needs_of(config.models.values())
+        own |= caches.needs_of_revisions(agent.own_folder, file.absolute().parent)
         unneeded = caches.unneeded(agent, own, entries)
     except StorageError as error:
         raise StorageError(f"nothing is deleted: {error}") from None

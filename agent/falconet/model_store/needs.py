@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field
+from os.path import realpath
 from pathlib import Path
 
 from falconet.errors import ModelError, StorageError
@@ -20,7 +21,7 @@ class Needs:
     keys: set[str] = field(default_factory=set)
     """Of the downloads."""
     paths: set[Path] = field(default_factory=set)
-    """Of the local models. They are hashed only when something may be pruned."""
+    """Of the local models and labels. They are hashed only when something may be pruned."""
 
     def __or__(self, other: "Needs") -> "Needs":
         return Needs(self.keys | other.keys, self.paths | other.paths)
@@ -30,8 +31,12 @@ class Needs:
 
         A local model that cannot be read is left out. What is made from it needs no network.
         """
-        keys, fingerprints = set(self.keys), set()
+        keys, fingerprints, store = set(self.keys), set(), Path(realpath(state_dir / STORE))
         for path in self.paths:
+            if (target := Path(realpath(path))).is_relative_to(
+                store
+            ):  # as `models fetch` prints it
+                keys.update(target.relative_to(store).parts[:1])
             with suppress(ModelError, OSError):
                 local = read_local(path, None)
                 fingerprints.add(local.fingerprint)

@@ -19,6 +19,7 @@ from falconet.model_store.entry import COMPILED, STORE
 from falconet_drivers import cache_use
 
 _NAME = re.compile(r"[0-9a-f]{32}(\.(partial|deleted|lock|use))?")
+_RESERVED = b"reserved"
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,25 @@ def unneeded(
                 compiled[note["settings"]] = entry.path
     needed.update(compiled.values())
     return [entry for entry in entries if entry.path not in needed]
+
+
+def reserve(entry: Path) -> None:
+    """For a model that is fetched ahead of the config that names it. Raises OSError."""
+    entry.with_suffix(cache_use.SUFFIX).write_bytes(_RESERVED)
+
+
+def is_reserved(entry: Path) -> bool:
+    """An entry with no mark counts too. A user or an earlier release has put it there."""
+    try:
+        return entry.with_suffix(cache_use.SUFFIX).read_bytes() == _RESERVED
+    except OSError:
+        return entry.exists()
+
+
+def end_reservation(entry: Path) -> None:
+    if is_reserved(entry):
+        with suppress(OSError):
+            entry.with_suffix(cache_use.SUFFIX).write_bytes(b"")
 
 
 def is_in_use(entry: Path) -> bool:

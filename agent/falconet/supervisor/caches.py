@@ -23,7 +23,7 @@ from falconet.config.model import ModelConfig
 from falconet.config.values import ValidationContext
 from falconet.errors import ConfigError, FalconetError, StorageError
 from falconet.model_store import pruning
-from falconet.model_store.entry import digest_of
+from falconet.model_store.entry import STORE, digest_of
 from falconet.model_store.needs import FILE_NAME, Needs, read_needs, write_needs
 from falconet.model_store.pruning import CacheEntry
 from falconet.model_store.source import PinnedUrl
@@ -39,7 +39,7 @@ from falconet_drivers.cache_use import InUse
 
 CHECK_SECONDS = 2.0
 PRUNE_SECONDS = 600.0
-NEW_SECONDS = 24 * 3600.0  # a model may be fetched ahead of the config that names it
+NEW_SECONDS = 24 * 3600.0  # a rejected change may be sent again, and `infer` names no config
 MIN_FREE_BYTES = 512 << 20
 
 _FILE_KEYS = ("source", "sha256", "files", "labels")
@@ -90,12 +90,14 @@ def needs_of(models: Iterable[ModelConfig]) -> Needs:
         for labels in model.all_labels.values():
             if isinstance(labels, PinnedUrl):
                 needs.keys.add(labels_key(labels))
+            elif isinstance(labels, Path):
+                needs.paths.add(labels)
     return needs
 
 
-def needs_of_revisions(agent: AgentConfig, config_file: Path) -> Needs:
-    """Raises StorageError."""
-    file, base = agent.own_folder / storage.FILE_NAME, config_file.absolute().parent
+def needs_of_revisions(folder: Path, base: Path) -> Needs:
+    """`folder` is an agent's, and `base` is that of its config file. Raises StorageError."""
+    file = folder / storage.FILE_NAME
     try:
         stored = [model for config in _stored_configs(file) for model in _models_in(config)]
         distinct = {orjson.dumps(model): model for model in stored}.values()
@@ -144,6 +146,8 @@ def unneeded(agent: AgentConfig, own: Needs, entries: list[CacheEntry]) -> list[
         # While this agent runs, it may have an older config than its file.
         if folder != agent.own_folder or pruning.is_in_use(folder / FILE_NAME):
             needs |= read_needs(folder)
+        if not (folder / FILE_NAME).exists():  # only an earlier release has run that agent
+            needs |= needs_of_revisions(folder, folder)
     keys, fingerprints = needs.resolve(agent.state_dir)
     return pruning.unneeded(entries, keys, fingerprints | set(_tuned(folders, fingerprints)))
 
@@ -160,7 +164,9 @@ def _tuned(folders: list[Path], fingerprints: set[str]) -> Iterator[str]:
 def prune_to_limit(agent: AgentConfig, own: Needs, now: float) -> None:
     """Raises StorageError."""
     entries = pruning.list_entries(agent.state_dir)
-    old = {entry for entry in entries if abs(now - entry.used) > NEW_SECONDS}
+    old = {
+        e for e in entries if abs(now - e.used) > NEW_SECONDS and not pruning.is_reserved(e.path)
+    }
     if not old:
         return
     excess = max(
@@ -183,13 +189,16 @@ def prune_to_limit(agent: AgentConfig, own: Needs, now: float) -> None:
         raise failure
 
 
-def _maintain(plan: UpdatePlan) -> None:
+def maintain(plan: UpdatePlan, now: float) -> None:
+    """Raises StorageError."""
     agent, configs = plan.desired.config.agent, (plan.desired.config, plan.local.config)
     own = needs_of(model for config in configs for model in config.models.values())
-    own |= needs_of_revisions(agent, plan.local.path)
+    own |= needs_of_revisions(agent.own_folder, plan.local.path.absolute().parent)
+    for key in own.keys:  # from now on, the config and its revisions keep them
+        pruning.end_reservation(agent.state_dir / STORE / key)
     with suppress(StorageError):  # the disk may be full, which is a reason to go on
         write_needs(agent.own_folder, own)
-    prune_to_limit(agent, own, time.time())
+    prune_to_limit(agent, own, now)
 
 
 def _mark_as_running(folder: Path) -> InUse:
@@ -209,7 +218,7 @@ async def keep_pruned(current: Callable[[], UpdatePlan]) -> None:
             if plan.desired is not done or time.monotonic() > due:
                 done, due = plan.desired, time.monotonic() + PRUNE_SECONDS
                 try:
-                    await in_thread("caches", partial(_maintain, plan))
+                    await in_thread("caches", partial(maintain, plan, time.time()))
                     problem = None
                 except (FalconetError, OSError) as error:
                     if problem != (problem := str(error)):
