@@ -93,6 +93,7 @@ def test_any_password_reaches_the_right_host_or_is_refused_and_is_never_shown():
         ("/cam/realmonitor?channel=2&subtype=0&authbasic=YTpi", "/***?channel=2&subtype=0***"),
         ("/Streaming/Channels/201", "/Streaming/Channels/201"),
         ("/ISAPI/Streaming/Channels/1601", "/***/Channels/1601"),
+        ("/api.cgi?channel=0&password=Top/main.1", "/***?channel=0***"),
         ("/user=admin&password=123&channel=2&stream=0.sdp?", "/***&channel=2&stream=0***"),
         ("/user=admin_password=tlJwpbo6_channel=2_stream=1.sdp", "/***_channel=2_stream=1***"),
         ("/flv?app=bcs&stream=channel1_sub.bcs&password=stream1", "/***&stream=channel1_sub***"),

@@ -88,6 +88,8 @@ class Url:
         pattern = _CHANNEL_IN_QUERY if self.scheme in _KEYED_SCHEMES else _CHANNEL_IN_PATH
         path, end = "", 0
         for part in pattern.finditer(rest):
+            if "=" in rest[: part.start()] and "=" not in part[0]:
+                continue  # it looks like a folder, but is inside a value, such as a password
             path += (_HIDDEN if part.start() > end else "") + part[0]
             end = part.end()
         if not path or len(path) > MAX_SHOWN_PATH:
