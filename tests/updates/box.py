@@ -3,6 +3,7 @@
 import orjson
 import yaml
 
+from falconet.errors import ConfigError
 from falconet.supervisor.updates import plans, undone
 from falconet.supervisor.updates.desired import LocalConfig
 from falconet.supervisor.updates.documents import at, merge_patch
@@ -31,8 +32,17 @@ class Box:
             data = orjson.loads(orjson.dumps(StoredState(self.now.history).as_data()))
             state = StoredState.from_data(data)
         local = LocalConfig.read(self.file)
-        self.now = plans.for_current_revision(local, plans.history_at_start(local, state.history))
+        history = plans.history_at_start(local, state.history)
+        try:
+            self.now = plans.for_current_revision(local, history)
+        except ConfigError:
+            self.now = plans.for_failed_revision(local, history)
         self.told = undone.describe(state.history, self.now) if state.history.highest else {}
+
+    def fail(self):
+        before = self.now.history
+        self.now = plans.for_failed_revision(self.now.local, before)
+        self.told = undone.describe(before, self.now)
 
     def reload(self):
         before = self.now.history

@@ -8,7 +8,6 @@ import yaml
 
 from falconet.config.camera_defaults import SHAPE_KEYS
 from falconet.errors import ConfigError
-from falconet.supervisor.updates import plans
 from falconet.supervisor.updates.drawing import shapes_in
 from falconet.supervisor.updates.page_edits import ClashError
 from falconet.supervisor.updates.revisions import MAX_REVISIONS, RevisionHistory
@@ -149,6 +148,17 @@ def test_a_shape_that_cannot_run_waits_for_a_better_file(box, edit, back, reason
     assert list(box.cameras["yard"].motion.masks) == ["tree"]
 
 
+@BOTH_WAYS
+def test_a_waiting_shape_that_the_file_replaces_is_listed(box, then):
+    box.draw("zones", "old", "old", points=B)
+    box.edit_file({"cameras": {"yard": None, "door": {"url": "a.mp4"}}}, then)
+    box.edit_file(yard(url=YARD["url"]), then)
+    assert undone(box) == {"cameras.yard.zones.old": {"points": B}}
+    box.ask("rollback", revision=2, only_undone=True)
+    box.edit_file(yard(fps=2), then)
+    assert (box.cameras["yard"].zones["old"].points[1][0], box.told) == (0.5, {})
+
+
 def test_a_new_rule_brings_back_only_the_deleted_zone_that_it_needs(box):
     draw_everything(box)
     box.edit_file(yard(rules={"new": {"zone": "old"}, "too": {"zone": "till"}}))
@@ -200,7 +210,8 @@ def test_an_edit_that_fails_its_probation_is_not_tried_again_at_a_start(box):
     draw_everything(box)
     drawn = box.now.desired
     box.edit_file(yard(fps=2))
-    box.now = plans.for_failed_revision(box.now.local, box.now.history)
+    box.fail()
+    assert box.told == {}
     box.restart()
     assert box.now.desired == drawn
     box.reload()
@@ -212,12 +223,37 @@ def test_a_drawing_outlasts_a_revision_that_the_file_no_longer_allows(box):
     box.edit_file({"remote": {"model_dirs": ["more"]}})
     box.patch({"models": {"n": {"source": "more/n.onnx"}}})
     box.draw("zones", None, "new", points=B)
-    box.write({"remote": {"model_dirs": None}})
-    local = box.now.local.read_again()
-    box.now = plans.for_failed_revision(local, plans.history_at_start(local, box.now.history))
+    box.edit_file({"remote": {"model_dirs": None}}, "restart")
+    assert undone(box) == {"models.n": {"source": "more/n.onnx"}}
+    assert "no message can set them now" in box.told["restore"]
     box.restart()
     assert list(box.now.desired.config.models) == ["m"]
     assert "new" in box.cameras["yard"].zones
+    box.edit_file({"remote": {"model_dirs": ["more"]}})
+    box.ask("rollback", revision=2, only_undone=True)
+    assert list(box.now.desired.config.models) == ["m", "n"]
+
+
+def test_a_drawing_that_is_rolled_back_with_a_bad_model_can_return_alone(box):
+    box.patch({"models": {"m": {"threshold": 0.1}}})
+    box.draw("zones", None, "new", points=B)
+    box.fail()
+    assert undone(box) == {"cameras.yard.zones.new": {"points": B}}
+    assert box.told["restore"].startswith("run: falconet config rollback 2 --only-undone")
+    box.fail()
+    box.ask("rollback", revision=2, only_undone=True)
+    assert box.now.desired.stored["models"] == FILE["models"]
+    box.edit_file(yard(fps=2))
+    assert "new" in box.cameras["yard"].zones
+
+
+def test_old_values_are_listed_although_a_variable_is_gone(box, monkeypatch):
+    monkeypatch.setenv("HOST", "yard.example")
+    box.edit_file(yard(url="rtsp://admin:Hunter2@${HOST}/live"))
+    box.patch(yard(fps=1))
+    monkeypatch.delenv("HOST")
+    box.edit_file(yard(url=YARD["url"]), "restart")
+    assert undone(box) == {"cameras.yard.fps": 1}
 
 
 def test_what_an_earlier_release_has_drawn_is_kept(box):
@@ -281,6 +317,17 @@ def test_rules_stay_with_a_renamed_zone_when_its_old_name_is_drawn_again(box):
     assert (box.cameras["yard"].rules["loiter"].zone, box.told) == ("desk", {})
     with pytest.raises(ConfigError, match="the rule “loiter” uses it"):
         box.apply(box.shape_edit("zones", "desk", None), box.shape_edit("zones", "old", "desk"))
+
+
+def test_an_inherited_rule_follows_a_renamed_zone_and_goes_with_its_default(box):
+    box.edit_file({"camera_defaults": SHARED})
+    box.draw("zones", "bay", "dock")
+    assert [(c["change"], c["key"]) for c in box.now.history.revision.changes] == [
+        ("renamed", "cameras.yard.zones.dock"),
+        ("changed", "cameras.yard.rules.parked.zone"),
+    ]
+    box.patch({"camera_defaults": {"rules": {"parked": None}}})
+    assert list(box.cameras["yard"].rules) == ["loiter"]
 
 
 def test_a_name_that_returns_leaves_nothing_to_undo(box):

@@ -250,6 +250,7 @@ def test_workers_that_crash_loop_are_rolled_back(
     )
     undone = operator.final("bad", 2)
     assert (undone["status"], undone["revision"], undone["failed"]) == ("rolled_back", 1, 2)
+    assert undone["restore"].startswith("run: falconet config rollback 2 --only-undone")
     assert "keeps dying" in undone["error"]
     assert heard.more("results/cam/m")[-1]["revision"] == 1
     assert "away" in operator.state["config"]["cameras"]

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from falconet.config.camera_defaults import DEFAULTS, NAMED_KEYS
+from falconet.config.camera_defaults import DEFAULTS, NAMED_KEYS, cameras_with_defaults
 from falconet.config.document import Key
 from falconet.config.quoting import is_secret
 from falconet.supervisor.updates.documents import Json, at, differences
@@ -13,6 +13,8 @@ _SECTIONS = {*NAMED_KEYS, ("motion",), ("privacy",)}
 def changes(old: Json, new: Json, renames: Mapping[Key, str]) -> list[dict[str, Json]]:
     """`renames` has the old name for the key of each renamed shape."""
     found: list[dict[str, Json]] = []
+    if at(old, DEFAULTS) == at(new, DEFAULTS):  # a change to what a camera inherits adds nothing
+        old, new = cameras_with_defaults(old), cameras_with_defaults(new)
     for key, name in renames.items():
         found.append({"change": "renamed", "key": ".".join(key), "old": name, "new": key[-1]})
     old = _with_new_names(old, renames, ())

@@ -22,7 +22,7 @@ from falconet.supervisor.updates.documents import (
 )
 from falconet.supervisor.updates.drawing import camera_in, shapes_in
 from falconet.supervisor.updates.privacy import missing_privacy, weakenings
-from falconet.supervisor.updates.secrets import mask
+from falconet.supervisor.updates.secrets import MASK, mask
 from falconet.systemd.credentials import variables
 from falconet.video.address import Address
 
@@ -248,8 +248,14 @@ def changeable_part(data: Json) -> Json:
 
 
 def shown_without_check(stored: Json) -> Json:
-    """For a revision that may no longer be valid. Raises ConfigError."""
-    return mask(_expanded(stored, variables()))
+    """For a revision that may no longer be valid. A value whose variable is gone is masked."""
+    environment = variables()
+
+    def fill(_: Key, value: Json) -> Json:
+        text, problems = expand(value, environment) if isinstance(value, str) else (value, [])
+        return MASK if problems else text
+
+    return mask(map_leaves(stored, fill))
 
 
 def _desired(config: Config, stored: Json, untrusted: Collection[str]) -> DesiredConfig:

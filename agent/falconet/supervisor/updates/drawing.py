@@ -110,6 +110,18 @@ def with_renamed_rules(config: Json, camera: str, kind: str, names: Mapping[str,
     return config
 
 
+def without_leftover_rules(drawing: Drawing, old: Json, new: Json) -> Json:
+    """An inherited rule follows a renamed shape through one key in the camera. When a message
+    removes the default, that key alone would be a rule that fires for everything."""
+    for drawn in (d for d in drawing if d.renamed_from and d.kind in RULE_KEYS):
+        for rule in at(old, DEFAULTS, "rules") or ():
+            key = ("cameras", drawn.camera, "rules", rule)
+            is_leftover = at(new, *key) == {RULE_KEYS[drawn.kind]: drawn.name}
+            if is_leftover and not at(new, DEFAULTS, "rules", rule):
+                new = with_value(new, key, None)
+    return new
+
+
 def after_page_edit(
     drawing: Drawing, old: Json, new: Json, file: Json, renames: Mapping[tuple[str, str], str]
 ) -> Drawing:

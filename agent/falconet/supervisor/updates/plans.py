@@ -70,6 +70,9 @@ def for_request(action: Action, message: ConfigMessage, now: UpdatePlan) -> Upda
         return _with_revision(now, local.desired, new)
     desired = propose(action, message.config, now.desired, local)
     old, file = history.revision.config, local.desired.stored
+    stored = drawing.without_leftover_rules(history.drawing, old, desired.stored)
+    if stored != desired.stored:
+        desired = accept(stored, now.desired, local)
     new = Revision(
         config=desired.stored,
         request=message.id,
@@ -133,17 +136,21 @@ def _kept_revision(number: int | None, history: RevisionHistory) -> int:
 
 
 def _for_undone(number: int, message: ConfigMessage, now: UpdatePlan) -> UpdatePlan:
-    """Puts back what the file has taken from that revision, and keeps the rest of the edit."""
+    """Puts back what the file or a failure has taken from that revision, and keeps the rest."""
     local, history = now.local, now.history
     source, config, file = history.revisions[number], now.desired.stored, local.desired.stored
     if not source.undone:
-        raise ConfigError(f"no edit of the file has undone anything of revision {number}")
+        raise ConfigError(
+            f"neither the file nor a failure has undone anything of revision {number}"
+        )
+    shapes = source.unused_shapes
     for key in source.undone:
-        if (value := at(source.config, *key)) is not None or at(config, *key) is not None:
+        value = shapes.get(key, at(source.config, *key))
+        if value is not None or at(config, *key) is not None:
             config = with_value(config, key, value)
     kept = drawing.after_message(history.drawing, now.desired.stored, config, file)
     returned = [
-        drawn.based_on(file)
+        drawn.based_on(file).model_copy(update={"problem": None})
         for drawn in history.drawing_of(number)
         if drawn.is_in(config) and not drawn.is_in(now.desired.stored)
     ]
@@ -196,8 +203,15 @@ def for_failed_revision(
     local: LocalConfig, history: RevisionHistory, running: DesiredConfig | None = None
 ) -> UpdatePlan:
     """Rolls back all but the privacy of the failed revision."""
-    plan, failed = _for_earlier_revision(local, history), history.revision
-    plan = _with_later_drawing(plan, history)
+    plan = _with_later_drawing(_for_earlier_revision(local, history), history)
+    plan = _with_later_privacy(plan, history, running)
+    return replace(plan, history=plan.history.with_undone_of(history))
+
+
+def _with_later_privacy(
+    plan: UpdatePlan, history: RevisionHistory, running: DesiredConfig | None
+) -> UpdatePlan:
+    local, failed = plan.local, history.revision
     try:
         config = running.config if running else local.joined_with(failed.config)
     except ConfigError:

@@ -273,11 +273,13 @@ class Reconciler:
         store, failed = self.store, self.store.history
         plan = plans.for_failed_revision(self._local, failed, running)
         plan = replace(plan, history=plan.history.with_time(time.time(), failed))
+        lost = undone.describe(failed, plan)
         numbers = {"failed": failed.current, "revision": plan.history.current}
         _log.error("config is rolled back", reason=reason, **numbers)
+        undone.log(lost)
         request = failed.revision.request
         request = f"file-revision-{failed.current}" if request is None else request
-        answer = store.answer(request, "rolled_back", reason) | numbers
+        answer = store.answer(request, "rolled_back", reason, **lost) | numbers
         return plan, StoredState(plan.history, store.requests.with_answer(answer))
 
     async def _report_pending(self) -> None:

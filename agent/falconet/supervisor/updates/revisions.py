@@ -78,13 +78,22 @@ class Revision(_Immutable):
     """Since the revision that ran before, which may no longer be kept."""
     more_changes: int = Field(0, exclude_if=operator.not_)
     undone: tuple[Key, ...] = Field((), exclude_if=operator.not_)
-    """Its keys that messages or the page had set, and that the file has then replaced."""
+    """Its keys that messages or the page had set, and that the file or a failure has undone."""
 
     @property
     def origin(self) -> str:
         if self.drawn and not self.file_digest:
             return "page"
         return "message" if self.by_message else "file"
+
+    @property
+    def unused_shapes(self) -> dict[Key, Json]:
+        """The drawn shapes that are not in its config, because they could not run."""
+        return {
+            drawn.key: drawn.shape
+            for drawn in self.drawing or ()
+            if drawn.problem and drawn.shape and not drawn.is_in(self.config)
+        }
 
     def is_from(self, file: Json) -> bool:
         return bool(self.config == file or self.file_digest == digest(file))
@@ -171,12 +180,13 @@ class RevisionHistory(_Immutable):
         config, drawing = put_on(file, kept, check)
         mark = digest(file) if config != file else None
         is_allowed = remote_enabled or not self.revision.by_message
-        if is_allowed and config == self.revision.config:
+        undone = self._undone_by(config, drawing)
+        if is_allowed and config == self.revision.config and not undone:
             history = self.with_drawing(drawing)
             if self.revision.file_digest:
                 history = history._with_current(file_digest=digest(file))
         else:
-            history = self._with_current(undone=self._undone_by(config, drawing))
+            history = self._with_current(undone=undone)
             history = history.with_new_revision(
                 Revision(config=config, drawn=bool(mark), drawing=drawing, file_digest=mark)
             )
@@ -241,6 +251,14 @@ class RevisionHistory(_Immutable):
             return history._with(before_file=history.revision)
         return history
 
+    def with_undone_of(self, failed: "RevisionHistory") -> Self:
+        """Records what an automatic rollback has taken from the revision that ran in `failed`."""
+        if failed.current not in self.revisions:
+            return self
+        keys = failed._undone_by(self.revision.config, self.drawing)
+        marked = self.revisions[failed.current]._with(undone=keys)
+        return self._with(revisions=self.revisions | {failed.current: marked})
+
     def rollback_candidates(self, remote_enabled: bool) -> list[int]:
         """The revisions to try if the current one fails, the best first."""
         numbers = _ancestors(self.revisions, self.current)
@@ -285,7 +303,13 @@ class RevisionHistory(_Immutable):
                 shape = at(base, *drawn.key)
                 running = with_shape(running, drawn.camera, drawn.kind, drawn.name, shape)
         keys = undone_keys(base, running, config)
-        return tuple(key for key in keys if _in_effect(running, key) != _in_effect(config, key))
+        undone = [key for key in keys if _in_effect(running, key) != _in_effect(config, key)]
+        for key, shape in self.revision.unused_shapes.items():
+            # Its record may have moved to the camera's new name.
+            is_kept = any(d.key[2:] == key[2:] and d.shape == shape for d in drawing)
+            if not is_kept and _in_effect(config, key) != shape:
+                undone.append(key)
+        return tuple(undone)
 
     def _switched_to(self, number: int) -> Self:
         is_proven = self.revisions[number].proven

@@ -1,6 +1,5 @@
-"""Tells the operator what an edit of the file has undone, and how to get it back."""
+"""Tells the operator what an edit of the file or a failure has undone, and how to get it back."""
 
-from contextlib import suppress
 from shlex import quote
 
 import structlog
@@ -8,26 +7,24 @@ import structlog
 from falconet.errors import ConfigError
 from falconet.supervisor.updates import plans
 from falconet.supervisor.updates.desired import MAX_DIFFERENCES, shown_without_check
-from falconet.supervisor.updates.documents import Json, at
+from falconet.supervisor.updates.documents import at
 from falconet.supervisor.updates.request import Action, ConfigAnswer, ConfigMessage
 from falconet.supervisor.updates.revisions import RevisionHistory
 
 
 def describe(before: RevisionHistory, plan: plans.UpdatePlan) -> ConfigAnswer:
-    """The fields for the answer, after the file was read. It reads the disk."""
+    """The fields for the answer, after the file was read or a rollback. It reads the disk."""
     history, fields = plan.history, ConfigAnswer()
     if history.current == before.current and history.file == before.file:
         return fields
     if unused := [drawn for drawn in history.drawing if drawn.problem][:MAX_DIFFERENCES]:
         fields["unused"] = [{"key": ".".join(d.key), "reason": d.problem} for d in unused]
-    replaced = history.revisions[before.current]
-    if history.current != before.current and replaced.undone:
-        old: Json = None
-        with suppress(ConfigError):  # such as a variable that is no longer set
-            old = shown_without_check(replaced.config)
-        new = plan.desired.shown
+    replaced = history.revisions.get(before.current)
+    if history.current != before.current and replaced and replaced.undone:
+        old, new = shown_without_check(replaced.config), plan.desired.shown
+        shapes = replaced.unused_shapes
         fields["undone"] = [
-            {"key": ".".join(key), "old": at(old, *key), "new": at(new, *key)}
+            {"key": ".".join(key), "old": shapes.get(key, at(old, *key)), "new": at(new, *key)}
             for key in replaced.undone[:MAX_DIFFERENCES]
         ]
         fields["restore"] = _way_back(before.current, plan)
@@ -38,7 +35,7 @@ def log(fields: ConfigAnswer) -> None:
     logger = structlog.get_logger()
     if undone := fields.get("undone"):
         logger.warning(
-            "the config file has undone changes made by messages or on the page",
+            "this config has undone changes made by messages or on the page",
             undone={entry["key"]: entry["old"] for entry in undone},
             restore=fields["restore"],
         )

@@ -23,7 +23,7 @@ function row({ number, origin, request, state, failure, time, changes, more, und
     "li",
     make("div.row", make("b", `Revision ${number}`), make("span.quiet.wide", when, when && " · ", source), state && pill(state)),
     changes ? make("p.keys", changes.map(change), andMore(more)) : make("p.quiet", "An earlier release did not record its changes."),
-    undone.length > 0 && make("p.keys.warn", "An edit of the file has since undone:", undone.map((key) => make("code", key)), andMore(more_undone)),
+    undone.length > 0 && make("p.keys.warn", `${failure ? "The rollback" : "An edit of the file"} has since undone:`, undone.map((key) => make("code", key)), andMore(more_undone)),
     undone.length > 0 && make("p.quiet", "To get this back: ", make("code", `falconet config rollback ${number} --only-undone`), ". If that is not allowed, the agent's log has the old values."),
     failure && make("p.bad", failure),
   );
