@@ -624,7 +624,7 @@ components:
         restart_needed: {<<: *words, description: Keys of the file that have changed and wait for a restart.}
         undone:
           type: array
-          description: Up to 200 keys that messages or the page had set, and that the file has replaced. Each has `key`, `old` and `new`.
+          description: Up to 200 keys that messages or the page had set, and that the file or an automatic rollback has replaced. Each has `key`, `old` and `new`.
           items: {type: object, required: [key, old, new], properties: {key: {type: string}, old: {}, new: {}}}
         restore: {type: string, description: "With `undone`: how to get them back."}
         unused:
