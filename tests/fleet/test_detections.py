@@ -133,7 +133,7 @@ def test_a_model_that_the_change_does_not_affect_is_no_evidence_for_it():
 
 def test_a_model_under_a_new_name_is_compared_with_the_one_that_it_replaces():
     changed = ["models.m", "models.next"]
-    assert judged(steady(), {("yard", "next"): NOTHING}, changed)[0].evidence == "unusual"
+    assert "away: model next on" in judged(steady(), {("yard", "next"): NOTHING}, changed)[0].text
     assert judged(steady(), {("yard", "next"): steady()}, changed)[0].evidence == "usual"
     assert "no changed detector" in judged(steady(), {}, changed)[0].text
 

@@ -59,7 +59,8 @@ def test_a_variable_with_a_secret_s_name_is_masked(name):
 
 def test_a_plain_setting_of_a_driver_masks_nothing():
     env = {"OMP_NUM_THREADS": "1", "LICENSE": "Hunter2x", "SDK_TOKEN": "abc"}
-    redactor = Redactor(secrets_of([{"drivers": {"sdk": {"env": env}}}], {"OLDPWD": "/var"}))
+    variables = {"OLDPWD": "/var", "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
+    redactor = Redactor(secrets_of([{"drivers": {"sdk": {"env": env}}}], variables))
     assert redactor.text("10.0.0.1 /var Hunter2x abc") == "10.0.0.1 /var *** ***"
 
 

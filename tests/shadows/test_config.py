@@ -75,3 +75,12 @@ def test_the_warning_is_true_and_three_commands_give_it(tmp_path, broker, heard,
         done = falconet(*command, "-c", file)
         assert "both m and other detect 'box'" in " ".join((done.stdout + done.stderr).split())
     assert [event["type"] for event in heard.wait("events/cam", 2)] == ["crossed"] * 2
+
+
+@pytest.mark.extended
+def test_fleet_doctor_gives_the_warning_too(start, broker, blobs, walk):
+    cameras = {"cam": {"url": walk, "zones": {"z": {"points": MIDDLE}}}}
+    agent = start(cameras=cameras, models={"m": blobs, "n": blobs}, remote={"diagnostics": True})
+    agent.logged("objects are counted twice")
+    done = falconet("fleet", "doctor", "--agent", "box", "--broker", broker.url)
+    assert "warning  camera cam: zones.z: both m and n detect 'box'" in done.stdout, done.stderr

@@ -59,6 +59,7 @@ def test_classifiers_are_compared_by_their_best_class():
         ([box(0)], [box(0)], 99, 1, "Too little evidence"),
         ([box(0)], [], 100, 0, "n found nothing at all"),
         ([box(0)], [box(0, "0")], 100, 0, "no label in common"),
+        ([box(0)], [box(0), box(0, "tv")], 100, 0.5, "Only one model ever finds tv,"),
         ([box(0)], [box(0)], 100, 1, None),
     ],
 )

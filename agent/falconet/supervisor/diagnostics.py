@@ -105,7 +105,14 @@ class Diagnostics:
                 reason = str(error) or f"they took over {CHECK_SECONDS:g} s"
                 text = f"the checks of drivers, devices and folders failed: {reason}"
                 checked = [Finding("warning", "doctor", text)]
-        return [*checked, *running_findings(self._status())]
+        status = self._status()
+        counted_twice = [
+            Finding("warning", f"camera {name}", f"{problem}; {fix}")
+            for name in self._runtime.desired.config.cameras
+            if name in status.cameras
+            for problem, fix in self._runtime.counted_twice(name)
+        ]
+        return [*checked, *running_findings(status), *counted_twice]
 
     async def _run_checks(self) -> list[Finding]:
         runtime = self._runtime

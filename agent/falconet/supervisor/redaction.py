@@ -39,7 +39,8 @@ def secrets_of(documents: Iterable[Json], variables: Mapping[str, str]) -> set[s
     secrets = {
         value
         for name, value in variables.items()
-        if _SECRET_NAME.search(name) and name not in ("PWD", "OLDPWD")  # the shell's folders
+        if _SECRET_NAME.search(name) and len(value) >= MIN_SECRET_CHARACTERS  # not `USE_TOKEN=1`
+        if name not in ("PWD", "OLDPWD")  # the shell's folders
     }
     for document in documents:
         for key, written in leaves(document):

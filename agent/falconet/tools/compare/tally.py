@@ -19,6 +19,7 @@ MIN_FRAMES_WITH_FINDINGS = 30
 COMPARABLE_KINDS = ("detections", "classes", "text", "angle")
 PERIOD_SECONDS = 5.0  # at most one frame of each is listed, or all would show the same moment
 MAX_LABELS = 1000
+MAX_NAMED_LABELS = 5
 MAX_NAMES = 256  # of cameras, devices and revisions
 MAX_TIMES = 100_000
 OTHER_LABELS = "(other)"
@@ -185,14 +186,22 @@ class Tally:
 
     def _warnings(self) -> Iterable[str]:
         cases = self._all
+        one_sided = [
+            (label, one)
+            for label, one in self._labels.items()
+            if one.total in (one.only_real, one.only_shadow)
+        ]
         if cases.total and cases.total == cases.only_real:
             yield f"{self.shadow} found nothing at all. Check its threshold, family and labels."
         elif cases.total and cases.total == cases.only_shadow:
             yield f"{self.real} found nothing at all."
-        elif cases.total and all(
-            one.total in (one.only_real, one.only_shadow) for one in self._labels.values()
-        ):
+        elif cases.total and len(one_sided) == len(self._labels):
             yield "The two models have no label in common. Check their `labels`."
+        elif frequent := [n for n, one in one_sided if one.frames >= MIN_FRAMES_WITH_FINDINGS]:
+            yield (
+                f"Only one model ever finds {', '.join(sorted(frequent)[:MAX_NAMED_LABELS])}, "
+                "which lowers the agreement. Check that both have the same `only` and `labels`."
+            )
         if len(self._revisions) > 1:
             yield "The config has changed meanwhile, so the figures may mix different models."
 

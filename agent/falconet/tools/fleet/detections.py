@@ -193,7 +193,7 @@ class DetectionJudge:
     ) -> Iterator[_Observation]:
         shortest = MIN_WINDOWS * self.watch
         for branch in branches:
-            (camera, model), past = branch, tally.pasts[branch]
+            camera, past = branch[0], tally.pasts[branch]
             successors = [key for key in tally.successors(branch) if tally.seconds[key]]
             if not (successors and past.seconds):
                 continue
@@ -201,7 +201,7 @@ class DetectionJudge:
             for key in successors:
                 for label, total in tally.labels[key].items():
                     means[label] = means.get(label, 0.0) + total / tally.seconds[key]
-            where = f"model {model} on camera {camera}"
+            where = f"model {', '.join(name for _, name in successors)} on camera {camera}"
 
             # A crowd that passes raises the mean, but not the median.
             level = sum(statistics.median(tally.levels[key]) for key in successors)
