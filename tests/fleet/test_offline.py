@@ -22,7 +22,7 @@ class Broker:
     public_key, rollout = None, "rollout-1"
 
     def __init__(self, diff):
-        self.diff, self.waits, self.left = diff, 0, []
+        self.diff, self.waits, self.left, self.said = diff, 0, [], []
 
     async def wait_until(self, agent, ready, seconds):
         self.waits += 1
@@ -46,7 +46,7 @@ class Broker:
 
 
 def roll_out(broker, *agents):
-    rollout = Rollout(OPTIONS, broker, broker, lambda _: None)
+    rollout = Rollout(OPTIONS, broker, broker, broker.said.append)
     asyncio.run(rollout.run(agents))
     assert rollout.result.failure is None
     return rollout.result.agents
@@ -72,3 +72,4 @@ def test_no_set_is_left_for_an_agent_that_lacks_the_camera():
     entries = roll_out(broker, *agents)
     assert (entries["lacks"].outcome, broker.left) == (AgentOutcome.LEFT_OUT, ["away"])
     assert entries["lacks"].reason == "it is offline, and cameras.yard would have no url"
+    assert broker.said == ["this is rollout-1"]  # `fleet rollback` needs it to withdraw the set

@@ -132,12 +132,12 @@ class Rollout:
         canaries = max(
             1, sum(update.agent.id in options.canaries for update in self._online_and_untouched())
         )
+        if not options.dry_run:  # also if it only leaves sets for offline agents
+            self._report(f"this is {self.result.id}")
         if sizes := planning.wave_sizes(
             len(self._online_and_untouched()), canaries, options.largest_wave
         ):
             waves = ", ".join(map(str, sizes))
-            if not options.dry_run:
-                self._report(f"this is {self.result.id}")
             self._report(
                 f"{sum(sizes)} to change, in waves of {waves}; each has {options.watch:g} s"
             )
