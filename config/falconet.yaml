@@ -12,6 +12,7 @@ agent:
   pipelines: auto
   stats_interval: 5
   leak_limit_mb: 512
+  cache_mb: 2000
 
 mqtt:
   # url: mqtts://broker.example:8883
