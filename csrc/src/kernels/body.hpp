@@ -32,7 +32,7 @@ class Body {
       // Four windows span about one cache line.
       for (int window = 0; window < kMaxLanes / kRun; window += kCacheLine / kWindowBytes) {
         for (const std::uint8_t* next : rows.next) {
-          __builtin_prefetch(next + block->windows[window], 0, 2);
+          __builtin_prefetch(next + block->windows[window], 0, 3);
         }
       }
 #pragma GCC unroll 4
