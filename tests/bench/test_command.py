@@ -6,6 +6,8 @@ from rig import graphs
 from rig.agents import falconet, write_config
 from stand_ins.ipus import Ipus
 
+pytestmark = pytest.mark.extended
+
 
 def bench(*arguments):
     done = falconet("bench", *arguments, "--json")

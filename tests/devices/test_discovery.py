@@ -18,6 +18,8 @@ from rig.usb import UsbTestbed
 from rig.workers import WorkerUnderTest, sdk_python
 from stand_ins.ipus import Ipus
 
+pytestmark = pytest.mark.extended
+
 RESULTS = "results/cam/m"
 
 

@@ -8,6 +8,8 @@ from rig import eventually, graphs
 from rig.agents import falconet, json_lines, write_config
 from stand_ins.hailos import Hailos, colour_hef, yolox_hef
 
+pytestmark = pytest.mark.extended
+
 RESULTS = "results/cam/m"
 
 

@@ -25,6 +25,8 @@ from rig.agents import falconet, json_lines, write_config
 from rig.pages import blocks
 from rig.usb import Testbed, UsbTestbed
 
+pytestmark = pytest.mark.extended
+
 PAGE = blocks(ROOT / "docs/extending.md", "python")
 (EXAMPLE,) = (text for text in PAGE if text.startswith("# my_backend.py"))
 SITE = f"lib/python3.{sys.version_info.minor}/site-packages"

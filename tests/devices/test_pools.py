@@ -15,6 +15,8 @@ from falconet_drivers.backends.openvino import OpenVino
 from rig import eventually, graphs, media
 from rig.agents import falconet, has_ended, json_lines, write_config
 
+pytestmark = pytest.mark.extended
+
 RESULTS = "results/cam/m"
 
 

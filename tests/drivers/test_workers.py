@@ -12,6 +12,8 @@ import pytest
 from rig import eventually, graphs, need
 from rig.agents import RunningAgent, falconet, has_ended, json_lines, write_config
 
+pytestmark = pytest.mark.extended
+
 BACKENDS = ["onnxruntime", "openvino"]
 
 

@@ -14,6 +14,8 @@ from rig.fleet import Fleet, outcomes, write_key
 from rig.servers import free_port
 from rig.toy_devices import ToyDevices
 
+pytestmark = pytest.mark.extended
+
 A, B, C = "gate-1", "gate-2", "gate-3"
 SECRET = "hunter2"
 _numbers = itertools.count(2)

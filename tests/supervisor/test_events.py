@@ -12,6 +12,8 @@ from rig import ROOT, eventually, graphs, media
 from rig.agents import falconet, write_config
 from rig.subscriber import Subscriber
 
+pytestmark = pytest.mark.extended
+
 RIGHT_HALF = {"points": [[0.5, 0], [1, 0], [1, 1], [0.5, 1]]}
 EVENT = json.loads((ROOT / "config/schemas/event.json").read_text())
 

@@ -20,6 +20,8 @@ from rig.scenes import camera_with
 from rig.views import COVER, OTHER, VIEW, noisy
 from rig.web_clients import HttpClient
 
+pytestmark = pytest.mark.extended
+
 EVENT_SCHEMA = json.loads((ROOT / "config/schemas/event.json").read_text())
 LEFT_HALF = {"areas": {"home": {"points": [[0, 0], [0.5, 0], [0.5, 1], [0, 1]]}}}
 

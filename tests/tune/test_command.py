@@ -24,6 +24,8 @@ from rig import eventually, graphs, need, tflite
 from rig.agents import COMMAND, RunningAgent, falconet, has_ended, write_config
 from rig.toy_devices import ToyDevices
 
+pytestmark = pytest.mark.extended
+
 QUICK = ("--force", "-t", "0.05")
 
 
