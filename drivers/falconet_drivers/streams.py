@@ -13,7 +13,6 @@ import os
 import select
 import socket
 import threading
-from collections import deque
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Callable, Mapping, Sequence
 
@@ -135,28 +134,33 @@ class Streams:
 
 
 class DeviceLock:
-    """Lets threads with the same owner in together. Different owners go in order of arrival."""
+    """Owners take turns, in order of arrival. All waiting threads of an owner share its turn.
+
+    If each thread had its own place in the queue, two busy models would alternate frame by frame,
+    and their streams would almost never overlap.
+    """
 
     def __init__(self) -> None:
         self._mutex = threading.Lock()
-        self._changed = threading.Condition(self._mutex)
-        self._waiting: deque[object] = deque()
+        self._waiting: dict[object, list[threading.Event]] = {}
         self._owner: object = None
         self._holders = 0
 
     def acquire(self, owner: object) -> None:
         with self._mutex:
-            if self._waiting or (self._holders and self._owner != owner):
-                self._waiting.append(place := object())
-                while self._waiting[0] is not place or (self._holders and self._owner != owner):
-                    self._changed.wait()
-                self._waiting.popleft()
-                self._changed.notify_all()
-            self._owner = owner
-            self._holders += 1
+            if not self._holders or (self._owner == owner and not self._waiting):
+                self._owner = owner
+                self._holders += 1
+                return
+            admitted = threading.Event()
+            self._waiting.setdefault(owner, []).append(admitted)
+        admitted.wait()
 
     def release(self) -> None:
         with self._mutex:
             self._holders -= 1
-            if self._waiting:
-                self._changed.notify_all()
+            if self._waiting and not self._holders:
+                self._owner = next(iter(self._waiting))
+                for admitted in self._waiting.pop(self._owner):
+                    self._holders += 1
+                    admitted.set()

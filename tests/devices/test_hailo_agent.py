@@ -111,7 +111,9 @@ def test_streams_keep_several_frames_on_the_card_and_never_mix_them_up(hailos, c
     for name in "ab":
         found = [(r["frame"], r["classes"][0]["class_id"]) for r in results if r["model"] == name]
         assert found == [(n, n % 3) for n in range(30)]
-    assert max(event["in_flight"] for event in hailos.events("run")) == 2  # the queue's size
+    in_flight = [event["in_flight"] for event in hailos.events("run")]
+    assert max(in_flight) == 2  # the queue's size
+    assert in_flight.count(2) >= 15  # of the 60 frames; only the first of each turn is alone
     assert [event["device"] for event in hailos.events("open")] == [card]
 
 

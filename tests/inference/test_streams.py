@@ -90,6 +90,29 @@ def test_the_device_admits_one_model_at_a_time_and_starves_none():
     assert ([job.result() for job in busy], clashes) == ([None] * 3, [])
 
 
+def test_the_waiting_streams_of_a_model_share_its_turn():
+    lock, entered, together = DeviceLock(), [], threading.Barrier(3)
+
+    def hold(owner):
+        lock.acquire(owner)
+        try:
+            entered.append(owner)
+            together.wait(30)
+        finally:
+            lock.release()
+
+    lock.acquire("first")
+    with ThreadPoolExecutor(6) as threads:
+        jobs = []
+        try:
+            for owner in "ababab":
+                jobs.append(threads.submit(hold, owner))
+                eventually(lambda: sum(map(len, list(lock._waiting.values()))) == len(jobs))
+        finally:
+            lock.release()
+    assert ([job.result() for job in jobs], "".join(entered)) == ([None] * 6, "aaabbb")
+
+
 def free_batch(path, outputs_follow=True):
     nodes = [
         graphs.node("ReduceMean", ["picture"], ["means"], axes=[2, 3], keepdims=0),
